@@ -1,0 +1,1 @@
+"""Optimisers, covariances and chain algebra on plain arrays."""

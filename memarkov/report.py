@@ -1,0 +1,196 @@
+"""Printed output: summaries as text, HTML and LaTeX, and progress bars."""
+
+import html
+import inspect
+import textwrap
+import warnings
+from collections.abc import Iterable, Sequence
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.iolib.summary import Summary as StatsmodelsSummary
+from statsmodels.iolib.table import SimpleTable
+
+_WIDTH = 88
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {character: "{" + character + "}" for character in "[]*"}
+    | {
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "\n": " ",
+    }
+)
+
+
+def number(value: Any, digits: int = 4) -> str:
+    """A table entry: blank for NaN, and scientific where fixed decimals would hide the value."""
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    if np.isnan(value):
+        return ""
+    if value != 0 and not 10.0 ** (1 - digits) <= abs(value) < 1e9:
+        return f"{value:.2e}"
+    return f"{value + 0.0:.{digits}f}"
+
+
+def count(value: float) -> str:
+    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.1f}"
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """The first few items, and how many more there are."""
+    texts = [str(item) for item in items]
+    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
+
+
+def users_frame() -> tuple[FrameType | None, int]:
+    """The frame from which the user called into this package, and how far up the stack it is."""
+    frame, depth = inspect.currentframe(), 0
+    while (
+        frame
+        and frame.f_back
+        and frame.f_globals.get("__name__", "").partition(".")[0] in ("memarkov", "functools")
+    ):
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    warnings.warn(message, category, stacklevel=users_frame()[1])
+
+
+def progress(iterable: Iterable[Any] | None, description: str) -> Any:
+    """A progress bar that appears only once a run has lasted a few seconds."""
+    from tqdm import tqdm
+
+    return tqdm(iterable, desc=description, delay=3, leave=False, mininterval=0.5)
+
+
+class Table(SimpleTable):
+    """A statsmodels table whose cells stay text in every format. The first column holds the stubs."""
+
+    def __init__(self, rows: Sequence[Sequence[str]], *, title: str = "", headed: bool = True) -> None:
+        super().__init__([list(row) for row in rows], title=title or None)
+        self.cells, self.caption, self.headed = [list(row) for row in rows], title, headed
+
+    @classmethod
+    def from_frame(cls, frame: pd.DataFrame, title: str = "") -> "Table":
+        stubs = [
+            ", ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in frame.index
+        ]
+        body = frame.astype(object).to_numpy()
+        rows = [[stub, *map(number, values)] for stub, values in zip(stubs, body, strict=True)]
+        return cls([["", *map(str, frame.columns)], *rows], title=title)
+
+    def _is_stub(self, column: int) -> bool:
+        return column == 0 or (not self.headed and column % 2 == 0)
+
+    def as_text(self, width: int = 0, **_: Any) -> str:
+        widths = [max(map(len, column)) for column in zip(*self.cells, strict=True)]
+        spare = max(width - sum(widths) - 2 * (len(widths) - 1), 0) // max(len(widths) - 1, 1)
+        lines = [
+            "  ".join(
+                (" " * spare * (i > 0) + cell.ljust(size)) if self._is_stub(i) else cell.rjust(size + spare)
+                for i, (cell, size) in enumerate(zip(row, widths, strict=True))
+            ).rstrip()
+            for row in self.cells
+        ]
+        if self.headed:
+            lines.insert(1, "-" * max(map(len, lines)))
+        return "\n".join([self.caption, *lines] if self.caption else lines)
+
+    def as_html(self, **_: Any) -> str:
+        lines = ['<table class="simpletable">']
+        if self.caption:
+            lines.append(f'<caption style="caption-side: top">{html.escape(self.caption)}</caption>')
+        for r, row in enumerate(self.cells):
+            cells = []
+            for c, cell in enumerate(row):
+                tag = "th" if self._is_stub(c) or (self.headed and r == 0) else "td"
+                side = "left" if self._is_stub(c) else "right"
+                # A notebook's MathJax would read the text between two dollar signs in one element.
+                text = html.escape(cell).replace("$", "<span>$</span>")
+                cells.append(f'<{tag} style="text-align: {side}; padding: 0.1em 0.7em">{text}</{tag}>')
+            lines.append(f"<tr>{''.join(cells)}</tr>")
+        return "\n".join([*lines, "</table>"])
+
+    def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
+        n = len(self.cells[0])
+        rows = [" & ".join(cell.translate(_LATEX) for cell in row) + r" \\" for row in self.cells]
+        if self.headed:
+            rows.insert(1, r"\hline")
+        caption = rf"\multicolumn{{{n}}}{{l}}{{\textbf{{{self.caption.translate(_LATEX)}}}}} \\"
+        columns = "".join("l" if self._is_stub(c) else "r" for c in range(n))
+        lines = [rf"\begin{{tabular}}{{{columns}}}", *[caption] * bool(self.caption), r"\hline", *rows]
+        text = "\n".join([*lines, r"\hline", r"\end{tabular}"])
+        return f"\\begin{{center}}\n{text}\n\\end{{center}}" if center else text
+
+
+class Summary(StatsmodelsSummary):
+    """Facts, tables and notes that print as text and render in a notebook.
+
+    `as_text`, `as_html`, `as_latex` and `as_csv` give the other forms.
+    """
+
+    def __init__(
+        self,
+        title: str,
+        facts: Sequence[Sequence[str]],
+        tables: Sequence[Table] = (),
+        notes: Sequence[str] = (),
+    ) -> None:
+        super().__init__()
+        half = (len(facts) + 1) // 2
+        pairs = [(f"{name}:", value) for name, value in facts] + [("", "")]
+        rows = [[*pairs[i], *pairs[half + i]] for i in range(half)]
+        self.title, self.notes = title, list(notes)
+        self.tables = [Table(rows, headed=False), *tables]
+        self.extra_txt = "\n".join(self.notes)
+
+    def as_text(self) -> str:
+        width = max(_WIDTH, len(self.tables[0].as_text().split("\n")[0]))
+        rule = "=" * width
+        lines = [self.title.center(width).rstrip(), rule]
+        for table in self.tables:
+            lines += [table.as_text(width if table in self.tables[:2] else 0), rule]
+        for note in self.notes:
+            lines.append(textwrap.fill(note, width, initial_indent="* ", subsequent_indent="  "))
+        return "\n".join(lines)
+
+    def as_html(self) -> str:
+        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes).replace("$", "<span>$</span>")
+        parts = [f"<p><strong>{html.escape(self.title)}</strong></p>", *(t.as_html() for t in self.tables)]
+        return "\n".join([*parts, f"<ul>{notes}</ul>"] if notes else parts)
+
+    def as_latex(self) -> str:
+        title = rf"\begin{{center}}\textbf{{{self.title.translate(_LATEX)}}}\end{{center}}"
+        notes = (r"\noindent " + note.translate(_LATEX) for note in self.notes)
+        return "\n\n".join([title, *(table.as_latex_tabular() for table in self.tables), *notes])
+
+    def as_csv(self) -> str:
+        frames = (pd.DataFrame(table.cells).to_csv(header=False, index=False) for table in self.tables)
+        return "\n".join(frames)
+
+    def __repr__(self) -> str:
+        return self.as_text()
+
+
+class Summarised:
+    """An object that shows its summary when printed or displayed."""
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
