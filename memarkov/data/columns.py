@@ -1,0 +1,133 @@
+"""Values that belong to units: weights, clusters and groups."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from memarkov.data.frames import EmptyDataError, factorize, get_column, plain
+from memarkov.data.states import GAP, check_labels
+from memarkov.numerics.arrays import Array
+
+if TYPE_CHECKING:
+    from memarkov.data.panel import Panel
+
+
+def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
+    """One value for each unit, none missing, from a column name, a Series, a dict or an array."""
+    panel.require_units(role)
+    covariates = panel.covariates
+    given = pd.Series(given) if isinstance(given, dict) else given
+    if isinstance(given, Hashable) and not isinstance(given, tuple | range) and np.ndim(given) == 0:
+        if given == panel.unit_name and given not in covariates.frame.columns:
+            return pd.Series(panel.units.to_flat_index())
+        values = _constant_within_units(
+            panel, get_column(covariates.frame, given, role), f"{role} ({given!r})"
+        )
+        role = f"{role} ({given!r})"
+    elif isinstance(given, pd.Series):
+        values = _align(panel, given, role)
+    elif np.ndim(given) != 1:
+        raise ValueError(f"{role} takes a column name or one value per unit.")
+    elif len(given) == covariates.n_supplied and not covariates.per_unit:
+        if covariates.interleaved:
+            raise ValueError(
+                f"The rows are not grouped by unit, so the order of the values in {role} is unclear. "
+                "Pass a column name, or a Series indexed by unit."
+            )
+        values = pd.Series(given) if covariates.rank is None else pd.Series(given).iloc[covariates.rank]
+    elif len(given) == len(covariates.frame):
+        values = _constant_within_units(panel, pd.Series(given), role)
+    else:
+        raise ValueError(f"{role} has {len(given):,} values for {covariates.n_supplied:,} units.")
+    if len(missing := np.flatnonzero(values.isna())):
+        raise ValueError(
+            f"{role} is missing for unit {plain(panel.units[missing[0]])!r}. Fill it in, or drop the unit."
+        )
+    return values.reset_index(drop=True)
+
+
+def _align(panel: "Panel", values: pd.Series, role: str) -> pd.Series:
+    rows, by_unit = panel.covariates.frame.index, values.index.name == panel.unit_name
+    if values.index.equals(rows) and not (by_unit and len(rows) == len(panel.units)):
+        return _constant_within_units(panel, values, role)
+    if values.index.has_duplicates:
+        raise ValueError(
+            f"The index of {role} repeats {values.index[values.index.duplicated()][0]}, so it cannot be aligned."
+        )
+    like_rows = not by_unit and rows.is_unique and rows.isin(values.index).all()
+    if like_rows and (panel.covariates.per_unit or len(rows) > len(panel.units)):
+        if not panel.covariates.per_unit and len(values) > len(rows) and panel.units.isin(values.index).all():
+            raise ValueError(
+                f"The index of {role} could be the units or the rows. Name it {panel.unit_name!r} if it is the units, "
+                "or pass a column name."
+            )
+        return _constant_within_units(panel, values.reindex(rows), role)
+    return values.reindex(panel.units)
+
+
+def _constant_within_units(panel: "Panel", column: pd.Series, role: str) -> pd.Series:
+    covariates, sequences = panel.covariates, panel.sequences
+    if covariates.per_unit:
+        return covariates.lookup(column, np.arange(len(sequences)))
+    if (unit := first_varying_unit(panel, column, missing_differs=True)) is not None:
+        raise ValueError(
+            f"{role} varies, or is partly missing, within unit {plain(panel.units[unit])!r}. It must be one value per unit."
+        )
+    return covariates.lookup(column, sequences.starts)
+
+
+def first_varying_unit(panel: "Panel", column: pd.Series, missing_differs: bool) -> int | None:
+    """A unit whose observed rows do not all have the same value of a column of the frame."""
+    if panel.covariates.per_unit:
+        return None
+    sequences = panel.sequences
+    positions = np.flatnonzero(sequences.codes != GAP)
+    values = panel.covariates.lookup(column, positions)
+    missing = values.isna().to_numpy()
+    numeric = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf" and not missing.any()
+    codes, owners = values.to_numpy() if numeric else pd.factorize(values)[0], sequences.owners()[positions]
+    if not missing_differs:
+        codes, owners = codes[~missing], owners[~missing]
+    changes = np.flatnonzero((codes[1:] != codes[:-1]) & (owners[1:] == owners[:-1]))
+    return int(owners[changes[0]]) if len(changes) else None
+
+
+def unit_groups(panel: "Panel", given: Any, role: str) -> tuple[Array, pd.Index]:
+    """Each unit's group as a code, and the groups' labels."""
+    codes, labels = factorize(per_unit(panel, given, role))
+    if codes.min() < 0:
+        raise ValueError(f"{role} is blank for unit {plain(panel.units[codes.argmin()])!r}.")
+    if len(labels) <= 1000 and not pd.api.types.is_numeric_dtype(labels.dtype):
+        check_labels(list(labels), role, "pass numeric codes instead")
+    return codes, labels
+
+
+def unit_weights(panel: "Panel", freq_weights: Any, weights: Any) -> tuple[Array | None, Array | None]:
+    """Checked frequency and sampling weights."""
+    role = "count=" if panel.is_count_table else "freq_weights="
+    frequencies = None if freq_weights is None else _read_weights(panel, freq_weights, role)
+    if frequencies is not None and len(
+        broken := np.flatnonzero(np.abs(frequencies - frequencies.round()) > 1e-9)
+    ):
+        raise ValueError(
+            f"{role} is {frequencies[broken[0]]} for {panel.unit_name} {plain(panel.units[broken[0]])!r}, but must be "
+            "a whole number. For sampling weights, use weights= on unit-level data."
+        )
+    sampling = None if weights is None else _read_weights(panel, weights, "weights=")
+    if not np.any((1 if frequencies is None else frequencies) * (1 if sampling is None else sampling)):
+        raise EmptyDataError("Every unit has weight zero, so there is nothing to fit.")
+    return None if frequencies is None else frequencies.round(), sampling
+
+
+def _read_weights(panel: "Panel", given: Any, role: str) -> Array:
+    values = per_unit(panel, given, role)
+    numbers = pd.to_numeric(values.astype(object) if values.dtype == "category" else values, errors="coerce")
+    numbers = np.array(numbers.to_numpy(dtype=float, na_value=np.nan))
+    if len(broken := np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))):
+        raise ValueError(
+            f"{role} is {plain(values.iloc[broken[0]])!r} for unit {plain(panel.units[broken[0]])!r}, but must be a "
+            "finite number that is not negative."
+        )
+    return numbers

@@ -1,0 +1,90 @@
+"""Getting columns out of the user's table."""
+
+import difflib
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memarkov.report import listing
+
+_COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
+
+
+class EmptyDataError(ValueError):
+    """The table holds nothing to fit."""
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A pandas frame from a frame, a Polars or Arrow table, a dict of columns or a 2-D array."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
+        raise TypeError(
+            f"Expected a table, not the text or path {data!r}. Read it with pandas.read_csv first."
+        )
+    return data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
+
+
+def snapshot(frame: pd.DataFrame, without: list[Hashable]) -> pd.DataFrame:
+    """The other columns, safe from later edits to the user's frame."""
+    rest = frame.drop(columns=[name for name in without if name in frame.columns])
+    return rest if _COPIES_ON_WRITE else rest.copy()
+
+
+def get_column(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
+    """A column or an index level, by name."""
+    if not isinstance(name, Hashable):
+        raise TypeError(f"{role} must be the name of one column, not a {type(name).__name__}.")
+    if name in frame.columns:
+        column = frame[name]
+        if isinstance(column, pd.DataFrame):
+            raise ValueError(
+                f"The data have {column.shape[1]} columns called {name!r}. Rename or drop the extras."
+            )
+        return column
+    if name is not None and name in frame.index.names:
+        return pd.Series(frame.index.get_level_values(name), index=frame.index)
+    raise ValueError(f"The data have no column {name!r} (given as {role}). {describe_columns(frame, name)}")
+
+
+def describe_columns(frame: pd.DataFrame, wanted: Hashable = None) -> str:
+    """What the frame has instead, with the likely cause if it was read wrongly."""
+    names = [str(name) for name in frame.columns]
+    text = f"The columns are {listing(map(repr, names), 12)}." if names else "They have no other columns."
+    if len(names) == 1 and any(separator in names[0] for separator in ";\t|,"):
+        return f"{text} The file seems to use another separator: pass sep= to pandas.read_csv."
+    if sum(name.startswith("Unnamed:") for name in names) > len(names) / 3:
+        return f"{text} The header seems to be further down: pass skiprows= to pandas.read_csv."
+    folded = {name.strip().casefold(): name for name in names}
+    close = difflib.get_close_matches(str(wanted).casefold(), folded, n=1, cutoff=0.8)
+    return f"{text} Did you mean {folded[close[0]]!r}?" if close else text
+
+
+def plain(label: Any) -> Any:
+    """A label as a Python value, with 1.0 as 1."""
+    if isinstance(label, np.generic) and label.dtype.kind not in "mM":
+        label = label.item()
+    return int(label) if isinstance(label, float) and label.is_integer() else label
+
+
+def is_plain_integer(values: pd.Series) -> bool:
+    return isinstance(values.dtype, np.dtype) and values.dtype.kind in "iu"
+
+
+def factorize(values: pd.Series | pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Codes and distinct values in order of appearance. Missing values and blank text get -1."""
+    codes, distinct = pd.factorize(values)
+    distinct = pd.Index(distinct, tupleize_cols=False)
+    if isinstance(distinct, pd.CategoricalIndex):
+        distinct = distinct.categories[distinct.codes]
+    if is_text(distinct) and (blank := np.asarray(distinct.astype(str).str.strip() == "")).any():
+        codes = np.append(np.where(blank, -1, np.cumsum(~blank) - 1), -1)[codes]
+        distinct = distinct[~blank]
+    return codes, distinct
+
+
+def is_text(values: pd.Series | pd.Index) -> bool:
+    """Whether the dtype can hold text."""
+    return values.dtype == object or pd.api.types.is_string_dtype(values.dtype)

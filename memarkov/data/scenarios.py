@@ -1,0 +1,99 @@
+"""Covariates at steps that may not have been observed: a scenario, laid over what is known of each unit."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memarkov.data.formulas import Variable
+from memarkov.data.frames import get_column, plain
+from memarkov.data.panel import Panel
+from memarkov.data.sequences import Sequences
+from memarkov.data.transitions import is_time, read_columns, tidy, time_values, varies
+from memarkov.numerics.arrays import Array
+
+
+def is_path(value: Any) -> bool:
+    """Whether a value in `at` gives one entry for each step."""
+    return isinstance(value, list | tuple | range | np.ndarray | pd.Index) and np.ndim(value) == 1
+
+
+def given_values(panel: Panel, name: Hashable, value: Any, units: Array, step: Array) -> pd.Series:
+    """What `at[name]` says for some units and steps, the first step ahead being 1."""
+    if isinstance(value, pd.Series):
+        values = value.reindex(panel.units).iloc[units]
+    elif is_path(value):
+        if step.max(initial=1) > len(value):
+            raise ValueError(f"at[{name!r}] has {len(value)} value(s), and {step.max()} steps need one each.")
+        values = pd.Series(list(value)).iloc[np.maximum(step, 1) - 1]
+    else:
+        values = pd.Series([value]).iloc[np.zeros(len(units), dtype=np.int64)]
+    if len(missing := np.flatnonzero(values.isna())):
+        raise ValueError(f"at[{name!r}] has no value for unit {plain(panel.units[units[missing[0]]])!r}.")
+    return tidy(values.reset_index(drop=True))
+
+
+def known_values(panel: Panel, name: Hashable, units: Array, elapsed: Array) -> pd.Series:
+    """A variable at some steps after each unit's first observation, missing where it is not known."""
+    if is_time(panel, name):
+        return time_values(panel, name, units, elapsed)
+    sequences, covariates = panel.sequences, panel.covariates
+    if covariates.per_unit or name == panel.unit_name:
+        return read_columns(panel, [Variable(name)], sequences.starts[units])[Variable(name)]
+    column = tidy(get_column(covariates.frame, name, "a covariate"))
+    if varies(panel, name):
+        inside = (elapsed >= 0) & (elapsed < sequences.lengths[units])
+        return covariates.lookup(column, np.where(inside, sequences.starts[units] + elapsed, -1))
+    everywhere = np.arange(len(sequences.codes))
+    filled = np.where(covariates.lookup(column, everywhere).notna(), everywhere, -1)
+    return covariates.lookup(column, np.maximum.reduceat(filled, sequences.starts)[units])
+
+
+def scenario_columns(
+    panel: Panel,
+    variables: Sequence[Variable],
+    units: Array,
+    elapsed: Array,
+    step: Array,
+    at: Mapping[Hashable, Any],
+    keep_past: bool,
+) -> dict[Variable, pd.Series]:
+    """The variables `step` steps ahead, which is `elapsed` after each unit's first observation.
+
+    With `keep_past`, a lag that reaches back before the first step ahead reads the data, not the scenario.
+    """
+    columns = {}
+    for variable in variables:
+        name, lag = variable
+        if name not in at:
+            columns[variable] = known_values(panel, name, units, elapsed - lag)
+        elif is_time(panel, name) and np.ndim(at[name]) == 0:
+            columns[variable] = _moving_time(panel, name, at[name], step - lag - 1)
+        else:
+            values = given_values(panel, name, at[name], units, step - lag)
+            if keep_past and lag:
+                past = known_values(panel, name, units, elapsed - lag)
+                values = tidy(values.astype(object).where(step > lag, past.astype(object)))
+            columns[variable] = values
+    return columns
+
+
+def _moving_time(panel: Panel, name: Hashable, first: Any, later: Array) -> pd.Series:
+    """A time given for the first step ahead moves along the horizon."""
+    clock = panel.clock if name == panel.time_name else None
+    if clock and clock.kind != "number":
+        if later.any():
+            raise ValueError(f"Give at[{name!r}] as a list with the time of each step.")
+        return tidy(pd.Series([first] * len(later)))
+    return pd.Series(first + later * (clock and clock.step or 1))
+
+
+def scenario_frame(
+    panel: Panel, names: Sequence[Hashable], layout: Sequences, at: Mapping[Hashable, Any]
+) -> pd.DataFrame:
+    """The columns that a simulation with the positions of `layout` used."""
+    units, elapsed = layout.owners(), layout.elapsed()
+    variables = [Variable(name) for name in names if name in panel.covariates.frame.columns]
+    columns = scenario_columns(panel, variables, units, elapsed, elapsed, at, keep_past=False)
+    return pd.DataFrame({name: values for (name, _), values in columns.items()}, index=range(len(units)))

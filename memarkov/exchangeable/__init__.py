@@ -1,0 +1,1 @@
+"""Markov-exchangeable laws: their cells, parameterisations, extendibility and uniform redraws."""
