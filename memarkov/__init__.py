@@ -1,0 +1,8 @@
+"""Likelihood inference on panels of state sequences."""
+
+from memarkov import datasets
+from memarkov.base.fitted import load
+from memarkov.data.panel import Panel
+from memarkov.models.beta_mixture import MatrixBetaMixture
+from memarkov.models.chain import MarkovChain
+from memarkov.exchangeable.distribution import ExchangeableDistribution

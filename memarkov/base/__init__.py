@@ -1,0 +1,1 @@
+"""What every model shares: the statsmodels subclass, its results, derived quantities and saving."""

@@ -1,0 +1,61 @@
+"""How far an estimate on a boundary may be from it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from memarkov.base.model import PanelModel
+from memarkov.numerics.arrays import Array, dense, divide
+from memarkov.numerics.covariance import Covariance
+
+
+def _kish(model: PanelModel) -> float:
+    """The factor by which sampling weights shrink the effective sample."""
+    panel = model.panel
+    return float(divide(panel.unit_weights**2, panel.copies).sum() / panel.unit_weights.sum())
+
+
+def zero_costs(model: PanelModel, x: Array) -> Array:
+    """For each probability at zero, the slope and curvature of the log-likelihood lost by raising it."""
+    space, costs = model.layout.space, np.full((2, len(x)), np.nan)
+    if (zero := space.bounded & (x == 0)).any():
+        _, gradient, hessian = model._objective.derivatives(x)
+        inward = sparse.csr_array(space.directions(x, zero))
+        costs[:, zero] = -(gradient @ inward), -np.ravel(dense((inward * (hessian @ inward)).sum(axis=0)))
+    return costs / _kish(model)
+
+
+def room_above_zero(costs: Array, alpha: float) -> Array:
+    """Upper limits for probabilities at zero. For a zero count these are Clopper and Pearson's."""
+    slope, drop = np.maximum(costs[0], 0), -np.log(alpha / 2)
+    # The loss is modelled as a quadratic in -log(1 - p), in which that of a zero count is exactly linear.
+    bend = np.maximum(costs[1] - slope, 0)
+    return -np.expm1(
+        -divide(np.full(len(slope), 2 * drop), slope + np.sqrt(slope**2 + 2 * bend * drop), np.inf)
+    )
+
+
+def edge_points(
+    model: PanelModel, x: Array, covariance: Covariance, costs: Array, alpha: float
+) -> Iterator[Array]:
+    """One point for each active constraint, as far inside it as the likelihood allows at level `alpha`."""
+    room, group = room_above_zero(costs, alpha), model.layout.group
+    for entry in np.flatnonzero(~np.isnan(room)):
+        point = np.where(group == group[entry], x * (1 - room[entry]), x)
+        point[entry] = room[entry]
+        yield point
+    for direction in covariance.edges.T:
+        floor = model._objective.value(x) + np.log(alpha / 2) * _kish(model)
+
+        def holds(distance: float, direction: Array = direction, floor: float = floor) -> bool:
+            point = x + distance * direction
+            return model.layout.is_valid(point) and model._objective.value(point) >= floor
+
+        low, high = 0.0, 1e-3
+        while high < 1e6 and holds(high):
+            low, high = high, 8 * high
+        for _ in range(14):
+            middle = (low + high) / 2
+            low, high = (middle, high) if holds(middle) else (low, middle)
+        yield model._nearest_valid(x + low * direction)

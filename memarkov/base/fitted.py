@@ -1,0 +1,285 @@
+"""What results of every kind hold: a model, an estimate, the facts of the fit, and how to save them."""
+
+import importlib
+import io
+import types
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from memarkov.base import saving
+from memarkov.base.model import MODELS, PanelModel
+from memarkov.base.quantities import Quantities
+from memarkov.data.audit import left_out_note
+from memarkov.data.panel import Panel
+from memarkov.data.states import GAP
+from memarkov.numerics.arrays import Array, ranges, scramble
+from memarkov.report import Summarised, Summary, Table, count
+
+_SAVED_MODULES = ("numpy", "pandas", "math", "scipy")
+_KINDS: dict[str, type["Fitted"]] = {}
+
+
+class Fitted(Quantities, Summarised):
+    """The base of likelihood and Bayesian results.
+
+    Whatever `_saved` names is computed at most once and goes in the file, so that a loaded fit shows its
+    estimates and summary even if its model cannot be rebuilt.
+    """
+
+    _saved: ClassVar[tuple[str, ...]] = ("_x", "_layout", "_facts", "_fingerprint", "_details", "llf")
+    _kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        """`kind` is the name that a saved file gives this class."""
+        if kind is not None:
+            cls._kind, _KINDS[kind] = kind, cls
+
+    def __init__(self, model: PanelModel, x: Array) -> None:
+        self._model: PanelModel | None = model
+        self._recipe: dict[str, Any] | None = None
+        self._x, self._layout = x, model.layout
+
+    @property
+    def model(self) -> PanelModel:
+        """The model that was fitted."""
+        if self._model is None:
+            if self._recipe is None:
+                raise ValueError(
+                    "The data were removed from these results. Only estimates, Wald tests and summaries remain."
+                )
+            model = MODELS[self._facts["model"]]._from_saved(
+                self._recipe["panel"], self._recipe["options"], self._x
+            )
+            if model.layout.names != self._layout.names or not np.isclose(
+                model._objective.value(self._x), self.llf, rtol=1e-7
+            ):
+                raise ValueError(
+                    "The saved formula no longer gives the saved fit. Pass its own functions: load(file, namespace={...})."
+                )
+            self._model = model
+        return self._model
+
+    def _moved(self, x: Array) -> Any:
+        """Plain results at another point, for derived quantities."""
+        model = self.model._sized(x)
+        moved = model.results_class(model, x)
+        if model is self.model:
+            moved._informed = self._informed
+        return moved
+
+    @cached_property
+    def _facts(self) -> dict[str, Any]:
+        model, panel = self.model, self.model.panel
+        return {
+            "model": type(model).__name__,
+            "state": str(panel.state_name),
+            "nobs": panel.nobs,
+            "counts": "transitions" if panel.counts_transitions else "sequences",
+            "df_model": model.df_model,
+            "conditional": model.conditional,
+            "weighted": panel.sampling_weights is not None,
+        }
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, Any]:
+        """What `compare` checks: equal for the same observations in any order, layout or weighting."""
+        left_out, used = self.model._left_out()
+        return {
+            "left_out": self.model.panel.left_out | left_out,
+            "hash": _hash_observations(self.model.panel, used),
+        }
+
+    @property
+    def nobs(self) -> int:
+        """The number of sequences; for a count table or one single sequence, the number of transitions."""
+        return self._facts["nobs"]
+
+    @cached_property
+    def llf(self) -> float:
+        """The log-probability of the sequences, with no multinomial coefficient."""
+        return self.model._objective.value(self._x)
+
+    def _series(self, values: Array) -> pd.Series:
+        return pd.Series(values[self._layout.free], self._layout.param_names)
+
+    @property
+    def params(self) -> pd.Series:
+        """The free parameters."""
+        return self._series(self._x)
+
+    def _extra_facts(self) -> list[tuple[str, str]]:
+        return []
+
+    def _tables(self) -> list[tuple[str, pd.DataFrame]]:
+        return []
+
+    def _notes(self) -> list[str]:
+        return []
+
+    @cached_property
+    def _details(self) -> dict[str, Any]:
+        """The parts of the summary that need the model."""
+        panel = self.model.panel
+        facts = [
+            ("States", str(len(panel.states))),
+            *([("Time step", panel.clock.describe())] if panel.clock else []),
+        ]
+        notes = [*self._notes(), *self.model.structure.notes()]
+        if note := left_out_note(replace(panel, left_out=panel.left_out | self.model._left_out()[0])):
+            notes.append(note)
+        return {"facts": facts + self._extra_facts(), "tables": self._tables(), "notes": notes}
+
+    def _summary(
+        self, title: str, facts: list[tuple[str, str]], table: pd.DataFrame | None, notes: list[str]
+    ) -> Summary:
+        known = self._facts
+        head = [
+            ("State", known["state"]),
+            (f"No. {known['counts']}", count(known["nobs"])),
+            *self._details["facts"],
+            ("First state", "given" if known["conditional"] else "modelled"),
+        ]
+        tables = [] if table is None or table.empty else [Table.from_frame(table)]
+        tables += [Table.from_frame(frame, caption) for caption, frame in self._details["tables"]]
+        return Summary(title, head + facts, tables, notes + self._details["notes"])
+
+    def _content(self, remove_data: bool) -> dict[str, Any]:
+        recipe = None
+        if not remove_data and (self._model or self._recipe):
+            recipe = self._recipe or {"panel": _needed_part(self.model), "options": self.model.options}
+            recipe = recipe | {"options": _plain_options(recipe["options"])}
+        values = {name.lstrip("_"): getattr(self, name) for name in self._saved}
+        if recipe is None and "errors" in values:
+            values["errors"] = replace(values["errors"], clusters=None)
+        return {"kind": self._kind, "recipe": recipe, "values": values}
+
+    def save(self, fname: Any, remove_data: bool = False) -> None:
+        """Write the results to a path or binary file, as plain data with a format version.
+
+        The file holds the sequences, unit ids, weights and the columns that the formulas use. With
+        `remove_data` it holds none of them, and opens with estimates, Wald tests and the summary only.
+        """
+        saving.write(self._content(remove_data), fname)
+
+    @classmethod
+    def load(cls, fname: Any, *, namespace: dict[str, Any] | None = None) -> Any:
+        """Open saved results.
+
+        A formula is Python code, so open only files that you trust. Your own functions in it are not saved:
+        define them again, or pass them in `namespace`.
+        """
+        content = saving.read(fname)
+        results = object.__new__(_KINDS[content["kind"]])
+        results.__dict__.update({name: content["values"][name.lstrip("_")] for name in results._saved})
+        results._model, results._recipe = None, content["recipe"]
+        if results._recipe and (saved := results._recipe["options"].get("namespace")) is not None:
+            results._recipe["options"]["namespace"] = _live_names(saved) | (namespace or {})
+        return results
+
+    def remove_data(self) -> None:
+        """Let go of the data. Estimates, Wald tests, the summary and `compare` still work."""
+        for name in self._saved:
+            getattr(self, name)
+        self._model = self._recipe = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load, (io.BytesIO(saving.to_bytes(self._content(False))),)
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        return other
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        # Nothing that results hold is ever changed in place.
+        return self.__copy__()
+
+
+def load(fname: Any, *, namespace: dict[str, Any] | None = None) -> Any:
+    """Open results written by `results.save`.
+
+    Parameters
+    ----------
+    fname : path or binary file
+        A saved formula is Python code, so open only files that you trust.
+    namespace : dict, optional
+        Functions of your own that the formula calls, which are not saved.
+    """
+    return Fitted.load(fname, namespace=namespace)
+
+
+def with_errors(values: Array, errors: Array, index: pd.Index, columns: pd.Index) -> pd.DataFrame:
+    """A table of text, "estimate (error)", with no brackets where there is no error."""
+    cells = [
+        [
+            "" if np.isnan(v) else f"{v:.4f}" + (" " * 9 if np.isnan(e) else f" ({e:.4f})")
+            for v, e in zip(*rows, strict=True)
+        ]
+        for rows in zip(values, errors, strict=True)
+    ]
+    return pd.DataFrame(cells, index, columns, dtype=object)
+
+
+def _needed_part(model: PanelModel) -> Panel:
+    """The panel without the columns that the model does not read, which may be large or private."""
+    panel = model.panel
+    frame = panel.covariates.frame
+    frame = frame[[name for name in frame.columns if name in model._columns]]
+    return replace(panel, source=None, covariates=replace(panel.covariates, frame=frame))
+
+
+def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The options with each of a formula's outside names as an import, as plain data, or dropped."""
+    if options.get("namespace") is None:
+        return options
+    saved = {}
+    for name, value in options["namespace"].items():
+        home = (
+            value.__name__
+            if isinstance(value, types.ModuleType)
+            else getattr(value, "__module__", "numpy") or ""
+        )
+        member = None if isinstance(value, types.ModuleType) else getattr(value, "__name__", "")
+        if home.partition(".")[0] in _SAVED_MODULES and (
+            member is None or getattr(importlib.import_module(home), member, None) is value
+        ):
+            saved[name] = ("import", home, member)
+        elif not callable(value):
+            try:
+                saving.encode(value, [])
+            except TypeError:
+                continue
+            saved[name] = ("value", value)
+    return options | {"namespace": saved}
+
+
+def _live_names(saved: dict[str, Any]) -> dict[str, Any]:
+    names = {name: entry[1] for name, entry in saved.items() if entry[0] == "value"}
+    for name, (kind, home, *member) in saved.items():
+        if kind == "import" and home.partition(".")[0] in _SAVED_MODULES:
+            module = importlib.import_module(home)
+            names[name] = module if member[0] is None else getattr(module, member[0])
+    return names
+
+
+def _hash_observations(panel: Panel, used: Array | None) -> float:
+    """A weighted sum of one pseudo-random number for each unit's sequence, and for the moves that are `used`."""
+    sequences, n = panel.sequences, len(panel.states)
+    occurs = np.bincount(sequences.events.gaps[:, 2], panel.totals[n + n * n :], minlength=n)
+    occurs = occurs + panel.totals[: n + n * n].reshape(n + 1, n).sum(axis=0) > 0
+    # Ranking the labels that occur makes the hash the same under any `states=`.
+    rank = np.full(n + 1, GAP, dtype=np.int16)
+    order = sorted(np.flatnonzero(occurs), key=lambda code: str(panel.states[code]))
+    rank[order] = np.arange(len(order))
+    if not np.array_equal(rank[:n], np.arange(n)):
+        sequences = replace(sequences, codes=rank[sequences.codes])
+    keys = sequences.keys
+    if used is not None:
+        unused = np.ones(len(sequences.codes), dtype=bool)
+        unused[used] = unused[sequences.starts] = False
+        keys = keys + np.add.reduceat(scramble(~ranges(0, sequences.lengths)) * unused, sequences.starts)
+    return float(panel.unit_weights @ (scramble(keys) / 2.0**64 - 0.5))

@@ -1,0 +1,399 @@
+"""The results of a maximum likelihood fit."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from statsmodels.base.model import GenericLikelihoodModelResults
+from statsmodels.base.wrapper import ResultsWrapper
+
+from memarkov.base import boundary, derive, wald
+from memarkov.base.errors import ErrorModel
+from memarkov.base.fitted import Fitted, with_errors
+from memarkov.base.layout import with_constants
+from memarkov.base.model import PanelModel
+from memarkov.base.resampling import Bootstrap, refits
+from memarkov.numerics.arrays import Array, Seed, dense, divide
+from memarkov.numerics.covariance import Covariance
+from memarkov.numerics.newton import Optimum
+from memarkov.report import Summary, listing, number, warn
+
+_MAX_LISTED_PROBABILITIES = 60
+MAX_STATES_IN_SUMMARY = 20
+_NO_BIC = "With sampling weights the log-likelihood is a pseudo-likelihood, for which BIC has no meaning."
+
+
+class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, ResultsWrapper, kind="likelihood"):
+    """A fitted model, with statsmodels' usual members.
+
+    A parameter on a boundary, or one that the data do not determine, has a standard error of NaN. The errors
+    of the others are conditional on the boundaries that are reached.
+    """
+
+    _saved = (*Fitted._saved, "_optimum", "_errors", "_covariance", "_design_effect", "_zero_costs")
+    use_t, k_constant, scale, exog = False, 0, 1.0, None
+    # These results label themselves. They descend from ResultsWrapper because table packages test for it.
+    __getattribute__, __dir__ = object.__getattribute__, object.__dir__
+
+    def __init__(
+        self, model: PanelModel, x: Array, optimum: Optimum | None = None, errors: ErrorModel | None = None
+    ) -> None:
+        Fitted.__init__(self, model, x)
+        self._optimum, self._errors = optimum, errors or ErrorModel()
+        if optimum is not None:
+            self.llf = float(optimum.value)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the optimality conditions hold."""
+        return self._optimum is not None and bool(self._optimum.converged)
+
+    @property
+    def mle_retvals(self) -> dict[str, Any]:
+        """`converged`, `iterations`, the gain that was still predicted, and what the search reports."""
+        optimum = self._optimum or Optimum(self._x, self.llf, False)
+        return {
+            "converged": self.converged,
+            "iterations": optimum.iterations,
+            "residual": optimum.residual,
+            **optimum.details,
+        }
+
+    @property
+    def mle_settings(self) -> dict[str, Any]:
+        """The optimiser and covariance type."""
+        return {"optimizer": "newton", "cov_type": self.cov_type}
+
+    @property
+    def cov_type(self) -> str:
+        """ "nonrobust", "robust" or "cluster"."""
+        return self._errors.kind
+
+    @property
+    def endog(self) -> Array:
+        """The state codes of all units, end to end."""
+        return self.model.endog
+
+    @property
+    def df_model(self) -> int:
+        """The number of free parameters."""
+        return self._facts["df_model"]
+
+    df_modelwc = df_model
+
+    @property
+    def df_resid(self) -> int:
+        """`nobs` less `df_model`."""
+        return self.nobs - self.df_model
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion. With sampling weights, each parameter costs the mean design effect."""
+        return -2 * self.llf + 2 * self.df_model * self._design_effect
+
+    @property
+    def bic(self) -> float:
+        """Schwarz's criterion, on `nobs`. With sampling weights it is NaN, and a warning says why."""
+        if self._facts["weighted"]:
+            warn(f"{_NO_BIC} Use aic, which is corrected for the design.")
+        return self._bic
+
+    @property
+    def _bic(self) -> float:
+        return np.nan if self._facts["weighted"] else float(-2 * self.llf + np.log(self.nobs) * self.df_model)
+
+    @cached_property
+    def _model_based(self) -> Covariance:
+        if self._optimum is None:
+            return Covariance.unknown(len(self._x))
+        return self.model._covariance(self._x)
+
+    def _meat(self, errors: ErrorModel) -> Array:
+        return errors.meat(self.model.panel, self.model._likelihood.scores(self._x), self._model_based.root)
+
+    @cached_property
+    def _covariance(self) -> Covariance:
+        return (
+            self._model_based
+            if self.cov_type == "nonrobust"
+            else self._model_based.sandwich(self._meat(self._errors))
+        )
+
+    @cached_property
+    def _design_effect(self) -> float:
+        if not self._facts["weighted"] or not self._model_based.root.shape[1]:
+            return 1.0
+        return float(self._meat(self._errors).diagonal().mean())
+
+    @cached_property
+    def _zero_costs(self) -> Array:
+        return (
+            np.full((2, len(self._x)), np.nan)
+            if self._optimum is None
+            else boundary.zero_costs(self.model, self._x)
+        )
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors."""
+        return self._series(self._covariance.errors)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """Estimates over their standard errors."""
+        return self.params / self.bse
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided normal p-values against zero."""
+        return 2 * special.ndtr(-self.tvalues.abs())
+
+    def _intervals(self, alpha: float) -> Array:
+        x, errors = self._x, self._covariance.errors
+        half = np.array([[-1], [1]]) * special.ndtri(1 - derive.check_alpha(alpha) / 2) * errors
+        probability = self._layout.space.bounded
+        p = np.where(probability, np.clip(x, 1e-300, 1 - 1e-16), 0.5)
+        ends = np.where(probability, special.expit(special.logit(p) + half / (p * (1 - p))), x + half)
+        if (probability & (x == 0)).any():
+            room = boundary.room_above_zero(self._zero_costs, alpha)
+            most = pd.Series(room).groupby(self._layout.group).transform("max").to_numpy()
+            ends = np.where(probability & (x == 0), [0 * room, room], ends)
+            ends = np.where(probability & (x == 1), [1 - most, 1 + 0 * most], ends)
+        return ends.T
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Confidence intervals: on the logit scale for probabilities, and from the likelihood for 0 or 1."""
+        return pd.DataFrame(self._intervals(alpha)[self._layout.free], self._layout.param_names)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Estimate, error and interval of every parameter, and of the dependent entries that `params` leaves out."""
+        values = np.column_stack([self._x, self._covariance.errors, self._intervals(alpha)])
+        return pd.DataFrame(values, self._layout.names, ["estimate", "std_error", "lower", "upper"])
+
+    def _root(self) -> Any:
+        return self._covariance.root[self._layout.free]
+
+    def _unusable(self) -> Array:
+        return self._covariance.unidentified[self._layout.free]
+
+    def _labelled(self, root: Any) -> pd.DataFrame:
+        return pd.DataFrame(dense(root @ root.T), self._layout.param_names, self._layout.param_names)
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: Any = None,
+        cov_p: Any = None,
+        other: Any = None,
+    ) -> Any:
+        """The covariance of `params`, zero for those on a boundary. The arguments are statsmodels'."""
+        full = self._labelled(self._root() * np.sqrt(scale or 1))
+        if r_matrix is None and column is None and cov_p is None:
+            return full
+        return super().cov_params(r_matrix, column, None, full.to_numpy() if cov_p is None else cov_p, other)
+
+    @property
+    def normalized_cov_params(self) -> pd.DataFrame:
+        """The inverse of the information, whatever `cov_type` is."""
+        return self._labelled(self._model_based.root[self._layout.free])
+
+    @property
+    def score_obsv(self) -> Array:
+        """Each unit's weighted score at the estimate."""
+        return self.model.score_obs(self.params)
+
+    @property
+    def hessv(self) -> Array:
+        """The Hessian at the estimate."""
+        return self.model.hessian(self.params)
+
+    @property
+    def covjhj(self) -> pd.DataFrame:
+        """The sandwich covariance, by unit."""
+        return self._labelled(self._model_based.sandwich(self._meat(ErrorModel())).root[self._layout.free])
+
+    @property
+    def covjac(self) -> pd.DataFrame:
+        """The covariance from the outer product of the units' scores."""
+        inverse = np.linalg.pinv(self._meat(ErrorModel()), hermitian=True)
+        return self._labelled(self._model_based.sandwich(inverse).root[self._layout.free])
+
+    @property
+    def bsejhj(self) -> pd.Series:
+        """Standard errors from `covjhj`."""
+        return np.sqrt(np.diag(self.covjhj)) + 0 * self.bse
+
+    @property
+    def bsejac(self) -> pd.Series:
+        """Standard errors from `covjac`."""
+        return np.sqrt(np.diag(self.covjac)) + 0 * self.bse
+
+    def _require_estimated(self) -> None:
+        if self._optimum is None:
+            raise ValueError("These parameters were fixed, not estimated, so they have no sampling error.")
+
+    def _refits(self, nrep: int, rng: Seed) -> Iterator[Optimum]:
+        self._require_estimated()
+        return refits(self.model, self._x, self._errors, nrep, rng)
+
+    def bootstrap(
+        self, nrep: int = 100, *, rng: Seed = None, store: bool = True, disp: bool = False
+    ) -> Bootstrap:
+        """Refit on `nrep` resamples of whole units, or of clusters if the fit has them.
+
+        The result unpacks as (mean, std, draws). With `store`, the draws are kept as `bootstrap_results`.
+        """
+        draws = [
+            np.where(o.details.get("undetermined", False), np.nan, o.x)
+            for o in self._refits(nrep, rng)
+            if o.converged
+        ]
+        frame = pd.DataFrame(
+            np.reshape(draws, (len(draws), len(self._x)))[:, self._layout.free],
+            columns=self._layout.param_names,
+        )
+        frame.loc[:, self._unusable()] = np.nan
+        if store:
+            self.bootstrap_results = frame
+        return Bootstrap(frame, nrep - len(draws))
+
+    def derive(
+        self,
+        func: Callable[[Any], Any],
+        *,
+        method: str = "delta",
+        alpha: float = 0.05,
+        nrep: int = 500,
+        rng: Seed = None,
+    ) -> derive.Derived:
+        """An estimate, error and interval for any function of the results.
+
+        Parameters
+        ----------
+        func : callable
+            Takes results and returns a number, an array, a Series, a DataFrame or a dict of numbers.
+        method : {"delta", "bootstrap"}
+            The bootstrap refits on resamples of whole units, and gives percentile intervals.
+        alpha : float
+            0.05 gives 95% intervals.
+        nrep, rng
+            For the bootstrap.
+
+        Examples
+        --------
+        >>> import memarkov as mm
+        >>> fit = mm.MarkovChain.from_formula("union ~ 1", mm.datasets.load_union(), unit="nr", time="year").fit()
+        >>> fit.derive(lambda r: r.spell_lengths()).summary_frame().round(1)
+              estimate  std_error  lower  upper
+        from
+        0         11.3        0.7   10.0   12.7
+        1          3.7        0.2    3.3    4.1
+        """
+        if method not in ("delta", "bootstrap"):
+            raise ValueError(
+                f"method must be 'delta' or 'bootstrap', not {method!r}. For posterior intervals, use fit_bayes."
+            )
+        self._require_estimated()
+        quantity, failures = derive.Quantity(self, func, alpha), 0
+        if method == "delta":
+            parts, method = derive.delta_method(quantity, self._covariance), "delta method"
+        else:
+            parts, failures = derive.from_draws(
+                quantity, (o.x if o.converged else None for o in self._refits(nrep, rng))
+            )
+            parts[0], method = quantity.estimate, f"bootstrap with {nrep} resamples"
+        edges = boundary.edge_points(self.model, self._x, self._covariance, self._zero_costs, alpha)
+        return quantity.derived(derive.widen_at_boundary(quantity, parts, edges), method, failures)
+
+    def _slot_table(
+        self, slots: Array, index: pd.Index, columns: pd.Index, known: Array | bool = True
+    ) -> pd.DataFrame:
+        """Probabilities with their errors, blank in the rows that are not `known`."""
+        errors = np.append(self._covariance.errors, [np.nan, np.nan])[slots]
+        table = with_errors(with_constants(self._x)[slots], errors, index, columns)
+        table.loc[~np.broadcast_to(known, len(index))] = ""
+        return table
+
+    def _boundary_notes(self) -> list[str]:
+        covariance, names, x = self._covariance, np.array(self._layout.names, dtype=object), self._x
+        if self._optimum is None:
+            return []
+        notes = []
+        if (pinned := covariance.pinned & ~(self._layout.space.bounded & (x == 1))).any():
+            entries = listing(
+                (f"{name} = {value:.4g}" for name, value in zip(names[pinned], x[pinned], strict=True)), 12
+            )
+            notes.append(
+                f"On a boundary, so with no standard error: {entries}. The other errors are conditional on this."
+            )
+        if covariance.unidentified.any():
+            notes.append(f"Not determined by the data: {listing(names[covariance.unidentified], 12)}.")
+        return notes
+
+    def _coefficient_table(self, alpha: float) -> pd.DataFrame:
+        layout, frame = self._layout, self.summary_frame(alpha)
+        probability = layout.space.bounded
+        z = np.where(probability, np.nan, divide(self._x, frame["std_error"].to_numpy(), np.nan))
+        columns = {
+            "coef": np.where(self._covariance.unidentified & (self._optimum is not None), np.nan, self._x),
+            "std err": frame["std_error"],
+            "z": ["" if np.isnan(value) else f"{value:.2f}" for value in z],
+            "P>|z|": ["" if np.isnan(p) else f"{p:.3f}" for p in 2 * special.ndtr(-np.abs(z))],
+            f"[{alpha / 2:g}": frame["lower"],
+            f"{1 - alpha / 2:g}]": frame["upper"],
+        }
+        table = pd.DataFrame(columns, frame.index)
+        shown = ~layout.dependent & ~(
+            probability & ((probability & ~layout.dependent).sum() > _MAX_LISTED_PROBABILITIES)
+        )
+        return table[shown].drop(columns=["z", "P>|z|"] if probability.all() else [])
+
+    def summary(
+        self, yname: Any = None, xname: Any = None, title: str | None = None, alpha: float = 0.05
+    ) -> Summary:
+        """The fit's facts, parameters, matrices and notes. `yname` and `xname` rename the state and parameters."""
+        fixed, weighted = self._optimum is None, self._facts["weighted"]
+        facts = [
+            ("Parameters", number(self.df_model) or "not fixed"),
+            ("Pseudo log-lik." if weighted else "Log-likelihood", f"{self.llf:.3f}"),
+            ("AIC (design)" if weighted else "AIC", number(self.aic, 3) or "withheld"),
+            ("BIC", number(self._bic, 3) or "withheld"),
+            ("Converged", "fixed, not fitted" if fixed else "yes" if self.converged else "NO"),
+            ("Covariance", "none" if self._covariance.unidentified.all() else self.cov_type),
+        ]
+        table = self._coefficient_table(alpha)
+        notes = (
+            []
+            if fixed or self.converged
+            else ["The optimality conditions do not hold: this is not a maximum."]
+        )
+        notes += [_NO_BIC + " AIC is corrected for the design."] * weighted + self._boundary_notes()
+        if len(table) < len(self._layout.free):
+            notes.append("summary_frame() lists every probability with its interval.")
+        if xname is not None:
+            table = table.rename(dict(zip(self._layout.param_names, xname, strict=True)))
+        summary = self._summary(title or f"{self._facts['model']} results", facts, table, notes)
+        if yname is not None:
+            summary.tables[0].cells[0][1] = str(yname)
+        return summary
+
+    def get_prediction(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not offered: `derive` gives intervals for `predict`."""
+        raise NotImplementedError("For a prediction with intervals, use derive(lambda r: r.predict(...)).")
+
+    def get_nlfun(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not offered: see `derive`."""
+        raise NotImplementedError("For a nonlinear function of the parameters, use derive().")
+
+    def initialize(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Not offered: see `model.fix`."""
+        raise NotImplementedError(
+            "Results are not changed in place. For results at other parameters, use model.fix()."
+        )
+
+
+PanelModel.results_class = PanelResults
