@@ -6,3 +6,5 @@ from memarkov.data.panel import Panel
 from memarkov.models.beta_mixture import MatrixBetaMixture
 from memarkov.models.chain import MarkovChain
 from memarkov.exchangeable.distribution import ExchangeableDistribution
+from memarkov.models.finite_mixture.model import FiniteMarkovMixture
+from memarkov.models.mover_stayer import MoverStayer

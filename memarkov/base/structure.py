@@ -34,8 +34,8 @@ class Structure:
     def code(self, state: Any, role: str) -> int:
         return state_code(self.states, state, role)
 
-    def initial_slots(self, builder: LayoutBuilder, prefix: str = "") -> Array:
-        return builder.simplex([f"initial[{prefix}{name}]" for name in self.names])
+    def initial_slots(self, builder: LayoutBuilder, prefix: str = "", allowed: Array | None = None) -> Array:
+        return builder.simplex([f"initial[{prefix}{name}]" for name in self.names], allowed)
 
     def matrix_slots(self, builder: LayoutBuilder, prefix: str = "", moves: Array | None = None) -> Array:
         """Slots for a transition matrix, whose dependent entries are the probabilities of staying."""

@@ -10,7 +10,7 @@ from memarkov.data.formulas import Variable
 from memarkov.data.frames import get_column, plain
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
-from memarkov.data.transitions import is_time, read_columns, tidy, time_values, varies
+from memarkov.data.transitions import is_time, read_columns, tidy, time_values, unit_columns, varies
 from memarkov.numerics.arrays import Array
 
 
@@ -97,3 +97,16 @@ def scenario_frame(
     variables = [Variable(name) for name in names if name in panel.covariates.frame.columns]
     columns = scenario_columns(panel, variables, units, elapsed, elapsed, at, keep_past=False)
     return pd.DataFrame({name: values for (name, _), values in columns.items()}, index=range(len(units)))
+
+
+def unit_scenario(
+    panel: Panel, variables: Sequence[Variable], at: Mapping[Hashable, Any], role: str, constant: bool
+) -> dict[Variable, pd.Series]:
+    """Each variable at every unit's first observation, unless `at` gives it."""
+    units = np.arange(len(panel.units))
+    given = {
+        v: given_values(panel, v.name, at[v.name], units, np.ones_like(units))
+        for v in variables
+        if v.name in at
+    }
+    return given | unit_columns(panel, [v for v in variables if v not in given], role, constant)

@@ -1,0 +1,45 @@
+"""The outcome of a search over models."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from memarkov.data.panel import Panel
+from memarkov.report import Summarised, Summary, Table
+
+
+@dataclass(frozen=True, repr=False)
+class Selection(Summarised):
+    """A search's winner, `best`, and its `table`. `method` says how it searched, and `fits` holds the fits kept."""
+
+    best: Any
+    table: pd.DataFrame
+    criterion: str
+    method: str
+    fits: dict[Any, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    def summary(self) -> Summary:
+        """The table, with how the search was done."""
+        name = self.criterion.upper() if len(self.criterion) == 3 else self.criterion
+        facts = [
+            ("Model", self.best._facts["model"]),
+            ("Criterion", name),
+            ("Parameters of the best", str(self.best.df_model)),
+        ]
+        notes = [
+            f"Search: {self.method}.",
+            *self.notes,
+            "The best model's errors and p-values ignore the search.",
+        ]
+        return Summary("Model search", facts, [Table.from_frame(self.table.round(3))], notes)
+
+
+def check_criterion(criterion: str, choices: tuple[str, ...], panel: Panel) -> None:
+    if criterion not in choices:
+        raise ValueError(f"criterion must be one of {', '.join(map(repr, choices))}, not {criterion!r}.")
+    if criterion in ("bic", "icl") and panel.sampling_weights is not None:
+        raise ValueError(
+            f"With sampling weights {criterion.upper()} has no meaning. Use criterion='aic', which is corrected for the design."
+        )

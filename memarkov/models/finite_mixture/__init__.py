@@ -1,0 +1,1 @@
+"""Finite mixtures of first-order chains."""

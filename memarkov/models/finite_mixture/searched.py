@@ -1,0 +1,104 @@
+"""Class mixtures of a given size, which are fitted by the search."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from memarkov.base.errors import read_error_model
+from memarkov.base.model import whole_number
+from memarkov.models.finite_mixture.classes import ClassMixture
+from memarkov.models.finite_mixture.em import BatchedEM
+from memarkov.models.finite_mixture.search import polish, search
+from memarkov.numerics.arrays import Array, Seed
+from memarkov.numerics.newton import Optimum
+
+
+class SearchedMixture(ClassMixture):
+    """A class mixture whose `fit` searches for the best of many optima."""
+
+    def fit(
+        self,
+        start_params: Any = None,
+        *,
+        n_starts: int | None = None,
+        cov_type: str | None = None,
+        cov_kwds: Mapping[str, Any] | None = None,
+        maxiter: int = 300,
+        rng: Seed = None,
+        disp: bool = False,
+    ) -> Any:
+        """Search for the best fit, with an effort that adapts to the problem.
+
+        Parameters
+        ----------
+        n_starts : int, optional
+            The size of the first batch of random starts. Raise it to check a hard problem.
+        start_params, cov_type, cov_kwds, maxiter, rng, disp
+            As in `MarkovChain.fit`.
+        """
+        if n_starts is None:
+            return super().fit(start_params, cov_type=cov_type, cov_kwds=cov_kwds, maxiter=maxiter, rng=rng)
+        if start_params is not None:
+            raise ValueError("Give start_params or n_starts, not both.")
+        errors, generator = (
+            read_error_model(self.panel, cov_type, cov_kwds),
+            np.random.default_rng(0 if rng is None else rng),
+        )
+        return self._results(
+            self._search(self.panel.weights, generator, maxiter, whole_number(n_starts, "n_starts")), errors
+        )
+
+    def _maximize(
+        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
+    ) -> Optimum:
+        if start is None:
+            return self._search(weights, rng, maxiter)
+        return self._tidied(super()._maximize(weights, start, rng, maxiter), weights, maxiter)
+
+    def _search(
+        self,
+        weights: Array | None,
+        rng: np.random.Generator,
+        maxiter: int,
+        n_starts: int | None = None,
+        seeds: list[Array] | None = None,
+    ) -> Optimum:
+        objective: Any = self._objective_with(weights)
+        return self._tidied(
+            search(objective, self.layout, rng, maxiter, n_starts, seeds or []), weights, maxiter
+        )
+
+    def _tidied(self, optimum: Optimum, weights: Array | None, maxiter: int) -> Optimum:
+        """Give the rows that a class never leaves the pooled values, and order the classes."""
+        objective: Any = self._objective_with(weights)
+        slots, space = self.slots.matrices(self.slots.tables), self.layout.space
+        idle = (objective.likelihood.departures(optimum.x, objective.weights) <= 1e-7)[..., None] & (
+            slots >= 0
+        )
+        if idle.any():
+            x = optimum.x.copy()
+            x[slots[idle]] = self._pooled()[slots[idle]]
+            again = super()._maximize(weights, space.normalise(x), np.random.default_rng(0), maxiter)
+            optimum = replace(
+                again, iterations=optimum.iterations + again.iterations, details=optimum.details
+            )
+        return replace(optimum, x=self._ordered(optimum.x))
+
+    def _pooled(self) -> Array:
+        n, x = len(self.panel.states), np.zeros(len(self.layout) + 2)
+        x[self.slots.tables] = np.append(
+            1, self.panel.totals[: n + n * n] + 1e-3 * self.panel.sequences.has_gaps
+        )
+        return self.layout.space.normalise(x[:-2])
+
+    def _ordered(self, x: Array) -> Array:
+        return x
+
+    def _refit(self, weights: Array, x: Array, rng: np.random.Generator) -> Optimum:
+        objective: Any = self._objective_with(weights)
+        # A little smoothing first lets probabilities at zero come off it if the resample wants that.
+        em = BatchedEM(objective, self.layout)
+        point = em.accelerate(em.run(x[None], np.array([0.1, 0.01]))[0], 5)[0][0]
+        return polish(objective, self.layout, point, 300)
