@@ -8,3 +8,6 @@ from memarkov.models.chain import MarkovChain
 from memarkov.exchangeable.distribution import ExchangeableDistribution
 from memarkov.models.finite_mixture.model import FiniteMarkovMixture
 from memarkov.models.mover_stayer import MoverStayer
+from memarkov.models.additive.model import AdditiveME
+from memarkov.models.saturated import SaturatedME
+from memarkov.models.nonparametric import NonparametricMixture

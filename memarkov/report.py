@@ -82,12 +82,15 @@ class Table(SimpleTable):
         self.cells, self.caption, self.headed = [list(row) for row in rows], title, headed
 
     @classmethod
-    def from_frame(cls, frame: pd.DataFrame, title: str = "") -> "Table":
+    def from_frame(cls, frame: pd.DataFrame, title: str = "", digits: int = 4) -> "Table":
         stubs = [
             ", ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in frame.index
         ]
         body = frame.astype(object).to_numpy()
-        rows = [[stub, *map(number, values)] for stub, values in zip(stubs, body, strict=True)]
+        rows = [
+            [stub, *(number(value, digits) for value in values)]
+            for stub, values in zip(stubs, body, strict=True)
+        ]
         return cls([["", *map(str, frame.columns)], *rows], title=title)
 
     def _is_stub(self, column: int) -> bool:

@@ -334,7 +334,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             notes.append(f"Not determined by the data: {listing(names[covariance.unidentified], 12)}.")
         return notes
 
-    def _coefficient_table(self, alpha: float) -> pd.DataFrame:
+    def _coefficient_table(self, alpha: float) -> pd.DataFrame | None:
         layout, frame = self._layout, self.summary_frame(alpha)
         probability = layout.space.bounded
         z = np.where(probability, np.nan, divide(self._x, frame["std_error"].to_numpy(), np.nan))
@@ -372,9 +372,9 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             else ["The optimality conditions do not hold: this is not a maximum."]
         )
         notes += [_NO_BIC + " AIC is corrected for the design."] * weighted + self._boundary_notes()
-        if len(table) < len(self._layout.free):
+        if table is not None and len(table) < len(self._layout.free):
             notes.append("summary_frame() lists every probability with its interval.")
-        if xname is not None:
+        if table is not None and xname is not None:
             table = table.rename(dict(zip(self._layout.param_names, xname, strict=True)))
         summary = self._summary(title or f"{self._facts['model']} results", facts, table, notes)
         if yname is not None:

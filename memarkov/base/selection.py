@@ -33,7 +33,7 @@ class Selection(Summarised):
             *self.notes,
             "The best model's errors and p-values ignore the search.",
         ]
-        return Summary("Model search", facts, [Table.from_frame(self.table.round(3))], notes)
+        return Summary("Model search", facts, [Table.from_frame(self.table, digits=3)], notes)
 
 
 def check_criterion(criterion: str, choices: tuple[str, ...], panel: Panel) -> None:

@@ -29,11 +29,19 @@ def floored(factors: Array) -> Array:
 
 @dataclass(frozen=True)
 class FactorDerivatives:
-    """The factors, their Jacobian, and the function from weights to the weighted sum of their Hessians."""
+    """The factors, their Jacobian, and the function from weights to the weighted sum of their Hessians.
+
+    A factor is its value times the constant `scale`, which keeps tiny constants away from the floor.
+    """
 
     values: Array
     jacobian: Matrix
     curvature: Callable[[Array], Matrix] | None = None
+    scale: Array | float = 1.0
+
+    @property
+    def floored_logs(self) -> Array:
+        return np.log(floored(self.values) * self.scale)
 
     @cached_property
     def log_jacobian(self) -> Matrix:
@@ -70,6 +78,13 @@ class ProductLikelihood:
         """The weighted count of each factor, if there are no `paths`."""
         return self.patterns.weigh(weights) @ self.patterns.counts
 
+    def expected_totals(self, x: Array, weights: Array | None) -> Array:
+        """The weighted count of each factor, with each pattern shared out among its completions."""
+        if self.paths is None:
+            return self.totals(weights)
+        shares = share_out(self.paths, log_products(self.patterns.counts, self.factors(x)))[1]
+        return np.bincount(self.patterns.index, weights) @ shares @ self.patterns.counts
+
     def objective(self, weights: Array | None) -> Objective:
         if self.paths is None:
             return _Product(self, self.totals(weights))
@@ -86,7 +101,7 @@ class ProductLikelihood:
         local, counts = self.factor_derivatives(x), self.patterns.counts
         rows = counts @ local.log_jacobian
         if self.paths is not None:
-            rows = share_out(self.paths, counts @ np.log(floored(local.values)))[1] @ rows
+            rows = share_out(self.paths, counts @ local.floored_logs)[1] @ rows
         return rows, self.patterns.index
 
 
@@ -100,7 +115,9 @@ class _Product:
 
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
         local = self.likelihood.factor_derivatives(x)
-        return weighted_sum(self.totals, safe_log(local.values)), *local.of_log_product(self.totals)
+        return weighted_sum(self.totals, safe_log(local.values * local.scale)), *local.of_log_product(
+            self.totals
+        )
 
 
 @dataclass(frozen=True)
@@ -114,7 +131,7 @@ class _SumOfProducts:
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
         """Louis's identity: the expected complete-data Hessian, plus the variance of the complete-data score."""
         local, counts = self.likelihood.factor_derivatives(x), self.likelihood.patterns.counts
-        shares = share_out(self.likelihood.paths, counts @ np.log(floored(local.values)))[1]
+        shares = share_out(self.likelihood.paths, counts @ local.floored_logs)[1]
         expected = self.weights @ shares
         gradient, hessian = local.of_log_product(expected @ counts)
         rows = counts @ local.log_jacobian

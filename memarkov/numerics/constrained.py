@@ -10,7 +10,7 @@ from memarkov.numerics.newton import Objective, Optimum, tolerance
 
 # The longest first step along any one direction. Callers scale their variables to make this large.
 _RADIUS = 8.0
-ACTIVE_SLACK = 1e-7
+_ACTIVE_SLACK = 1e-7
 
 
 class Constraints(Protocol):
@@ -39,15 +39,15 @@ def restore(constraints: Constraints, x: Array, slack: Array | None = None) -> A
     return inside + (x - inside) * (room / (room - slack[broken])).min()
 
 
-def active_set(constraints: Constraints, x: Array, gradient: Array) -> tuple[Array, Array, Array]:
-    """The constraints that hold with equality at `x`: their rows, normals and Lagrange multipliers."""
-    slack, normals = constraints.slack(x), constraints.normals(x)
+def active_set(slack: Array, normals: Array, gradient: Array) -> tuple[Array, Array]:
+    """The rows of the constraints that hold an optimum in place, and their Lagrange multipliers."""
     sizes = np.linalg.norm(normals, axis=1)
-    rows = np.flatnonzero(slack < ACTIVE_SLACK * np.maximum(sizes, 1e-300))
+    rows = np.flatnonzero((slack < _ACTIVE_SLACK * sizes) & (sizes > 0))
     if not len(rows):
-        return rows, normals[rows], np.zeros(0)
-    unit = normals[rows] / sizes[rows, None]
-    return rows, unit, nnls(unit.T, -gradient, maxiter=50 * len(rows) + 100)[0] / sizes[rows]
+        return rows, np.zeros(0)
+    forces = nnls(normals[rows].T / sizes[rows], -gradient, maxiter=50 * len(rows) + 100)[0]
+    binding = forces > 1e-6
+    return rows[binding], forces[binding] / sizes[rows[binding]]
 
 
 def maximize_constrained(
@@ -60,9 +60,14 @@ def maximize_constrained(
     """
     x, rows, multipliers = start, np.zeros(0, dtype=np.int64), np.zeros(0)
     slack, normals = np.zeros(0), np.zeros((0, len(x)))
-    gain, iteration = np.inf, 0
+    gain, iteration, previous, stiffness = np.inf, 0, start, np.inf
     for iteration in range(1, maxiter + 1):
         value, gradient, hessian = objective.derivatives(x)
+        if constraints is not None and np.abs(hessian).max() > 1e7 * stiffness:
+            # The step ended on a constraint that the objective itself repels, where Newton would crawl.
+            x = restore(constraints, previous + 0.9 * (x - previous))
+            value, gradient, hessian = objective.derivatives(x)
+        previous, stiffness = x, np.abs(hessian).max(initial=1)
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return Optimum(x, value, False, iteration, np.inf)
         if constraints is not None:

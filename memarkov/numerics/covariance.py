@@ -93,17 +93,27 @@ def significant(directions: Matrix, scale: Array) -> Array:
 
 
 def under_constraints(transform: Array, information: Array, normals: Array, flat: Array) -> Covariance:
-    """The covariance of `transform @ u`, given that u stays on the constraints with these unit normals.
+    """The covariance of `transform @ u`, given that u stays on the constraints with these normals.
 
     The orthonormal columns of `flat` are directions of u known to be undetermined.
     """
     scale = np.linalg.norm(transform, axis=1)
+    normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
     held = np.vstack([normals, flat.T])
     free = linalg.null_space(held, 1e-7) if len(held) else np.eye(len(information))
     inner = invert(significant(transform @ free, 1e-3 * scale), free.T @ information @ free)
     flat = np.hstack([inner.flat, significant(transform @ flat, scale)])
     edges = transform @ np.linalg.pinv(normals, 1e-7) if len(normals) else inner.edges
     return Covariance(inner.root, flat, inner.pinned & ~flat.any(axis=1), edges)
+
+
+def of_proportions(counts: Array) -> Covariance:
+    """The covariance of the proportions of a multinomial sample."""
+    p = counts / counts.sum()
+    root = (np.eye(len(p)) - p[:, None]) * np.sqrt(p / counts.sum())
+    values, vectors = np.linalg.eigh(root.T @ root)
+    none = np.zeros((len(p), 0))
+    return Covariance(root @ vectors[:, len(values) - (p > 0).sum() + 1 :], none, (p == 0) | (p == 1), none)
 
 
 def combine(size: int, parts: list[tuple[Array, Covariance]]) -> Covariance:

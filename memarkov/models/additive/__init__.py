@@ -1,0 +1,1 @@
+"""Di Cecco's additive models."""

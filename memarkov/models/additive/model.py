@@ -1,0 +1,349 @@
+"""The additive model for binary Markov-exchangeable sequences."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memarkov.base.errors import read_error_model
+from memarkov.base.layout import ONE, LayoutBuilder, selection, with_constants
+from memarkov.base.model import Scenario, whole_number
+from memarkov.base.results import PanelResults
+from memarkov.base.selection import Selection, check_criterion
+from memarkov.data.panel import Panel
+from memarkov.exchangeable.cells import MAX_LENGTH, binary_cells
+from memarkov.models.additive.likelihood import AdditiveLikelihood, Ratios
+from memarkov.models.additive.problem import PartData, Problem
+from memarkov.models.additive.search import TermSearch, best_combinations
+from memarkov.models.additive.terms import read_terms
+from memarkov.models.chain import MarkovChain
+from memarkov.models.laws import LawModel
+from memarkov.numerics.arrays import Array, Seed, dense
+from memarkov.numerics.covariance import Covariance, combine, of_proportions
+from memarkov.numerics.newton import Optimum
+from memarkov.report import listing, progress
+
+
+class AdditiveResults(PanelResults, kind="additive"):
+    """The results of an `AdditiveME`."""
+
+    model: "AdditiveME"
+
+    def _extra_facts(self) -> list[tuple[str, str]]:
+        return [
+            ("Ind.Ass. 1", "no" if self.model.by_start else "yes"),
+            ("Valid to length", str(self.model.length)),
+        ]
+
+    def _notes(self) -> list[str]:
+        notes = [
+            "1 - p[0,1] is the paper's m10 and 1 - p[1,0] its m01. In cov[k,r], k counts moves from the first state listed and r from the second."
+        ]
+        if self.model.by_start:
+            notes[0] += " Each name begins with the state in which its units start."
+        if self._optimum is not None and (cells := self.model._binding_cells(self._x)):
+            notes.append(
+                f"On a boundary: the constraint p >= 0 binds for {len(cells)} cell(s), (first, n00, n01, n10, n11) = "
+                f"{listing(cells, 4)}. The errors are conditional on this."
+            )
+        return notes
+
+
+class AdditiveME(LawModel):
+    """Di Cecco's additive model: a plain binary chain, plus the interactions Cov[k, r] of chosen terms.
+
+    It includes laws that no mixture of chains gives. The fit is constrained to be a distribution up to `length`.
+
+    Parameters
+    ----------
+    panel : Panel
+        With two states. 0 and 1 below mean the first and the second of `panel.states`.
+    terms : list of (k, r), optional
+        The interactions of k moves from state 0 and r from state 1. With `by_start`, a term may be
+        (start, k, r), and a pair applies to both starts.
+    max_order : int, optional
+        Every term with 2 <= k + r <= max_order. With neither argument it is 2.
+    by_start : bool
+        Drop Ind.Ass. 1: each first state gets its own means and terms.
+    length : int, optional
+        Make the fit valid up to this length, for forecasts. By default, that of the longest sequence.
+    conditional, absorbing, forbidden, gaps
+        As in `MarkovChain`.
+
+    Examples
+    --------
+    >>> import memarkov as mm
+    >>> panel = mm.Panel.from_long(mm.datasets.load_union(), "union", unit="nr", time="year")
+    >>> round(mm.AdditiveME(panel, max_order=3).fit().llf, 3)
+    -1611.351
+    """
+
+    results_class = AdditiveResults
+    _likelihood: AdditiveLikelihood
+    _longer = "Fit it with length= set to what you need."
+
+    def __init__(
+        self,
+        panel: Panel,
+        *,
+        terms: Iterable[Sequence[int]] | None = None,
+        max_order: int | None = None,
+        by_start: bool = False,
+        length: int | None = None,
+        conditional: bool = False,
+        absorbing: Sequence[Any] | None = None,
+        forbidden: Sequence[tuple[Any, Any]] | None = None,
+        gaps: str = "exact",
+    ) -> None:
+        super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
+        if len(panel.states) != 2:
+            raise ValueError(
+                f"AdditiveME needs exactly two states, and this panel has {len(panel.states)}: {listing(panel.states)}."
+            )
+        self.by_start, observed = bool(by_start), self.panel.max_length
+        self.length = observed if length is None else whole_number(length, "length", observed)
+        if self.length > MAX_LENGTH:
+            raise ValueError(
+                f"AdditiveME is limited to sequences of length {MAX_LENGTH}, not {self.length:,}. Use a mixture."
+            )
+        self.starts = [[int(a)] for a in np.flatnonzero(self._first_shares)] if self.by_start else [[0, 1]]
+        self.terms = read_terms(terms, max_order, self.by_start, self.panel, self.structure)
+        self.options |= {"terms": self.terms, "by_start": by_start, "length": length}
+        self._lay_out()
+
+    def _lay_out(self) -> None:
+        builder, structure = LayoutBuilder(), self.structure
+        self.initial_slots = np.full(2, ONE) if self.conditional else structure.initial_slots(builder)
+        self.matrix_slots, self.slots, self._orders = [], [], []
+        for states in self.starts:
+            own = [term for term in self.terms if not self.by_start or term[0] == states[0]]
+            self.matrix_slots.append(structure.matrix_slots(builder, f"{states[0]}," * self.by_start))
+            cov = builder.real([f"cov[{','.join(map(str, term))}]" for term in own])
+            self.slots.append(np.append(self.matrix_slots[-1].diagonal(), cov))
+            self._orders.append(np.array([term[-2:] for term in own], dtype=np.int64).reshape(-1, 2).T)
+        self._top_order = max((max(term[-2:]) for term in self.terms), default=0)
+        self._set_layout(builder.build())
+
+    def _likelihood_of(self, panel: Panel) -> AdditiveLikelihood:
+        if panel is not self.panel:
+            self._check_length(panel.sequences.lengths.max())
+        return AdditiveLikelihood.of(
+            panel.sequences,
+            self.structure.moves,
+            self.starts,
+            self.slots,
+            self._orders,
+            self.initial_slots,
+            self._top_order,
+        )
+
+    @cached_property
+    def _limit_cache(self) -> dict[tuple[Any, ...], tuple[Array, Ratios]]:
+        return {}
+
+    def _limits(self, part: int, means: Array) -> tuple[Array, Ratios]:
+        """The cells of the full length that a part's means leave possible, and their ratios."""
+        ruled_out = (means[0] == 0, means[0] == 1, means[1] == 1, means[1] == 0)
+        if (key := (part, *ruled_out)) not in self._limit_cache:
+            cells = binary_cells(self.length)
+            rows = np.flatnonzero(
+                np.isin(cells.first, self.starts[part]) & ~cells.table[:, 2:][:, list(ruled_out)].any(axis=1)
+            )
+            self._limit_cache[key] = rows, Ratios(cells.table[rows, 2:], self._top_order)
+        return self._limit_cache[key]
+
+    def _part_data(self, weights: Array | None, means: Iterable[Array]) -> list[PartData]:
+        by_pattern = self._likelihood.weigh(weights)
+        pairs = enumerate(zip(self._likelihood.parts, means, strict=True))
+        return [
+            PartData(part, by_pattern[part.patterns], own, self._limits(i, own)[1])
+            for i, (part, own) in pairs
+        ]
+
+    def _chain_means(self, weights: Array | None) -> list[Array]:
+        """For each part, the staying probabilities of the plain chain."""
+        panel, rng, means = self.panel, np.random.default_rng(0), []
+        chain = MarkovChain(
+            panel, conditional=True, absorbing=self.options["absorbing"], forbidden=self.options["forbidden"]
+        )
+        for states in self.starts:
+            own = (
+                (panel.sequences.first == states[0]) * (1.0 if weights is None else weights)
+                if self.by_start
+                else weights
+            )
+            means.append(
+                with_constants(chain._maximize(own, None, rng, 100).x)[chain.matrix_slots].diagonal()
+            )
+        return means
+
+    def _assemble(self, weights: Array | None, parts: Iterable[Array]) -> Array:
+        x = np.zeros(len(self.layout) + 2)
+        x[self.initial_slots] = (first := self.panel.sequences.totals(weights)[:2]) / first.sum()
+        for u, slots, matrix in zip(parts, self.slots, self.matrix_slots, strict=True):
+            x[slots], x[matrix[[0, 1], [1, 0]]] = u, 1 - u[:2]
+        return x[:-2]
+
+    def _start(self) -> Array:
+        means = self._chain_means(self.panel.weights)
+        return self._assemble(
+            self.panel.weights,
+            (np.pad(own, (0, orders.shape[1])) for own, orders in zip(means, self._orders, strict=True)),
+        )
+
+    def _maximize(
+        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
+    ) -> Optimum:
+        optima = []
+        for data, orders, slots in zip(
+            self._part_data(weights, self._chain_means(weights)), self._orders, self.slots, strict=True
+        ):
+            problem = Problem(data, orders)
+            optima.append(
+                problem.maximize(maxiter)
+                if start is None
+                else problem.climb(with_constants(start)[slots], maxiter)
+            )
+        x = self._assemble(weights, (optimum.x for optimum in optima))
+        converged, residual = all(o.converged for o in optima), sum(o.residual for o in optima)
+        return Optimum(
+            x, self._objective_with(weights).value(x), converged, max(o.iterations for o in optima), residual
+        )
+
+    def _problems_at(self, x: Array) -> list[tuple[Problem, Array]]:
+        points = [with_constants(x)[slots] for slots in self.slots]
+        parts = self._part_data(self.panel.weights, (u[:2] for u in points))
+        return [
+            (Problem(data, orders), u) for data, orders, u in zip(parts, self._orders, points, strict=True)
+        ]
+
+    def _covariance(self, x: Array) -> Covariance:
+        parts = [] if self.conditional else [(self.initial_slots, of_proportions(self.panel.totals[:2]))]
+        for (problem, u), slots, matrix in zip(
+            self._problems_at(x), self.slots, self.matrix_slots, strict=True
+        ):
+            # The probability of leaving falls as that of staying rises.
+            spread = dense(selection(slots, len(x))) - np.pad(
+                dense(selection(matrix[[0, 1], [1, 0]], len(x))), ((0, len(u) - 2), (0, 0))
+            )
+            entries = np.flatnonzero(spread.any(axis=0))
+            parts.append((entries, problem.covariance(u, spread[:, entries].T)))
+        return combine(len(x), parts)
+
+    def _binding_cells(self, x: Array) -> list[tuple[int, ...]]:
+        table = binary_cells(self.length).table[:, 1:]
+        problems = enumerate(self._problems_at(x))
+        return [
+            tuple(cell)
+            for i, (problem, u) in problems
+            for cell in table[self._limits(i, u[:2])[0][problem.lagrangian(u)[2]]].tolist()
+        ]
+
+    def _nearest_valid(self, x: Array) -> Array:
+        table = with_constants(x)
+        for part, (slots, orders) in enumerate(zip(self.slots, self._orders, strict=True)):
+            u = table[slots]
+            u[2:] *= ((orders == 0) | ((u[:2] > 0) & (u[:2] < 1))[:, None]).all(axis=0)
+            table[slots[2:]] = u[2:] / (1 - min(self._limits(part, u[:2])[1].values(u, orders).min(), 0))
+        return table[:-2]
+
+    def _initial(self, x: Array) -> Array:
+        return self._first_shares if self.conditional else with_constants(x)[self.initial_slots]
+
+    def _matrix(self, x: Array, steps: int, at: Scenario) -> Array:
+        if steps > 1:
+            return super()._matrix(x, steps, at)
+        shares = np.array([self._initial(x)[states].sum() for states in self.starts])
+        return self.structure.masked(
+            np.tensordot(shares / shares.sum(), with_constants(x)[np.array(self.matrix_slots)], 1)
+        )
+
+    def _cell_law(self, x: Array) -> tuple[Array, Array]:
+        cells = binary_cells(self.length)
+        chances = np.zeros(len(cells))
+        for part, (slots, orders) in enumerate(zip(self.slots, self._orders, strict=True)):
+            rows, ratios = self._limits(part, (u := with_constants(x)[slots])[:2])
+            chances[rows] = np.exp(ratios.chain_logs(u)) * np.maximum(ratios.values(u, orders), 0)
+        return cells.table, chances * cells.whittle
+
+    def _central_moments(self, x: Array, k: Array, r: Array, at: Scenario) -> Array:
+        moments = np.full((len(k), 2), np.nan)
+        for states, slots, orders in zip(self.starts, self.slots, self._orders, strict=True):
+            fitted = ((k[:, None] == orders[0]) & (r[:, None] == orders[1])) @ x[slots[2:]]
+            moments[:, states] = np.where(k + r < self.length, fitted, np.nan)[:, None]
+        return moments
+
+    @classmethod
+    def select(
+        cls,
+        panel: Panel,
+        *,
+        max_order: int,
+        by_start: bool = False,
+        criterion: str = "bic",
+        rng: Seed = None,
+        **options: Any,
+    ) -> Selection:
+        """Search the sets of terms up to `max_order` for the best by BIC or AIC.
+
+        With at most 12 candidate terms (for each first state, if `by_start`) the search is exhaustive.
+        Otherwise it adds, drops and swaps terms from several starts.
+
+        Parameters
+        ----------
+        panel : Panel
+        max_order : int
+        by_start : bool
+        criterion : {"bic", "aic"}
+        rng : Generator or int, optional
+        **options
+            The model's own, such as `length`.
+
+        Returns
+        -------
+        Selection
+            `.best` is a results object, and `.table` lists it and the runners-up.
+        """
+        whole = cls(panel, max_order=max_order, by_start=by_start, **options)
+        check_criterion(criterion, ("bic", "aic"), panel)
+        weights, errors = whole.panel.weights, read_error_model(whole.panel, None, None)
+        generator = np.random.default_rng(0 if rng is None else rng)
+        design_effect = (
+            1.0
+            if panel.sampling_weights is None
+            else cls(panel, by_start=by_start, **options).fit()._design_effect
+        )
+        penalty = np.log(whole.panel.nobs) if criterion == "bic" else 2 * design_effect
+        with progress(None, "Sets of terms") as bar:
+            parts = zip(whole._part_data(weights, whole._chain_means(weights)), whole._orders, strict=True)
+            searches = [TermSearch(data, orders, penalty, bar) for data, orders in parts]
+            exhaustive = all([search.run(generator) for search in searches])  # noqa: C419
+        fits = []
+        for choice in best_combinations(searches):
+            picks = list(zip(whole.starts, searches, choice, strict=True))
+            terms = [
+                (*states * by_start, *search.terms[:, i].tolist())
+                for states, search, subset in picks
+                for i in sorted(subset)
+            ]
+            model = cls(panel, terms=terms, by_start=by_start, **options)
+            start = model._assemble(weights, (search.estimate(subset) for _, search, subset in picks))
+            optima = [model._maximize(weights, point, generator, 200) for point in (start, None)]
+            fits.append(model._results(max(optima, key=lambda o: o.value + 1e-6 * o.converged), errors))
+        fits.sort(key=lambda fit: fit._bic if criterion == "bic" else fit.aic)
+        rows = [
+            (" ".join(f"[{','.join(map(str, t))}]" for t in f.model.terms), f.llf, f.df_model, f.aic, f._bic)
+            for f in fits
+        ]
+        table = pd.DataFrame(
+            rows, pd.RangeIndex(1, len(rows) + 1, name="rank"), ["terms", "llf", "df_model", "aic", "bic"]
+        )
+        how = (
+            "exhaustive, by branch and bound"
+            if exhaustive
+            else "forward, backward and swap moves from several starts, so a better set may exist"
+        )
+        method = f"{how} ({sum(len(search.fits) for search in searches):,} fits)"
+        return Selection(fits[0], table, criterion, method, dict(enumerate(fits, start=1)))
