@@ -91,6 +91,12 @@ class Ensemble:
             total += shares.sum(axis=0)
         return chains.current_state(total, self.n_states)
 
+    def opening_shares(self) -> list[Array]:
+        """State shares at each step of the opening history but its last."""
+        joint, n = self.weights @ self.initial, self.n_states
+        steps = round(np.log(len(joint)) / np.log(n)) - 1 if n > 1 else 0
+        return [joint.reshape(n**step, n, -1).sum(axis=(0, 2)) for step in range(steps)]
+
     def occupancy(self, steps: int, path: Iterable[Array] | None = None) -> Array:
         """State shares at the end of the opening history and each step after. `path` gives matrices that change."""
         opening = (self.weights[:, None] * self.initial)[:, None]

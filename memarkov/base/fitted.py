@@ -51,17 +51,21 @@ class Fitted(Quantities, Summarised):
                 raise ValueError(
                     "The data were removed from these results. Only estimates, Wald tests and summaries remain."
                 )
-            model = MODELS[self._facts["model"]]._from_saved(
-                self._recipe["panel"], self._recipe["options"], self._x
+            model = self._prepared(
+                MODELS[self._facts["model"]](self._recipe["panel"], **self._recipe["options"])
             )
             if model.layout.names != self._layout.names or not np.isclose(
-                model._objective.value(self._x), self.llf, rtol=1e-7
+                model._value(self._x), self.llf, rtol=1e-7
             ):
                 raise ValueError(
                     "The saved formula no longer gives the saved fit. Pass its own functions: load(file, namespace={...})."
                 )
             self._model = model
         return self._model
+
+    def _prepared(self, model: PanelModel) -> PanelModel:
+        """A rebuilt model in the form that these results hold."""
+        return model._sized(self._x)
 
     def _moved(self, x: Array) -> Any:
         """Plain results at another point, for derived quantities."""
@@ -101,7 +105,7 @@ class Fitted(Quantities, Summarised):
     @cached_property
     def llf(self) -> float:
         """The log-probability of the sequences, with no multinomial coefficient."""
-        return self.model._objective.value(self._x)
+        return self.model._value(self._x)
 
     def _series(self, values: Array) -> pd.Series:
         return pd.Series(values[self._layout.free], self._layout.param_names)
@@ -229,7 +233,7 @@ def _needed_part(model: PanelModel) -> Panel:
     panel = model.panel
     frame = panel.covariates.frame
     frame = frame[[name for name in frame.columns if name in model._columns]]
-    return replace(panel, source=None, covariates=replace(panel.covariates, frame=frame))
+    return replace(panel, source=model._saved_source(), covariates=replace(panel.covariates, frame=frame))
 
 
 def _plain_options(options: dict[str, Any]) -> dict[str, Any]:

@@ -264,9 +264,12 @@ class PanelModel(GenericLikelihoodModel):
         """The optimum under other unit weights, from the estimate `x` and with its labels."""
         return self._maximize(weights, x, rng, 300)
 
-    @classmethod
-    def _from_saved(cls, panel: Panel, options: dict[str, Any], x: Array) -> "PanelModel":
-        return cls(panel, **options)._sized(x)
+    def _saved_source(self) -> Any:
+        """What a saved fit needs in place of a Dask frame, if anything."""
+        return None
+
+    def _value(self, x: Array) -> float:
+        return self._objective.value(x)
 
     def _sized(self, x: Array) -> Self:
         """The model whose layout `x` has, for the one model whose size is estimated."""

@@ -21,6 +21,7 @@ from memarkov.data.clock import Clock
 from memarkov.data.covariates import Covariates
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
+from memarkov.data.transitions import Transitions
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 
@@ -30,6 +31,7 @@ _RECORDS: dict[str, type] = {
     "panel": Panel,
     "sequences": Sequences,
     "covariates": Covariates,
+    "transitions": Transitions,
     "clock": Clock,
     "layout": Layout,
     "optimum": Optimum,

@@ -119,6 +119,10 @@ class _Factor:
     contrast: Any = None
     row_wise: bool = True
 
+    @property
+    def is_direct(self) -> bool:
+        return self.code.code.isidentifier() or self.code.code.startswith(("C(_column_0)", "C(_column_0,"))
+
     def _inputs(self, columns: Columns, rows: Any = slice(None)) -> dict[str, pd.Series]:
         return {
             key: columns[variable].iloc[rows].reset_index(drop=True)
@@ -273,6 +277,16 @@ class Design:
             self._add_factor(code, columns, visible)
         self.variables = list(dict.fromkeys(v for factor in self._factors for v in factor.variables.values()))
 
+    @property
+    def term_names(self) -> list[str]:
+        return [term.name() for term in self._terms]
+
+    @property
+    def plain_terms(self) -> list[Variable]:
+        """The variables that are terms by themselves, as they are or through C()."""
+        direct = [factor for factor in self._factors if factor.is_direct and factor.name in self.term_names]
+        return [variable for factor in direct for variable in factor.variables.values()]
+
     def _add_factor(self, code: str, columns: Collection[Hashable], visible: dict[str, Any]) -> None:
         finder = _ColumnFinder(columns)
         try:
@@ -352,8 +366,11 @@ class Design:
     def levels_of(self, name: Hashable) -> list[Any] | None:
         """The levels of a column that enters as itself or through C(), or None if it enters as a number."""
         for factor in self._factors:
-            direct = factor.code.code.isidentifier() or factor.code.code.startswith("C(_column_0")
-            if direct and factor.levels is not None and [v.name for v in factor.variables.values()] == [name]:
+            if (
+                factor.is_direct
+                and factor.levels is not None
+                and [v.name for v in factor.variables.values()] == [name]
+            ):
                 return factor.levels
         return None
 

@@ -57,7 +57,8 @@ class Panel:
     sampling_weights: Array | None = None
     is_count_table: bool = False
     left_out: dict[str, int] = field(default_factory=dict)
-    source: "partitions.Source | None" = None
+    # For a Dask frame: the `partitions.Source`, or in a saved regression the transitions that were read from it.
+    source: Any = None
     has_units: bool = True
 
     @classmethod

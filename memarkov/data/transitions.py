@@ -1,5 +1,6 @@
 """The values of formula variables at positions of a panel, and the adjacent pairs that a regression fits."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from memarkov.data.frames import factorize, get_column, is_text, plain
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import distinct
 from memarkov.data.states import GAP, sort_labels
-from memarkov.numerics.arrays import Array, scramble
+from memarkov.numerics.arrays import Array, blocks, scramble
 
 ELAPSED = "elapsed"
 MISSING_COVARIATE, ACROSS_GAP = "transitions with a missing covariate", "moves across a gap"
@@ -24,6 +25,8 @@ _MAX_MERGED_ROWS = 1_000_000
 
 def column_names(panel: Panel) -> list[Hashable]:
     """What a formula may use: the table's columns, and `elapsed`, the steps since the first observation."""
+    if isinstance(panel.source, Transitions):
+        return [name for name, _ in panel.source.columns]
     frame = panel.covariates.frame if panel.source is None else panel.source.data
     own = [] if panel.is_count_table else [panel.state_name, panel.unit_name, panel.time_name, ELAPSED]
     return list(dict.fromkeys([*frame.columns, *own]))
@@ -131,15 +134,32 @@ def unit_columns(
     return columns
 
 
+def row_keys(values: Sequence[Array], size: int) -> Array:
+    """A 64-bit hash of each row of several numeric arrays."""
+    keys = np.zeros(size, dtype=np.uint64)
+    for rows in blocks(size, budget=1 << 14):
+        for column in (column for value in values for column in np.atleast_2d(value[rows].T)):
+            bits = (
+                (column.astype(float) + 0.0).view(np.uint64)
+                if column.dtype.kind == "f"
+                else column.astype(np.uint64)
+            )
+            keys[rows] = scramble(keys[rows] + bits)
+    return keys
+
+
 def distinct_rows(values: Sequence[Array], size: int) -> tuple[Array, Array]:
     """An example of each distinct row of several numeric arrays, and each row's place among them."""
-    keys = np.zeros(size, dtype=np.uint64)
-    for value in values:
-        for column in np.atleast_2d(value.T):
-            if column.dtype.kind == "f":
-                column = (column.astype(float) + 0.0).view(np.uint64)
-            keys = scramble(keys + column.astype(np.uint64))
-    return distinct(keys)
+    if size and all(value.ndim == 1 and value.dtype == np.int16 and value.min() >= 0 for value in values):
+        radices = [int(value.max()) + 1 for value in values]
+        if math.prod(radices) < 2**31:
+            # Level codes pack exactly into one small integer, which is quicker than hashing.
+            keys = np.zeros(size, dtype=np.int32)
+            for value, radix in zip(values, radices, strict=True):
+                keys *= radix
+                keys += value
+            return distinct(keys)
+    return distinct(row_keys(values, size))
 
 
 @dataclass(frozen=True)
@@ -174,6 +194,8 @@ class Transitions:
 
 def read_transitions(panel: Panel, variables: Sequence[Variable]) -> Transitions:
     """The pairs in order of origin, with the covariates of the row of their destination."""
+    if isinstance(panel.source, Transitions):
+        return replace(panel.source, columns={v: panel.source.columns[v] for v in variables})
     if panel.source is not None:
         return _merge_partitions(panel, variables)
     if variables:

@@ -272,11 +272,10 @@ class MarkovChain(PanelModel):
     def _occupancy(self, x: Array, steps: int, start: int | None, at: Scenario) -> Array:
         if start is not None or self.order == 1:
             return super()._occupancy(x, steps, start, at)
-        ensemble, n = self._ensemble(x, at), len(self.panel.states)
-        opening = [
-            ensemble.initial.reshape(n**step, n, -1).sum(axis=(0, 2)) for step in range(self.order - 1)
+        ensemble = self._ensemble(x, at)
+        return np.vstack([*ensemble.opening_shares(), ensemble.occupancy(max(steps - self.order + 1, 0))])[
+            : steps + 1
         ]
-        return np.vstack([*opening, ensemble.occupancy(max(steps - self.order + 1, 0))])[: steps + 1]
 
     def _forecast(self, x: Array, panel: Panel, steps: int, at: Scenario) -> Array:
         sequences, ahead = panel.sequences, power(self._ensemble(x, at).matrices, steps)[0]

@@ -68,6 +68,19 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         member = self._ensemble(self._x, self._checked(at)).member(self._class_number(component))
         return self._by_origin(member.matrix(whole_number(steps, "steps")))
 
+    def occupancy(
+        self, steps: int, *, start: Any = None, at: Scenario = None, component: Any = None
+    ) -> pd.DataFrame:
+        """The share in each state at each step: of the population, or of one `component`."""
+        table = super().occupancy(steps, start=start, at=at)
+        if component is not None:
+            member, history = (
+                self._ensemble(self._x, at).member(self._class_number(component)),
+                self._history(start),
+            )
+            table[:] = (member if history is None else member.starting_in(history)).occupancy(steps)
+        return table
+
     def posterior(self, panel: Any = None) -> pd.DataFrame:
         """Each unit's class probabilities given its history, in `panel` or in the fitted data."""
         panel = self._new_panel(panel)
