@@ -1,0 +1,23 @@
+"""Plots. They need matplotlib, take an optional `ax`, and return the figure."""
+
+from memarkov.graphics.diagnostics import plot_cells, plot_comparison, plot_extendibility
+from memarkov.graphics.effects import plot_effect
+from memarkov.graphics.matrices import plot_transition_diagram, plot_transition_matrix
+from memarkov.graphics.mixtures import plot_class_profiles, plot_mixing_distribution
+from memarkov.graphics.sequences import plot_occupancy, plot_sequences, plot_state_shares
+from memarkov.graphics.style import state_colors
+
+__all__ = [
+    "plot_cells",
+    "plot_class_profiles",
+    "plot_comparison",
+    "plot_effect",
+    "plot_extendibility",
+    "plot_mixing_distribution",
+    "plot_occupancy",
+    "plot_sequences",
+    "plot_state_shares",
+    "plot_transition_diagram",
+    "plot_transition_matrix",
+    "state_colors",
+]

@@ -1,0 +1,1 @@
+"""Comparisons and tests that span models, or need none."""

@@ -1,0 +1,321 @@
+"""Anderson and Goodman's tests of order, stationarity, homogeneity and a given matrix.
+
+Each asks whether, within strata, the destination is independent of some context.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from memarkov.base.model import require_panel, whole_number
+from memarkov.data.columns import unit_groups
+from memarkov.data.panel import Panel
+from memarkov.inference.hypothesis import HypothesisTest, generator, is_sparse, refuse_sampling_weights
+from memarkov.numerics.arrays import Array, Seed, blocks, divide
+
+_MAX_CELLS = 20_000_000
+_SIMULATED_CELLS = 2e7
+
+
+def order_test(
+    panel: Panel, order: int = 1, *, statistic: str = "pearson", nrep: int | None = None, rng: Seed = None
+) -> HypothesisTest:
+    """Test that the chain has this order, against one more.
+
+    Differences between units also look like higher order. `exchangeability_test` is immune to them.
+
+    Parameters
+    ----------
+    panel : Panel
+    order : int
+        0 is independence.
+    statistic : {"pearson", "lr"}
+    nrep : int, optional
+        Monte Carlo replicates. By default they are used only where counts are sparse; 0 forces chi-squared.
+    rng : Generator or int, optional
+
+    Returns
+    -------
+    HypothesisTest
+
+    Examples
+    --------
+    >>> import memarkov as mm
+    >>> test = mm.order_test(mm.Panel.from_long(mm.datasets.load_union(), "union", unit="nr", time="year"))
+    >>> test.df, test.pvalue < 0.001
+    (2, True)
+    """
+    require_panel(panel, "order_test" if whole_number(order, "order", 0) else None)
+    n = len(panel.states)
+    if order + 2 > panel.max_length:
+        raise ValueError(
+            f"Testing order {order} needs sequences of {order + 2} states, and the longest has {panel.max_length}."
+        )
+    _check_cells(float(n) ** min(order + 2, 99))
+    positions, windows = panel.sequences.windows(order + 2)
+    counts = np.bincount(windows, _weights_at(panel, positions), minlength=n ** (order + 2)).reshape(n, -1, n)
+    hypothesis = f"the chain has order {order}, against order {order + 1}"
+    return _independence("Order test", hypothesis, counts.transpose(1, 0, 2), panel, statistic, nrep, rng)
+
+
+def stationarity_test(
+    panel: Panel,
+    *,
+    periods: int | None = None,
+    statistic: str = "pearson",
+    nrep: int | None = None,
+    rng: Seed = None,
+) -> HypothesisTest:
+    """Test that the transition matrix is the same at all times.
+
+    Parameters
+    ----------
+    panel : Panel
+    periods : int, optional
+        Compare this many spans of time with about equal numbers of moves. By default each time is its own
+        period, unless times average under 10 moves, as in one long sequence: then there are up to 10 spans.
+    statistic, nrep, rng
+        As in `order_test`.
+
+    Returns
+    -------
+    HypothesisTest
+    """
+    require_panel(panel, "stationarity_test")
+    n, (positions, moves) = len(panel.states), panel.sequences.windows(2)
+    units, weights = panel.sequences.owners()[positions], _weights_at(panel, positions)
+    ticks = panel.ticks(units, positions - panel.sequences.starts[units])
+    period, times = pd.factorize(ticks if ticks.dtype.kind == "i" else ticks.round(8), sort=True)
+    sizes = np.bincount(period, weights)
+    if periods is None and sizes.sum() < 10 * len(times):
+        periods = int(np.clip(sizes.sum() // (10 * n * n), 2, 10))
+    if periods is not None:
+        period = ((sizes.cumsum() - sizes / 2) / sizes.sum() * whole_number(periods, "periods", 2)).astype(
+            np.int64
+        )[period]
+    counts = _by_context(period, moves, weights, n)
+    hypothesis = (
+        f"the transition matrix is the same in all {int((counts.sum(axis=(0, 2)) > 0).sum())} periods"
+    )
+    return _independence("Stationarity test", hypothesis, counts, panel, statistic, nrep, rng)
+
+
+def homogeneity_test(
+    panel: Panel, by: Any, *, statistic: str = "pearson", nrep: int | None = None, rng: Seed = None
+) -> HypothesisTest:
+    """Test that groups of units share one transition matrix.
+
+    Parameters
+    ----------
+    panel : Panel
+    by : str, list of str, Series or array
+        Columns that are constant within units, or one group label per unit.
+    statistic, nrep, rng
+        As in `order_test`.
+
+    Returns
+    -------
+    HypothesisTest
+    """
+    require_panel(panel)
+    columns = panel.covariates.frame.columns
+    several = (
+        isinstance(by, list)
+        and 0 < len(by) <= len(columns)
+        and all(isinstance(name, str) and name in columns for name in by)
+    )
+    codes = [unit_groups(panel, part, "by")[0] for part in (by if several else [by])]
+    group = pd.factorize(np.ravel_multi_index(codes, [part.max() + 1 for part in codes]))[0]
+    if not group.max():
+        raise ValueError("by= gives only one group, so there is nothing to compare.")
+    positions, moves = panel.sequences.windows(2)
+    counts = _by_context(
+        group[panel.sequences.owners()[positions]], moves, _weights_at(panel, positions), len(panel.states)
+    )
+    return _independence(
+        "Homogeneity test",
+        f"all {group.max() + 1} groups have the same transition matrix",
+        counts,
+        panel,
+        statistic,
+        nrep,
+        rng,
+    )
+
+
+def matrix_test(
+    panel: Panel, matrix: Any, *, statistic: str = "pearson", nrep: int | None = None, rng: Seed = None
+) -> HypothesisTest:
+    """Test that the transition matrix equals a given one.
+
+    Parameters
+    ----------
+    panel : Panel
+    matrix : DataFrame or array
+        Origins by destinations. A frame is matched by its labels, and an array follows `panel.states`.
+    statistic, nrep, rng
+        As in `order_test`.
+
+    Returns
+    -------
+    HypothesisTest
+    """
+    require_panel(panel)
+    _check_options(panel, statistic)
+    if isinstance(matrix, pd.DataFrame):
+        if not set(matrix.index) == set(matrix.columns) == set(panel.states):
+            raise ValueError(
+                f"The matrix's rows and columns must be labelled with the states {panel.states}."
+            )
+        matrix = matrix.loc[panel.state_index(), panel.state_index()]
+    counts, matrix = panel.transition_counts().to_numpy(), np.asarray(matrix, dtype=float)
+    at_risk = counts.sum(axis=1) > 0
+    if matrix.shape != counts.shape or not (
+        (matrix[at_risk] >= 0).all() and np.allclose(matrix[at_risk].sum(axis=1), 1, atol=1e-6)
+    ):
+        raise ValueError(
+            f"The matrix must be {len(counts)} by {len(counts)}, with rows of probabilities that sum to 1."
+        )
+    counts, matrix = counts[at_risk], matrix[at_risk] / matrix[at_risk].sum(axis=1, keepdims=True)
+    expected = matrix * counts.sum(axis=1, keepdims=True)
+    name, hypothesis, df = (
+        "Matrix test",
+        "the transition matrix is the given one",
+        int((matrix > 0).sum() - len(matrix)),
+    )
+    if counts[matrix == 0].any():
+        return HypothesisTest(
+            name, hypothesis, np.inf, 0.0, df, "a move was seen to which the matrix gives no chance"
+        )
+
+    def simulate(size: int, random: np.random.Generator) -> Array:
+        return _discrepancy(
+            random.multinomial(counts.sum(axis=1), matrix, (size, len(counts))), expected, statistic
+        )
+
+    return _conclude(
+        name,
+        hypothesis,
+        float(_discrepancy(counts, expected, statistic)),
+        df,
+        expected[matrix > 0],
+        simulate,
+        statistic,
+        nrep,
+        rng,
+    )
+
+
+def _weights_at(panel: Panel, positions: Array) -> Array | None:
+    return None if panel.frequencies is None else panel.frequencies[panel.sequences.owners()[positions]]
+
+
+def _check_cells(cells: float) -> None:
+    if cells > _MAX_CELLS:
+        raise ValueError(
+            f"The table would have {cells:.3g} cells, and the limit is {_MAX_CELLS:,}. Use fewer states, groups or periods."
+        )
+
+
+def _check_options(panel: Panel, statistic: str) -> None:
+    if statistic not in ("pearson", "lr"):
+        raise ValueError(f"statistic must be 'pearson' or 'lr', not {statistic!r}.")
+    refuse_sampling_weights(
+        panel, "Fit a RegressionTPM with the term in question, and use wald_test_terms()."
+    )
+
+
+def _by_context(context: Array, moves: Array, weights: Array | None, n: int) -> Array:
+    """Counts by origin, context and destination."""
+    size = (int(context.max(initial=0)) + 1) * n * n
+    _check_cells(size)
+    return (
+        np.bincount(context * (n * n) + moves, weights, minlength=size).reshape(-1, n, n).transpose(1, 0, 2)
+    )
+
+
+def _discrepancy(counts: Array, expected: Array, statistic: str) -> Array:
+    if statistic == "lr":
+        return 2 * special.xlogy(counts, counts * divide(np.ones(1), expected)).sum(axis=(-2, -1))
+    return ((counts - expected) ** 2 * divide(np.ones(1), expected)).sum(axis=(-2, -1))
+
+
+def _independence(
+    name: str, hypothesis: str, counts: Array, panel: Panel, statistic: str, nrep: int | None, rng: Seed
+) -> HypothesisTest:
+    """Rows and columns that a stratum never shows are not at risk, and add no degrees of freedom."""
+    _check_options(panel, statistic)
+    counts = counts.round().astype(np.int64)
+    informative = (counts.any(axis=2).sum(axis=1) > 1) & (counts.any(axis=1).sum(axis=1) > 1)
+    tables = [table[np.ix_(table.any(axis=1), table.any(axis=0))] for table in counts[informative]]
+    expected = [np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum()) for table in tables]
+
+    def simulate(size: int, random: np.random.Generator) -> Array:
+        from scipy.stats import random_table
+
+        draws = (
+            random_table.rvs(t.sum(axis=1), t.sum(axis=0), size=size, method="patefield", random_state=random)
+            for t in tables
+        )
+        return np.sum(
+            [_discrepancy(drawn, mean, statistic) for drawn, mean in zip(draws, expected, strict=True)],
+            axis=0,
+        )
+
+    observed = float(
+        sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True))
+    )
+    df = sum((table.shape[0] - 1) * (table.shape[1] - 1) for table in tables)
+    return _conclude(
+        name,
+        hypothesis,
+        observed,
+        df,
+        np.concatenate([np.zeros(0), *map(np.ravel, expected)]),
+        simulate,
+        statistic,
+        nrep,
+        rng,
+    )
+
+
+def _conclude(
+    name: str,
+    hypothesis: str,
+    observed: float,
+    df: int,
+    expected: Array,
+    simulate: Any,
+    statistic: str,
+    nrep: int | None,
+    rng: Seed,
+) -> HypothesisTest:
+    if not df:
+        raise ValueError(
+            f"These data cannot test whether {hypothesis}: no origin shows two destinations in the contexts compared."
+        )
+    form = "Pearson" if statistic == "pearson" else "likelihood-ratio"
+    if nrep is None:
+        nrep = (
+            int(np.clip(_SIMULATED_CELLS // expected.size // 100 * 100, 200, 10_000)) - 1
+            if is_sparse(expected)
+            else 0
+        )
+    if not whole_number(nrep, "nrep", 0):
+        return HypothesisTest(
+            name,
+            hypothesis,
+            observed,
+            float(special.chdtrc(df, observed)),
+            df,
+            f"{form} statistic, chi-squared",
+        )
+    random = generator(rng)
+    extreme = sum(
+        (simulate(part.stop - part.start, random) >= observed - 1e-9).sum()
+        for part in blocks(nrep, expected.size, budget=1 << 22)
+    )
+    method = f"{form} statistic, Monte Carlo with {nrep:,} tables that have the observed numbers at risk"
+    return HypothesisTest(name, hypothesis, observed, float((extreme + 1) / (nrep + 1)), df, method)
