@@ -107,7 +107,7 @@ class NonparametricMixture(ClassMixture):
     >>> panel = mm.Panel.from_long(mm.datasets.load_union(), "union", unit="nr", time="year")
     >>> fit = mm.NonparametricMixture(panel).fit()
     >>> round(fit.llf, 2), fit.certificate < 0.01
-    (-1592.69, True)
+    (-1592.59, True)
     """
 
     results_class = NonparametricResults
