@@ -33,14 +33,14 @@ def number(value: Any, digits: int = 4) -> str:
     """A table entry: blank for NaN, and scientific where fixed decimals would hide the value."""
     if not isinstance(value, float | np.floating):
         return str(value)
-    if np.isnan(value):
+    if np.isnan(value := float(value)):
         return ""
     if value != 0 and not 10.0 ** (1 - digits) <= abs(value) < 1e9:
         return f"{value:.2e}"
     return f"{value + 0.0:.{digits}f}"
 
 
-def count(value: float) -> str:
+def count(value: Any) -> str:
     return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.1f}"
 
 
@@ -54,11 +54,7 @@ def listing(items: Iterable[Any], most: int = 8) -> str:
 def users_frame() -> tuple[FrameType | None, int]:
     """The frame from which the user called into this package, and how far up the stack it is."""
     frame, depth = inspect.currentframe(), 0
-    while (
-        frame
-        and frame.f_back
-        and frame.f_globals.get("__name__", "").partition(".")[0] in ("memarkov", "functools")
-    ):
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("memarkov", "functools"):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
@@ -83,14 +79,9 @@ class Table(SimpleTable):
 
     @classmethod
     def from_frame(cls, frame: pd.DataFrame, title: str = "", digits: int = 4) -> "Table":
-        stubs = [
-            ", ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in frame.index
-        ]
+        stubs = [", ".join(map(str, label)) if isinstance(label, tuple) else str(label) for label in frame.index]
         body = frame.astype(object).to_numpy()
-        rows = [
-            [stub, *(number(value, digits) for value in values)]
-            for stub, values in zip(stubs, body, strict=True)
-        ]
+        rows = [[stub, *(number(value, digits) for value in values)] for stub, values in zip(stubs, body, strict=True)]
         return cls([["", *map(str, frame.columns)], *rows], title=title)
 
     def _is_stub(self, column: int) -> bool:
@@ -165,7 +156,16 @@ class Summary(StatsmodelsSummary):
         for table in self.tables:
             lines += [table.as_text(width if table in self.tables[:2] else 0), rule]
         for note in self.notes:
-            lines.append(textwrap.fill(note, width, initial_indent="* ", subsequent_indent="  "))
+            lines.append(
+                textwrap.fill(
+                    note,
+                    width,
+                    initial_indent="* ",
+                    subsequent_indent="  ",
+                    break_on_hyphens=False,
+                    break_long_words=False,
+                )
+            )
         return "\n".join(lines)
 
     def as_html(self) -> str:

@@ -22,7 +22,10 @@ def simulate_rows(matrices, length, rng, initial=None):
 def mixed_rows(size=400, length=6, n=2, seed=0):
     """Sequences from a sticky class and a restless one."""
     rng = np.random.default_rng(seed)
-    sticky, restless = 0.8 * np.eye(n) + 0.2 / n, 0.6 * rng.dirichlet(np.full(n, 8), n) + 0.4 * (1 - np.eye(n)) / (n - 1)
+    sticky, restless = (
+        0.8 * np.eye(n) + 0.2 / n,
+        0.6 * rng.dirichlet(np.full(n, 8), n) + 0.4 * (1 - np.eye(n)) / (n - 1),
+    )
     return simulate_rows(np.where(rng.random((size, 1, 1)) < 0.6, sticky, restless), length, rng)
 
 
@@ -34,7 +37,10 @@ def long_frame(rows, seed=0):
     """A long table with a covariate `z` that is constant in a unit, a text one `g`, and `x`, which varies."""
     rng, (size, length) = np.random.default_rng(seed), rows.shape
     columns = {"id": np.repeat(np.arange(size), length), "t": np.tile(np.arange(length), size), "y": rows.ravel()}
-    columns |= {"z": np.repeat(rng.integers(3, size=size), length), "g": np.repeat(rng.choice(["a", "b"], size), length)}
+    columns |= {
+        "z": np.repeat(rng.integers(3, size=size), length),
+        "g": np.repeat(rng.choice(["a", "b"], size), length),
+    }
     return pd.DataFrame(columns | {"x": rng.normal(size=size * length)})
 
 
@@ -66,7 +72,9 @@ def move_counts(row, n):
 
 def numeric_gradient(function, point, step=1e-6):
     point = np.asarray(point, dtype=float)
-    return np.array([(function(point + step * e) - function(point - step * e)) / (2 * step) for e in np.eye(len(point))])
+    return np.array(
+        [(function(point + step * e) - function(point - step * e)) / (2 * step) for e in np.eye(len(point))]
+    )
 
 
 def adjacent_pairs(frame, state="y", unit="id"):

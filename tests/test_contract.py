@@ -13,7 +13,20 @@ from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodMode
 from statsmodels.iolib.summary2 import summary_col
 
 import memarkov as mm
-from tests.support import LAWS, MODELS, REGRESSIONS, all_rows, every_sequence, long_frame, long_panel, mixed_rows, names, numeric_gradient, scenario, with_gaps
+from tests.support import (
+    LAWS,
+    MODELS,
+    REGRESSIONS,
+    all_rows,
+    every_sequence,
+    long_frame,
+    long_panel,
+    mixed_rows,
+    names,
+    numeric_gradient,
+    scenario,
+    with_gaps,
+)
 
 LENGTH = 5
 every_model = pytest.mark.parametrize("name", names())
@@ -48,7 +61,11 @@ def test_the_likelihood_is_the_sum_over_units(name, gaps):
     fit = fitted(name, gaps=gaps)
     model = fit.model
     assert isinstance(model, GenericLikelihoodModel) and isinstance(fit, GenericLikelihoodModelResults)
-    for value in (fit.logpmf().sum(), fit.logpmf(long_panel(data(MODELS[name][0], gaps))).sum(), model.loglike(fit.params)):
+    for value in (
+        fit.logpmf().sum(),
+        fit.logpmf(long_panel(data(MODELS[name][0], gaps))).sum(),
+        model.loglike(fit.params),
+    ):
         assert value == pytest.approx(fit.llf, abs=1e-7)
     assert model.loglikeobs(fit.params).sum() == pytest.approx(-model.nloglike(fit.params))
     assert fit.nobs == 1500
@@ -79,7 +96,12 @@ def test_counting_and_covariance(name):
         assert_allclose(fit.cov_params(), covariance, rtol=1e-6, atol=1e-12)
         assert np.abs(fit.model.score(fit.params) * fit.bse).max() < 1e-5
         scores = fit.model.score_obs(fit.params)
-        assert_allclose(fit.model.fit(cov_type="robust").cov_params(), covariance @ scores.T @ scores @ covariance, rtol=1e-5, atol=1e-12)
+        assert_allclose(
+            fit.model.fit(cov_type="robust").cov_params(),
+            covariance @ scores.T @ scores @ covariance,
+            rtol=1e-5,
+            atol=1e-12,
+        )
         assert_allclose(fit.covjac, np.linalg.inv(scores.T @ scores), rtol=1e-5, atol=1e-12)
 
 
@@ -113,7 +135,9 @@ def test_prediction_is_conditional_probability(name):
     joint = np.exp(fit.logpmf(every_sequence(n, 5, z=1, g="b")).to_numpy()).reshape(n**3, n, n)
     past = every_sequence(n, 3, z=1, g="b")
     for steps, axis in ((1, 2), (2, 1)):
-        assert_allclose(fit.predict(past, steps=steps), joint.sum(axis=axis) / joint.sum(axis=(1, 2))[:, None], atol=1e-9)
+        assert_allclose(
+            fit.predict(past, steps=steps), joint.sum(axis=axis) / joint.sum(axis=(1, 2))[:, None], atol=1e-9
+        )
 
 
 @every_model
@@ -161,9 +185,24 @@ def test_the_bootstrap_agrees_with_the_sandwich(name):
 def test_every_inherited_member_works_or_refuses_clearly(name):
     fit = copy.copy(fitted(name))
     point, first = fit.params, fit.params.index[0]
-    needs = {"t_test": [first], "f_test": [first], "wald_test": [first], "save": [io.BytesIO()], "bootstrap": [3], "t_test_pairwise": ["z"]}
-    members = [(fit, member, needs.get(member, [])) for member in dir(GenericLikelihoodModelResults) if member not in ("load", "remove_data")]
-    members += [(fit.model, m, [] if m in ("fit", "initialize") else [point]) for m in dir(GenericLikelihoodModel) if m != "from_formula"]
+    needs = {
+        "t_test": [first],
+        "f_test": [first],
+        "wald_test": [first],
+        "save": [io.BytesIO()],
+        "bootstrap": [3],
+        "t_test_pairwise": ["z"],
+    }
+    members = [
+        (fit, member, needs.get(member, []))
+        for member in dir(GenericLikelihoodModelResults)
+        if member not in ("load", "remove_data")
+    ]
+    members += [
+        (fit.model, m, [] if m in ("fit", "initialize") else [point])
+        for m in dir(GenericLikelihoodModel)
+        if m != "from_formula"
+    ]
     worked = set()
     for owner, member, arguments in members:
         if not member.startswith("_"):
@@ -174,7 +213,19 @@ def test_every_inherited_member_works_or_refuses_clearly(name):
             except (NotImplementedError, ValueError) as error:
                 assert len(str(error)) > 30, member
                 worked.discard(member)
-    assert worked >= {"aic", "bse", "conf_int", "cov_params", "fit", "hessian", "llf", "save", "score", "summary", "pvalues"}
+    assert worked >= {
+        "aic",
+        "bse",
+        "conf_int",
+        "cov_params",
+        "fit",
+        "hessian",
+        "llf",
+        "save",
+        "score",
+        "summary",
+        "pvalues",
+    }
 
 
 @parametric

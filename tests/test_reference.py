@@ -6,7 +6,18 @@ from numpy.testing import assert_allclose
 
 import memarkov as mm
 
-PANELS = ["union", "nlsy79_complete", "nlsy79_gaps", "toenail_gaps", "dogs", "couples", "keane_wolpin", "mvad", "biofam", "msnbc323"]
+PANELS = [
+    "union",
+    "nlsy79_complete",
+    "nlsy79_gaps",
+    "toenail_gaps",
+    "dogs",
+    "couples",
+    "keane_wolpin",
+    "mvad",
+    "biofam",
+    "msnbc323",
+]
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +42,11 @@ def panels(read_reference):
 def test_exact_maxima(name, panels, expected):
     panel, values = panels[name], expected["llf"][name]
     assert panel.nobs == values["nobs"]
-    for key, model in (("chain", mm.MarkovChain), ("beta_mixture", mm.MatrixBetaMixture), ("saturated", mm.SaturatedME)):
+    for key, model in (
+        ("chain", mm.MarkovChain),
+        ("beta_mixture", mm.MatrixBetaMixture),
+        ("saturated", mm.SaturatedME),
+    ):
         if key in values:
             fit = model(panel).fit()
             assert fit.converged and fit.llf == pytest.approx(values[key], abs=1e-3)
@@ -90,9 +105,17 @@ def test_files_go_straight_to_a_fit(read_reference):
     ]
     assert [panel.nobs for panel in panels] == [2000, 712, 237, 622]
     for panel in panels:
-        for fit in (mm.MarkovChain(panel).fit(), mm.MatrixBetaMixture(panel).fit(), mm.FiniteMarkovMixture(panel, 2).fit()):
+        for fit in (
+            mm.MarkovChain(panel).fit(),
+            mm.MatrixBetaMixture(panel).fit(),
+            mm.FiniteMarkovMixture(panel, 2).fit(),
+        ):
             assert fit.converged and "Converged" in str(fit.summary())
-    assert panels[3].transition_counts().to_numpy()[:3].tolist() == [[1367, 204, 44, 148], [46, 134, 54, 48], [4, 13, 107, 55]]
+    assert panels[3].transition_counts().to_numpy()[:3].tolist() == [
+        [1367, 204, 44, 148],
+        [46, 134, 54, 48],
+        [4, 13, 107, 55],
+    ]
     with pytest.raises(ValueError, match="time=None"):
         mm.Panel.from_long(cav, "state", unit="PTNUM", time="years")
     with pytest.raises(ValueError, match="times="):
@@ -108,26 +131,44 @@ def test_visits_alive_on_cav(read_reference):
 
     gain = fit.derive(lambda r: alive(r, 20) - alive(r, 50))
     assert 0 < gain.lower < gain.estimate < gain.upper < 3
-    drawn = [(fit.simulate(40_000, 11, at={"dage": age}, rng=0).to_long()["state"] != 4).sum() / 40_000 for age in (20, 50)]
+    drawn = [
+        (fit.simulate(40_000, 11, at={"dage": age}, rng=0).to_long()["state"] != 4).sum() / 40_000 for age in (20, 50)
+    ]
     assert drawn[0] - drawn[1] == pytest.approx(gain.estimate, abs=0.08)
 
 
 def test_the_students_posterior(students, expected):
-    values, model = expected["students_exponential_prior"], mm.RegressionTPM(students, "z1 * z2", link="neglog", reference=2)
+    values, model = (
+        expected["students_exponential_prior"],
+        mm.RegressionTPM(students, "z1 * z2", link="neglog", reference=2),
+    )
     joint, grouped = (model.fit_bayes(mm.ExponentialPrior(1), by_group=flag) for flag in (False, True))
-    groups, origins = [{"z1": 3, "z2": 1}, {"z1": 3, "z2": 0}, {"z1": 2, "z2": 1}, {"z1": 2, "z2": 0}], [values["from_1"], values["from_2"]]
+    groups, origins = (
+        [{"z1": 3, "z2": 1}, {"z1": 3, "z2": 0}, {"z1": 2, "z2": 1}, {"z1": 2, "z2": 0}],
+        [values["from_1"], values["from_2"]],
+    )
     assert_allclose(joint.params, [m for origin in origins for m in origin["joint"]["mean"]], atol=0.005)
     assert_allclose(joint.bse, [s for origin in origins for s in origin["joint"]["sd"]], atol=0.005)
-    assert joint.log_marginal_likelihood == pytest.approx(sum(o["joint"]["log_marginal_likelihood"] for o in origins), abs=0.02)
-    assert grouped.log_marginal_likelihood == pytest.approx(sum(g["log_marginal_likelihood"] for o in origins for g in o["by_group"]), abs=1e-6)
+    assert joint.log_marginal_likelihood == pytest.approx(
+        sum(o["joint"]["log_marginal_likelihood"] for o in origins), abs=0.02
+    )
+    assert grouped.log_marginal_likelihood == pytest.approx(
+        sum(g["log_marginal_likelihood"] for o in origins for g in o["by_group"]), abs=1e-6
+    )
     for i, at in enumerate(groups):
         own, label = [origin["by_group"][i] for origin in origins], f"z1={at['z1']} z2={at['z2']}"
         assert_allclose(grouped.params.filter(like=label), own[0]["mean"] + own[1]["mean"], atol=1e-6, rtol=0)
         assert_allclose(grouped.bse.filter(like=label), own[0]["sd"] + own[1]["sd"], atol=1e-6, rtol=0)
-        assert_allclose(grouped.transition_matrix(at)[1], own[0]["mean_probability"] + own[1]["mean_probability"], atol=1e-6, rtol=0)
-        assert_allclose(joint.transition_matrix(at)[1], [origin["joint"]["mean_probability"][i] for origin in origins], atol=0.003)
+        assert_allclose(
+            grouped.transition_matrix(at)[1], own[0]["mean_probability"] + own[1]["mean_probability"], atol=1e-6, rtol=0
+        )
+        assert_allclose(
+            joint.transition_matrix(at)[1], [origin["joint"]["mean_probability"][i] for origin in origins], atol=0.003
+        )
 
 
 def test_forty_coefficients_pass_their_accuracy_check(read_reference):
-    fit = mm.RegressionTPM.from_formula("choice ~ schooling", read_reference("keane_wolpin"), unit="id", time="age", conditional=True).fit_bayes()
+    fit = mm.RegressionTPM.from_formula(
+        "choice ~ schooling", read_reference("keane_wolpin"), unit="id", time="age", conditional=True
+    ).fit_bayes()
     assert len(fit.params) == 40 and np.max(fit.mc_error / fit.bse) < 0.02

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.base.model import PanelModel
-from memarkov.numerics.arrays import Array, dense, divide
+from memarkov.numerics.arrays import Array, divide
 from memarkov.numerics.covariance import Covariance
 
 
@@ -21,8 +21,13 @@ def zero_costs(model: PanelModel, x: Array) -> Array:
     space, costs = model.layout.space, np.full((2, len(x)), np.nan)
     if (zero := space.bounded & (x == 0)).any():
         _, gradient, hessian = model._objective.derivatives(x)
-        inward = sparse.csr_array(space.directions(x, zero))
-        costs[:, zero] = -(gradient @ inward), -np.ravel(dense((inward * (hessian @ inward)).sum(axis=0)))
+        # Each direction raises one entry, and lowers the rest of its group in proportion.
+        entries = np.flatnonzero(space.bounded & (x > 0))
+        by_group = sparse.csc_array((x[entries], (entries, space.group[entries])), (len(x), space.group.max() + 1))
+        pulled, own = sparse.csr_array(hessian @ by_group), space.group[zero]
+        costs[0, zero] = (gradient @ by_group)[own] - gradient[zero]
+        within = np.bincount(space.group[entries], x[entries] * pulled[entries, space.group[entries]])
+        costs[1, zero] = 2 * pulled[np.flatnonzero(zero), own] - hessian.diagonal()[zero] - within[own]
     return costs / _kish(model)
 
 
@@ -31,14 +36,10 @@ def room_above_zero(costs: Array, alpha: float) -> Array:
     slope, drop = np.maximum(costs[0], 0), -np.log(alpha / 2)
     # The loss is modelled as a quadratic in -log(1 - p), in which that of a zero count is exactly linear.
     bend = np.maximum(costs[1] - slope, 0)
-    return -np.expm1(
-        -divide(np.full(len(slope), 2 * drop), slope + np.sqrt(slope**2 + 2 * bend * drop), np.inf)
-    )
+    return -np.expm1(-divide(np.full(len(slope), 2 * drop), slope + np.sqrt(slope**2 + 2 * bend * drop), np.inf))
 
 
-def edge_points(
-    model: PanelModel, x: Array, covariance: Covariance, costs: Array, alpha: float
-) -> Iterator[Array]:
+def edge_points(model: PanelModel, x: Array, covariance: Covariance, costs: Array, alpha: float) -> Iterator[Array]:
     """One point for each active constraint, as far inside it as the likelihood allows at level `alpha`."""
     room, group = room_above_zero(costs, alpha), model.layout.group
     for entry in np.flatnonzero(~np.isnan(room)):

@@ -43,11 +43,14 @@ class Derived:
         index = None
         if isinstance(self.estimate, pd.DataFrame):
             rows, columns = self.estimate.index, self.estimate.columns
-            levels = [rows.get_level_values(i).repeat(len(columns)) for i in range(rows.nlevels)]
-            tiled = np.tile(np.arange(len(columns)), len(rows))
-            index = pd.MultiIndex.from_arrays(
-                levels + [columns.get_level_values(i)[tiled] for i in range(columns.nlevels)]
-            )
+            picks = np.divmod(np.arange(self.estimate.size), len(columns))
+            levels = [
+                side.get_level_values(i)[pick]
+                for side, pick in zip((rows, columns), picks, strict=True)
+                for i in range(side.nlevels)
+            ]
+            codes, labels = zip(*map(pd.factorize, levels), strict=True)
+            index = pd.MultiIndex(labels, codes, names=[*rows.names, *columns.names])
         elif isinstance(self.estimate, pd.Series):
             index = self.estimate.index
         return pd.DataFrame({name: np.ravel(values) for name, values in parts.items()}, index)
@@ -57,9 +60,8 @@ class Derived:
         return self.summary_frame()[["lower", "upper"]]
 
     def _heading(self) -> str:
-        return (
-            f"{100 * (1 - self.alpha):g}% intervals, {self.method}"
-            + f"; {self.failures} replicates failed" * bool(self.failures)
+        return f"{100 * (1 - self.alpha):g}% intervals, {self.method}" + f"; {self.failures} replicates failed" * bool(
+            self.failures
         )
 
     def __repr__(self) -> str:
@@ -81,9 +83,7 @@ class Quantity:
     @staticmethod
     def _flat(value: Any) -> Array:
         try:
-            return np.asarray(
-                list(value.values()) if isinstance(value, Mapping) else value, dtype=float
-            ).ravel()
+            return np.asarray(list(value.values()) if isinstance(value, Mapping) else value, dtype=float).ravel()
         except (TypeError, ValueError) as error:
             raise TypeError(
                 "The function must return a number, an array, a Series, a DataFrame or a dict of numbers."
@@ -113,9 +113,7 @@ class Quantity:
 
     def shaped(self, values: Array) -> Any:
         if isinstance(self.template, pd.DataFrame):
-            return pd.DataFrame(
-                values.reshape(self.template.shape), self.template.index, self.template.columns
-            )
+            return pd.DataFrame(values.reshape(self.template.shape), self.template.index, self.template.columns)
         if isinstance(self.template, pd.Series):
             return pd.Series(values, self.template.index, name=self.template.name)
         return values.reshape(np.shape(self.template)) if np.ndim(self.template) else float(values[0])

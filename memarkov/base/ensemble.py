@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import accumulate, repeat
+from typing import Any
 
 import numpy as np
 
@@ -47,9 +48,7 @@ class Ensemble:
         weights = self.weights * self.initial[:, history]
         initial = np.zeros_like(self.initial)
         initial[:, history] = 1
-        return replace(
-            self, weights=weights / weights.sum() if weights.any() else self.weights, initial=initial
-        )
+        return replace(self, weights=weights / weights.sum() if weights.any() else self.weights, initial=initial)
 
     def by_origin(self, table: Callable[[Array], Array]) -> Array:
         """The average of a table (members, origins, columns) that is computed from the members' matrices."""
@@ -70,7 +69,7 @@ class Ensemble:
 
         def guarded(matrices: Array) -> Array:
             square, unknown = _square(matrices)
-            lost = (chains.reachable(square) & unknown[:, None, :]).any(axis=-1) if unknown.any() else unknown
+            lost: Any = (chains.reachable(square) & unknown[:, None, :]).any(axis=-1) if unknown.any() else unknown
             return np.where(lost[..., None], np.nan, table(square))
 
         return self.by_origin(guarded)
@@ -100,9 +99,7 @@ class Ensemble:
     def occupancy(self, steps: int, path: Iterable[Array] | None = None) -> Array:
         """State shares at the end of the opening history and each step after. `path` gives matrices that change."""
         opening = (self.weights[:, None] * self.initial)[:, None]
-        course = accumulate(
-            repeat(self.matrices, steps) if path is None else path, chains.advance, initial=opening
-        )
+        course = accumulate(repeat(self.matrices, steps) if path is None else path, chains.advance, initial=opening)
         table = chains.current_state(np.array([shares.sum(axis=0)[0] for shares in course]), self.n_states)
         if np.isnan(table).any():
             raise UnknownRowError
@@ -124,11 +121,14 @@ def power(matrices: Array, steps: int) -> Array:
 def _square(matrices: Array) -> tuple[Array, Array]:
     """Square matrices on histories in which unknown rows stay put, and the mask of those rows."""
     if (n := matrices.shape[-2]) > MAX_HISTORIES:
-        raise ValueError(
-            f"Long-run quantities are limited to {MAX_HISTORIES:,} histories, and this chain has {n:,}."
-        )
+        raise ValueError(f"Long-run quantities are limited to {MAX_HISTORIES:,} histories, and this chain has {n:,}.")
     unknown = np.isnan(matrices[..., 0])
     return np.where(unknown[..., None], np.eye(n), chains.lift(matrices)), unknown
+
+
+def rows_of(matrices: Array, member: Array) -> Callable[[Array, int, Array], Array]:
+    """For `walk`, where each unit keeps to one member's matrix."""
+    return lambda units, _, history: matrices[member[units], history]
 
 
 def walk(

@@ -40,9 +40,7 @@ class ErrorModel:
         if self.clusters is not None:
             present = np.bincount(self.clusters, copies) > 0
             return panel.unit_weights * rng.multinomial(present.sum(), present / present.sum())[self.clusters]
-        return divide(panel.unit_weights, copies) * rng.multinomial(
-            round(copies.sum()), copies / copies.sum()
-        )
+        return divide(panel.unit_weights, copies) * rng.multinomial(round(copies.sum()), copies / copies.sum())
 
 
 def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, Any] | None) -> ErrorModel:
@@ -54,17 +52,13 @@ def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, 
     if unknown := options.keys() - ({"groups", "use_correction"} if kind == "cluster" else set()):
         raise TypeError(f"cov_type={kind!r} takes no {sorted(unknown)[0]!r} in cov_kwds.")
     if kind == "nonrobust" and weighted:
-        raise ValueError(
-            "With sampling weights, nonrobust errors have no meaning. Use 'robust' or 'cluster'."
-        )
+        raise ValueError("With sampling weights, nonrobust errors have no meaning. Use 'robust' or 'cluster'.")
     if kind != "nonrobust" and panel.n_sequences < 2:
         raise ValueError("Robust errors compare units, and this panel is one single sequence.")
     if kind != "cluster":
         return ErrorModel(kind)
     if "groups" not in options:
-        raise ValueError(
-            "cov_type='cluster' needs cov_kwds={'groups': a column name, or one value per unit}."
-        )
+        raise ValueError("cov_type='cluster' needs cov_kwds={'groups': a column name, or one value per unit}.")
     clusters = unit_groups(panel, options["groups"], "groups")[0]
     if (n_clusters := int((np.bincount(clusters, panel.unit_weights) > 0).sum())) < 2:
         raise ValueError("Clustered errors need at least two groups.")

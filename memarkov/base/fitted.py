@@ -51,14 +51,11 @@ class Fitted(Quantities, Summarised):
                 raise ValueError(
                     "The data were removed from these results. Only estimates, Wald tests and summaries remain."
                 )
-            model = self._prepared(
-                MODELS[self._facts["model"]](self._recipe["panel"], **self._recipe["options"])
-            )
-            if model.layout.names != self._layout.names or not np.isclose(
-                model._value(self._x), self.llf, rtol=1e-7
-            ):
+            model = self._prepared(MODELS[self._facts["model"]](self._recipe["panel"], **self._recipe["options"]))
+            if model.layout.names != self._layout.names or not np.isclose(model._value(self._x), self.llf, rtol=1e-7):
                 raise ValueError(
-                    "The saved formula no longer gives the saved fit. Pass its own functions: load(file, namespace={...})."
+                    "The saved formula no longer gives the saved fit. Pass its own functions: "
+                    "load(file, namespace={...})."
                 )
             self._model = model
         return self._model
@@ -240,13 +237,9 @@ def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
     """The options with each of a formula's outside names as an import, as plain data, or dropped."""
     if options.get("namespace") is None:
         return options
-    saved = {}
+    saved: dict[str, tuple[Any, ...]] = {}
     for name, value in options["namespace"].items():
-        home = (
-            value.__name__
-            if isinstance(value, types.ModuleType)
-            else getattr(value, "__module__", "numpy") or ""
-        )
+        home = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "numpy") or ""
         member = None if isinstance(value, types.ModuleType) else getattr(value, "__name__", "")
         if home.partition(".")[0] in _SAVED_MODULES and (
             member is None or getattr(importlib.import_module(home), member, None) is value

@@ -73,9 +73,7 @@ class Layout:
 
     def expand(self, params: Any) -> Array:
         """Coordinates from parameters: an array in order, or a Series or dict by name."""
-        if isinstance(params, dict) or (
-            isinstance(params, pd.Series) and params.index.inferred_type == "string"
-        ):
+        if isinstance(params, dict) or (isinstance(params, pd.Series) and params.index.inferred_type == "string"):
             if odd := set(params.keys()) ^ set(self.param_names):
                 raise ValueError(
                     f"The parameters must be {listing(self.param_names)}, but these differ: {listing(sorted(odd))}."
@@ -112,7 +110,7 @@ class LayoutBuilder:
         slots = np.full(len(names), ZERO)
         if len(kept) > 1:
             slots[kept] = self._add(
-                [names[i] for i in kept], self._n_groups, int(np.argmax(kept == dependent))
+                [names[i] for i in kept.tolist()], self._n_groups, int(np.argmax(kept == dependent))
             )
             self._n_groups += 1
         else:
@@ -127,6 +125,4 @@ class LayoutBuilder:
         return np.arange(start, len(self._names))
 
     def build(self) -> Layout:
-        return Layout(
-            self._names, np.array(self._group, dtype=np.int64), np.array(self._dependent, dtype=bool)
-        )
+        return Layout(self._names, np.array(self._group, dtype=np.int64), np.array(self._dependent, dtype=bool))

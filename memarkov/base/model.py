@@ -11,7 +11,7 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from memarkov.base.ensemble import Ensemble, UnknownRowError, walk
+from memarkov.base.ensemble import Ensemble, UnknownRowError, rows_of, walk
 from memarkov.base.errors import ErrorModel, read_error_model
 from memarkov.base.layout import Layout
 from memarkov.base.structure import read_structure
@@ -55,7 +55,8 @@ def whole_number(value: Any, name: str, least: int = 1) -> int:
 def check_size(coordinates: int, remedy: str) -> None:
     if coordinates > MAX_DENSE_PARAMETERS:
         raise ValueError(
-            f"This model would have about {coordinates:,} parameters, and the limit is {MAX_DENSE_PARAMETERS:,}. {remedy}"
+            f"This model would have about {coordinates:,} parameters, and the limit is {MAX_DENSE_PARAMETERS:,}. "
+            f"{remedy}"
         )
 
 
@@ -80,6 +81,8 @@ class PanelModel(GenericLikelihoodModel):
 
     results_class: ClassVar[type["PanelResults"]]
     layout: Layout
+    df_model: Any
+    df_resid: Any
     # How many states a history holds, and the option that takes the right-hand side of a formula.
     order = 1
     _formula_option: ClassVar[str | None] = None
@@ -105,9 +108,7 @@ class PanelModel(GenericLikelihoodModel):
         forbidden = [] if forbidden is None else list(forbidden)
         self.panel = panel.truncated() if gaps == "truncate" else panel
         if self.panel.max_length < 2:
-            raise ValueError(
-                "No unit is observed twice, so there are no transitions. Check the unit and time columns."
-            )
+            raise ValueError("No unit is observed twice, so there are no transitions. Check the unit and time columns.")
         self.conditional = bool(conditional) or panel.is_count_table
         self.structure = read_structure(self.panel, absorbing, forbidden)
         self.options: dict[str, Any] = {
@@ -154,9 +155,7 @@ class PanelModel(GenericLikelihoodModel):
         state, right = split_formula(formula)
         if right != "1":
             if cls._formula_option is None:
-                raise ValueError(
-                    f"{cls.__name__} takes no covariates: write '{state} ~ 1', or use RegressionTPM."
-                )
+                raise ValueError(f"{cls.__name__} takes no covariates: write '{state} ~ 1', or use RegressionTPM.")
             if cls._formula_option in options:
                 raise TypeError(f"{cls._formula_option}= is already the right-hand side of the formula.")
             options[cls._formula_option] = right
@@ -187,9 +186,7 @@ class PanelModel(GenericLikelihoodModel):
     def _ensemble(self, x: Array, at: Scenario) -> Ensemble:
         raise NotImplementedError
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         start = self._start() if start is None else start
         return maximize_on_simplices(self._objective_with(weights), self.layout.space, start, maxiter)
 
@@ -224,16 +221,14 @@ class PanelModel(GenericLikelihoodModel):
     ) -> Array:
         """Codes for the units of `source` within new bounds, from the given first states if any."""
         ensemble, n = self._ensemble(x, at), len(self.panel.states)
-        joint = (ensemble.weights[:, None] * ensemble.initial).reshape(len(ensemble.weights), n, -1)
+        joint: Array = (ensemble.weights[:, None] * ensemble.initial).reshape(len(ensemble.weights), n, -1)
         joint = joint.transpose(1, 0, 2).reshape(n, -1)
         if first is None:
             first = rng.choice(n, len(source.sequences), p=joint.sum(axis=1) / joint.sum())
         chosen = draw_within(joint, first, rng)
         member, rest = np.divmod(chosen, n ** (self.order - 1))
         opening = np.column_stack([first, *(rest // n**back % n for back in range(self.order - 2, -1, -1))])
-        return walk(
-            bounds, opening, n, lambda units, _, history: ensemble.matrices[member[units], history], rng
-        )
+        return walk(bounds, opening, n, rows_of(ensemble.matrices, member), rng)
 
     def _forecast(self, x: Array, panel: Panel, steps: int, at: Scenario) -> Array:
         """Each unit's state some steps on, as the ratio of two likelihoods."""
@@ -254,7 +249,7 @@ class PanelModel(GenericLikelihoodModel):
     def _central_moments(self, x: Array, k: Array, r: Array, at: Scenario) -> Array:
         ensemble = self._ensemble(x, at)
         stay, moments = ensemble.matrices.diagonal(axis1=1, axis2=2), np.full((len(k), 2), np.nan)
-        for first in np.flatnonzero(ensemble.weights @ ensemble.initial):
+        for first in np.flatnonzero(ensemble.weights @ ensemble.initial).tolist():
             weights = ensemble.starting_in(first).weights
             deviation = stay - weights @ stay
             moments[:, first] = weights @ (deviation[:, :1] ** k * deviation[:, 1:] ** r)
@@ -322,9 +317,7 @@ class PanelModel(GenericLikelihoodModel):
         sequences = panel.sequences
         unknown = np.append(~self.structure.known, False)[sequences.codes]
         unknown[sequences.bounds[1:] - 1] = False
-        return np.where(
-            np.logical_or.reduceat(unknown, sequences.starts), np.nan, self._likelihood_of(panel).logpmf(x)
-        )
+        return np.where(np.logical_or.reduceat(unknown, sequences.starts), np.nan, self._likelihood_of(panel).logpmf(x))
 
     def _point(self, params: Any) -> tuple[Self, Array]:
         return self, self.layout.expand(params)
@@ -332,9 +325,7 @@ class PanelModel(GenericLikelihoodModel):
     def _valid_point(self, params: Any, role: str) -> tuple[Self, Array]:
         model, x = self._point(params)
         if not model.layout.is_valid(x) or not np.allclose(model._nearest_valid(x), x, rtol=1e-7, atol=1e-12):
-            raise ValueError(
-                f"{role} do not define a distribution: a probability would be below 0 or above 1."
-            )
+            raise ValueError(f"{role} do not define a distribution: a probability would be below 0 or above 1.")
         return model, x
 
     @property
@@ -409,9 +400,7 @@ class PanelModel(GenericLikelihoodModel):
         PanelResults
         """
         errors = read_error_model(self.panel, cov_type, cov_kwds)
-        model, start = (
-            (self, None) if start_params is None else self._valid_point(start_params, "start_params")
-        )
+        model, start = (self, None) if start_params is None else self._valid_point(start_params, "start_params")
         if start is not None and not np.isfinite(model._objective.value(start)):
             raise ValueError("start_params give some observed sequence a probability of zero.")
         generator = np.random.default_rng(0 if rng is None else rng)
@@ -423,7 +412,8 @@ class PanelModel(GenericLikelihoodModel):
         if not optimum.converged:
             warn(
                 f"{type(self).__name__} did not meet the optimality conditions in {optimum.iterations} steps (the "
-                f"log-likelihood may still rise by about {optimum.residual:.2g}). Raise maxiter, or simplify the model.",
+                f"log-likelihood may still rise by about {optimum.residual:.2g}). "
+                "Raise maxiter, or simplify the model.",
                 ConvergenceWarning,
             )
         return self.results_class(self._sized(optimum.x), optimum.x, optimum, errors)
@@ -442,9 +432,7 @@ class PanelModel(GenericLikelihoodModel):
 
     def _not_offered(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not offered: this statsmodels method has no meaning for a panel model."""
-        raise NotImplementedError(
-            "This statsmodels method has no meaning for a panel model. See hessian() and fix()."
-        )
+        raise NotImplementedError("This statsmodels method has no meaning for a panel model. See hessian() and fix().")
 
     hessian_factor = expandparams = reduceparams = _not_offered
 
@@ -469,9 +457,7 @@ def draw_within(table: Array, rows: Array, rng: np.random.Generator) -> Array:
     drawn = np.zeros(len(rows), dtype=np.int64)
     for row in np.flatnonzero(np.bincount(rows)):
         if not table[row].sum() > 0:
-            raise ValueError(
-                "The fitted model has nobody who starts in that state, so it cannot simulate from there."
-            )
+            raise ValueError("The fitted model has nobody who starts in that state, so it cannot simulate from there.")
         chosen = rows == row
         drawn[chosen] = rng.choice(table.shape[1], chosen.sum(), p=table[row] / table[row].sum())
     return drawn

@@ -11,6 +11,7 @@ import pandas as pd
 from memarkov.base.ensemble import Ensemble, UnknownRowError
 from memarkov.base.model import PanelModel, Scenario, require_panel, whole_number
 from memarkov.data.covariates import Covariates
+from memarkov.data.frames import product_index
 from memarkov.data.panel import Panel
 from memarkov.data.scenarios import scenario_frame
 from memarkov.data.sequences import Sequences
@@ -49,25 +50,17 @@ class Quantities:
         return self.model._informed_rows(self._x)
 
     def _matrix(self, x: Array, steps: int, at: Scenario) -> Array:
-        return (
-            self.model._matrix(x, steps, at)
-            if self._informed is None
-            else self._ensemble(x, at).matrix(steps)
-        )
+        return self.model._matrix(x, steps, at) if self._informed is None else self._ensemble(x, at).matrix(steps)
 
     def _checked(self, at: Scenario) -> Scenario:
         at = at.to_dict() if isinstance(at, pd.Series) else at
         if at is None:
             return None
         if not hasattr(at, "keys"):
-            raise TypeError(
-                f"at= takes a dict of covariate values, not {at!r}. A number of steps goes in steps=."
-            )
+            raise TypeError(f"at= takes a dict of covariate values, not {at!r}. A number of steps goes in steps=.")
         if unknown := [name for name in at if name not in self.model._columns]:
             uses = (
-                f"uses only {listing(map(repr, self.model._columns))}"
-                if self.model._columns
-                else "has no covariates"
+                f"uses only {listing(map(repr, self.model._columns))}" if self.model._columns else "has no covariates"
             )
             raise ValueError(f"at= names {unknown[0]!r}, but this model {uses}.")
         return dict(at) or None
@@ -76,9 +69,7 @@ class Quantities:
         panel, order = self.model.panel, self.model.order
         if order == 1:
             return panel.state_index("from")
-        return pd.MultiIndex.from_product(
-            [panel.states] * order, names=[f"t-{back}" for back in range(order, 0, -1)]
-        )
+        return product_index([panel.states] * order, names=[f"t-{back}" for back in range(order, 0, -1)])
 
     def _by_origin(self, table: Array) -> pd.DataFrame:
         return pd.DataFrame(table, self._origins(), self.model.panel.state_index("to"))
@@ -88,9 +79,7 @@ class Quantities:
             return None
         order, n = self.model.order, len(self.model.panel.states)
         if order > 1 and (not isinstance(start, tuple | list) or len(start) != order):
-            raise ValueError(
-                f"This model remembers {order} states, so start= takes a tuple of {order}, oldest first."
-            )
+            raise ValueError(f"This model remembers {order} states, so start= takes a tuple of {order}, oldest first.")
         codes = [self.model.structure.code(state, "start=") for state in ([start] if order == 1 else start)]
         return int(np.ravel_multi_index(codes, (n,) * order))
 
@@ -111,9 +100,7 @@ class Quantities:
         at, steps = self._checked(at), whole_number(steps, "steps")
         return self._by_origin(self._evaluate(lambda x: self._matrix(x, steps, at)))
 
-    def stationary_distribution(
-        self, at: Scenario = None, *, by_class: bool = False
-    ) -> pd.Series | pd.DataFrame:
+    def stationary_distribution(self, at: Scenario = None, *, by_class: bool = False) -> pd.Series | pd.DataFrame:
         """The population's long-run shares. A mixture averages its chains' own.
 
         With several closed classes there is no single answer: `by_class=True` gives a row for each.
@@ -129,8 +116,9 @@ class Quantities:
             return pd.DataFrame(rows, pd.Index(closed["states"].map(listing), name="class"), states)
         if len(closed) > 1:
             raise ValueError(
-                f"There are {len(closed)} closed classes ({listing('{' + listing(s) + '}' for s in closed['states'])}), so the long "
-                "run depends on the start. Use by_class=True for one distribution each, and absorption_probabilities()."
+                f"There are {len(closed)} closed classes "
+                f"({listing('{' + listing(s) + '}' for s in closed['states'])}), so the long run depends on the "
+                "start. Use by_class=True for one distribution each, and absorption_probabilities()."
             )
         return pd.Series(self._evaluate(lambda x: self._limit(x, at)), states, name="stationary")
 
@@ -159,13 +147,9 @@ class Quantities:
         """The sets of states that reach one another, whether each is closed, and its period."""
         at = self._checked(at)
         classes, square = self._classes(at), self._ensemble(self._x, at).union()[0]
-        period = pd.Series(
-            [chains.period(square, members) or None for members in classes["members"]], dtype="Int64"
-        )
+        period = pd.Series([chains.period(square, members) or None for members in classes["members"]], dtype="Int64")
         closed = classes["closed"].astype("boolean")
-        return classes[["states"]].assign(
-            closed=closed.where(classes["known"]), period=period.where(classes["known"])
-        )
+        return classes[["states"]].assign(closed=closed.where(classes["known"]), period=period.where(classes["known"]))
 
     def absorption_probabilities(self, at: Scenario = None) -> pd.DataFrame:
         """The probability of ending in each closed class, from each origin."""
@@ -182,9 +166,7 @@ class Quantities:
         """The mean steps to first reach each state, or to return to it: infinite unless that is certain."""
         targets = [self._is_state(code) for code in range(len(self.model.panel.states))]
         return self._by_origin(
-            self._long_run(
-                at, lambda square: np.stack([chains.passage(square, t)[1] for t in targets], axis=-1)
-            )
+            self._long_run(at, lambda square: np.stack([chains.mean_passage(square, t) for t in targets], axis=-1))
         )
 
     def first_passage(self, target: Any, steps: int, *, at: Scenario = None) -> pd.DataFrame:
@@ -200,9 +182,7 @@ class Quantities:
                 columns.append(reached := (square @ np.where(arrived, 1, reached)[..., None])[..., 0])
             return np.stack(columns, axis=-1)
 
-        return pd.DataFrame(
-            self._long_run(at, table).T, pd.RangeIndex(1, steps + 1, name="step"), self._origins()
-        )
+        return pd.DataFrame(self._long_run(at, table).T, pd.RangeIndex(1, steps + 1, name="step"), self._origins())
 
     def spell_lengths(self, at: Scenario = None) -> pd.Series:
         """The mean length of an unbroken stay that begins at each origin, the first step counted."""
@@ -233,9 +213,7 @@ class Quantities:
         """
         at, history, steps = self._checked(at), self._history(start), whole_number(steps, "steps", 0)
         table = self._evaluate(lambda x: self.model._occupancy(x, steps, history, at))
-        return pd.DataFrame(
-            table, pd.RangeIndex(steps + 1, name="step"), self.model.panel.state_index("state")
-        )
+        return pd.DataFrame(table, pd.RangeIndex(steps + 1, name="step"), self.model.panel.state_index("state"))
 
     def expected_time(self, steps: int, *, start: Any = None, at: Scenario = None) -> pd.Series:
         """The expected number of the next `steps` steps spent in each state. The start is not counted."""
@@ -325,9 +303,7 @@ class Quantities:
         codes[layout.codes == GAP] = GAP
         covariates = source.covariates
         if model._columns and (at or layout is not source.sequences):
-            covariates = Covariates(
-                scenario_frame(source, model._columns, layout, at or {}), None, False, len(layout)
-            )
+            covariates = Covariates(scenario_frame(source, model._columns, layout, at or {}), None, False, len(layout))
         elif layout is not source.sequences:
             covariates = Covariates.none(len(layout))
         return replace(source, sequences=replace(layout, codes=codes), covariates=covariates, left_out={})
@@ -367,9 +343,7 @@ def _template(
     size = panel.n_sequences if n_units is None else whole_number(n_units, "n_units")
     steps = panel.max_length if length is None else whole_number(length, "length")
     if size * (steps if n_units or length else panel.sequences.lengths.mean()) > _MAX_SIMULATED:
-        raise ValueError(
-            f"A simulation is limited to {_MAX_SIMULATED:,} observations. Give n_units and length."
-        )
+        raise ValueError(f"A simulation is limited to {_MAX_SIMULATED:,} observations. Give n_units and length.")
     if n_units is not None:
         chosen = rng.choice(len(panel.units), size, p=panel.unit_weights / panel.unit_weights.sum())
         panel = replace(panel.take(chosen), sampling_weights=None)

@@ -117,9 +117,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
     @cached_property
     def _covariance(self) -> Covariance:
         return (
-            self._model_based
-            if self.cov_type == "nonrobust"
-            else self._model_based.sandwich(self._meat(self._errors))
+            self._model_based if self.cov_type == "nonrobust" else self._model_based.sandwich(self._meat(self._errors))
         )
 
     @cached_property
@@ -130,11 +128,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     @cached_property
     def _zero_costs(self) -> Array:
-        return (
-            np.full((2, len(self._x)), np.nan)
-            if self._optimum is None
-            else boundary.zero_costs(self.model, self._x)
-        )
+        return np.full((2, len(self._x)), np.nan) if self._optimum is None else boundary.zero_costs(self.model, self._x)
 
     @property
     def bse(self) -> pd.Series:
@@ -240,17 +234,13 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         self._require_estimated()
         return refits(self.model, self._x, self._errors, nrep, rng)
 
-    def bootstrap(
-        self, nrep: int = 100, *, rng: Seed = None, store: bool = True, disp: bool = False
-    ) -> Bootstrap:
+    def bootstrap(self, nrep: int = 100, *, rng: Seed = None, store: bool = True, disp: bool = False) -> Bootstrap:
         """Refit on `nrep` resamples of whole units, or of clusters if the fit has them.
 
         The result unpacks as (mean, std, draws). With `store`, the draws are kept as `bootstrap_results`.
         """
         draws = [
-            np.where(o.details.get("undetermined", False), np.nan, o.x)
-            for o in self._refits(nrep, rng)
-            if o.converged
+            np.where(o.details.get("undetermined", False), np.nan, o.x) for o in self._refits(nrep, rng) if o.converged
         ]
         frame = pd.DataFrame(
             np.reshape(draws, (len(draws), len(self._x)))[:, self._layout.free],
@@ -302,16 +292,18 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         if method == "delta":
             parts, method = derive.delta_method(quantity, self._covariance), "delta method"
         else:
-            parts, failures = derive.from_draws(
-                quantity, (o.x if o.converged else None for o in self._refits(nrep, rng))
-            )
+            parts, failures = derive.from_draws(quantity, map(self._replicate, self._refits(nrep, rng)))
             parts[0], method = quantity.estimate, f"bootstrap with {nrep} resamples"
         edges = boundary.edge_points(self.model, self._x, self._covariance, self._zero_costs, alpha)
         return quantity.derived(derive.widen_at_boundary(quantity, parts, edges), method, failures)
 
-    def _slot_table(
-        self, slots: Array, index: pd.Index, columns: pd.Index, known: Array | bool = True
-    ) -> pd.DataFrame:
+    def _replicate(self, refit: Optimum) -> Array | None:
+        """A refit's coordinates, with NaN for the probabilities of a row that its resample does not have."""
+        if not refit.converged or "undetermined" not in refit.details:
+            return refit.x if refit.converged else None
+        return np.where(refit.details["undetermined"] & self._layout.space.bounded, np.nan, refit.x)
+
+    def _slot_table(self, slots: Array, index: pd.Index, columns: pd.Index, known: Array | bool = True) -> pd.DataFrame:
         """Probabilities with their errors, blank in the rows that are not `known`."""
         errors = np.append(self._covariance.errors, [np.nan, np.nan])[slots]
         table = with_errors(with_constants(self._x)[slots], errors, index, columns)
@@ -352,9 +344,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         )
         return table[shown].drop(columns=["z", "P>|z|"] if probability.all() else [])
 
-    def summary(
-        self, yname: Any = None, xname: Any = None, title: str | None = None, alpha: float = 0.05
-    ) -> Summary:
+    def summary(self, yname: Any = None, xname: Any = None, title: str | None = None, alpha: float = 0.05) -> Summary:
         """The fit's facts, parameters, matrices and notes. `yname` and `xname` rename the state and parameters."""
         fixed, weighted = self._optimum is None, self._facts["weighted"]
         facts = [
@@ -366,11 +356,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             ("Covariance", "none" if self._covariance.unidentified.all() else self.cov_type),
         ]
         table = self._coefficient_table(alpha)
-        notes = (
-            []
-            if fixed or self.converged
-            else ["The optimality conditions do not hold: this is not a maximum."]
-        )
+        notes = [] if fixed or self.converged else ["The optimality conditions do not hold: this is not a maximum."]
         notes += [_NO_BIC + " AIC is corrected for the design."] * weighted + self._boundary_notes()
         if table is not None and len(table) < len(self._layout.free):
             notes.append("summary_frame() lists every probability with its interval.")
@@ -391,9 +377,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     def initialize(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not offered: see `model.fix`."""
-        raise NotImplementedError(
-            "Results are not changed in place. For results at other parameters, use model.fix()."
-        )
+        raise NotImplementedError("Results are not changed in place. For results at other parameters, use model.fix().")
 
 
 PanelModel.results_class = PanelResults

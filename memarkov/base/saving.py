@@ -69,9 +69,7 @@ _SCALARS: dict[str, tuple[Any, Any, Any]] = {
     "frame": (
         pd.DataFrame,
         lambda v: [v.index, v.columns, [column for _, column in v.items()]],
-        lambda v: (
-            pd.DataFrame(dict(enumerate(v[2])), index=range(len(v[0]))).set_axis(v[0]).set_axis(v[1], axis=1)
-        ),
+        lambda v: pd.DataFrame(dict(enumerate(v[2])), index=range(len(v[0]))).set_axis(v[0]).set_axis(v[1], axis=1),
     ),
     "sparse": (
         sparse.sparray,
@@ -95,11 +93,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
     if isinstance(value, pd.Series):
         return {"column": encode(_column_parts(value), arrays)}
     if type(value) in _TAGS:
-        return {
-            _TAGS[type(value)]: {
-                f.name: encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)
-            }
-        }
+        return {_TAGS[type(value)]: {f.name: encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}}
     for tag, (kind, to_plain, _) in _SCALARS.items():
         if isinstance(value, kind):
             return {tag: encode(to_plain(value), arrays)}
@@ -171,6 +165,7 @@ def read(source: Any) -> dict[str, Any]:
         raise ValueError(f"This is not a whole file written by results.save(): {error}") from error
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"The file has format version {version}, written by memarkov {header['written_by']}. Upgrade memarkov to open it."
+            f"The file has format version {version}, written by memarkov {header['written_by']}. "
+            "Upgrade memarkov to open it."
         )
     return decode(header["content"], arrays)

@@ -8,6 +8,8 @@ import pandas as pd
 from memarkov.data.panel import Panel
 from memarkov.report import Summarised, Summary, Table
 
+_CHOSEN = "The best model was chosen from many. Its errors and p-values ignore the search."
+
 
 @dataclass(frozen=True, repr=False)
 class Selection(Summarised):
@@ -20,6 +22,9 @@ class Selection(Summarised):
     fits: dict[Any, Any] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
+    def __post_init__(self) -> None:
+        self.best._details["notes"].append(_CHOSEN)
+
     def summary(self) -> Summary:
         """The table, with how the search was done."""
         name = self.criterion.upper() if len(self.criterion) == 3 else self.criterion
@@ -31,7 +36,7 @@ class Selection(Summarised):
         notes = [
             f"Search: {self.method}.",
             *self.notes,
-            "The best model's errors and p-values ignore the search.",
+            _CHOSEN,
         ]
         return Summary("Model search", facts, [Table.from_frame(self.table, digits=3)], notes)
 
@@ -41,5 +46,6 @@ def check_criterion(criterion: str, choices: tuple[str, ...], panel: Panel) -> N
         raise ValueError(f"criterion must be one of {', '.join(map(repr, choices))}, not {criterion!r}.")
     if criterion in ("bic", "icl") and panel.sampling_weights is not None:
         raise ValueError(
-            f"With sampling weights {criterion.upper()} has no meaning. Use criterion='aic', which is corrected for the design."
+            f"With sampling weights {criterion.upper()} has no meaning. "
+            "Use criterion='aic', which is corrected for the design."
         )

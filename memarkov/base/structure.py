@@ -69,9 +69,7 @@ class Structure:
 
 def state_code(states: list[Any], state: Any, role: str) -> int:
     if state not in states:
-        raise ValueError(
-            f"{role} names {state!r}, which is not among the states {listing(map(repr, states), 20)}."
-        )
+        raise ValueError(f"{role} names {state!r}, which is not among the states {listing(map(repr, states), 20)}.")
     return states.index(state)
 
 
@@ -84,18 +82,12 @@ def read_structure(panel: Panel, absorbing: Sequence[Any], forbidden: Sequence[A
         allowed[code] = np.arange(n) == code
     for pair in forbidden:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise ValueError(
-                f"forbidden= takes a list of (origin, destination) pairs, and {pair!r} is not one."
-            )
+            raise ValueError(f"forbidden= takes a list of (origin, destination) pairs, and {pair!r} is not one.")
         allowed[state_code(states, pair[0], "forbidden="), state_code(states, pair[1], "forbidden=")] = False
     if not allowed.any(axis=1).all():
-        raise ValueError(
-            f"Every move from {states[allowed.any(axis=1).argmin()]!r} is forbidden, staying too."
-        )
+        raise ValueError(f"Every move from {states[allowed.any(axis=1).argmin()]!r} is forbidden, staying too.")
     departures = panel.totals[n : n + n * n].reshape(n, n).sum(axis=1)
-    departures = departures + np.bincount(
-        panel.sequences.events.gaps[:, 1], panel.totals[n + n * n :], minlength=n
-    )
+    departures = departures + np.bincount(panel.sequences.events.gaps[:, 1], panel.totals[n + n * n :], minlength=n)
     structure = Structure(states, allowed, (departures > 0) | (allowed.sum(axis=1) == 1))
     if not allowed.all():
         _check_moves(panel, structure)

@@ -81,8 +81,6 @@ def cross_validate(fit: Any, *, folds: int = 5, rng: Seed = None) -> CrossValida
     impossible = round(panel.copies[used & ~np.isfinite(scores)].sum())
     mean = -np.inf if impossible else float(weights[used] @ scores[used])
     error = (
-        np.nan
-        if impossible
-        else float(np.sqrt((weights[used] ** 2 / panel.copies[used]) @ (scores[used] - mean) ** 2))
+        np.nan if impossible else float(np.sqrt((weights[used] ** 2 / panel.copies[used]) @ (scores[used] - mean) ** 2))
     )
     return CrossValidation(mean, error, pd.Series(scores, panel.units, name="log score"), impossible, folds)

@@ -67,9 +67,7 @@ class WaldTests:
         # On a common scale, the rank that statsmodels finds does not depend on the covariates' units.
         scale = np.sqrt(stock.normalized_cov_params.diagonal()) if invcov is None else np.ones(len(values))
         hypothesis = (identity / scale[:, None], values / scale)
-        return stock.wald_test(
-            hypothesis, invcov=invcov, use_f=use_f, df_constraints=df_constraints, scalar=scalar
-        )
+        return stock.wald_test(hypothesis, invcov=invcov, use_f=use_f, df_constraints=df_constraints, scalar=scalar)
 
     def wald_test_terms(
         self,

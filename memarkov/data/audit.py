@@ -28,11 +28,7 @@ def audit(panel: "Panel") -> Summary:
         facts += _sequence_facts(panel, totals[n + n * n :].sum())
         tables.append(Table.from_frame(_state_table(panel, totals), "States"))
     if n <= _MAX_STATES_IN_MATRIX:
-        title = (
-            "Transition counts"
-            + " (weighted)" * (panel.sampling_weights is not None)
-            + ", origins by destinations"
-        )
+        title = "Transition counts" + " (weighted)" * (panel.sampling_weights is not None) + ", origins by destinations"
         tables.append(Table.from_frame(counts.apply(lambda column: column.map(count)), title))
     return Summary("Panel", facts, tables, _notes(panel, counts))
 
@@ -42,7 +38,7 @@ def _sequence_facts(panel: "Panel", gaps: float) -> list[tuple[str, str]]:
     lengths, counted = sequences.lengths, copies > 0
     unseen = np.add.reduceat(sequences.codes == GAP, sequences.starts, dtype=np.int64)
     ends = panel.ticks(np.arange(len(sequences)), lengths - 1)
-    slack = 0.5 * (panel.clock and panel.clock.step or 1)
+    slack = 0.5 * panel.step
     facts = [
         ("Sequences", count(panel.n_sequences)),
         ("Observations", count(copies @ (lengths - unseen))),
@@ -73,9 +69,7 @@ def _state_table(panel: "Panel", totals: np.ndarray) -> pd.DataFrame:
         "first": totals[:n],
         "last": np.bincount(sequences.last, panel.copies, minlength=n),
     }
-    return pd.DataFrame(
-        {name: list(map(count, values)) for name, values in columns.items()}, panel.state_index()
-    )
+    return pd.DataFrame({name: list(map(count, values)) for name, values in columns.items()}, panel.state_index())
 
 
 def _notes(panel: "Panel", counts: pd.DataFrame) -> list[str]:

@@ -93,9 +93,7 @@ def _read_distinct(times: pd.Index, name: Hashable, step: Any) -> tuple[Array, C
     if isinstance(times, pd.DatetimeIndex):
         return _read_dates(times, step)
     if not pd.api.types.is_numeric_dtype(times.dtype):
-        raise ValueError(
-            f"Time column {name!r} has type {times.dtype}. Use numbers, dates or ordered categories."
-        )
+        raise ValueError(f"Time column {name!r} has type {times.dtype}. Use numbers, dates or ordered categories.")
     numbers = times.to_numpy(dtype=float)
     if not np.isfinite(numbers).all():
         raise ValueError(f"Time column {name!r} has an infinite value.")
@@ -139,9 +137,7 @@ def _read_dates(dates: pd.DatetimeIndex, step: Any) -> tuple[Array, Clock]:
     day = _MONTH_END if local.is_month_end.all() else int(local.day.max())
     monthly = daily and (local.day == np.minimum(day, local.days_in_month)).all()
     if _months_in(step) or (step is None and monthly):
-        return np.asarray((local.year - 1970) * 12 + local.month - 1, dtype=np.int64), Clock(
-            "month", detail=day
-        )
+        return np.asarray((local.year - 1970) * 12 + local.month - 1, dtype=np.int64), Clock("month", detail=day)
     return dates.as_unit("us").asi8, Clock("instant")
 
 
@@ -149,18 +145,14 @@ def _months_in(step: Any) -> int:
     if isinstance(step, pd.DateOffset) and step.kwds.keys() & {"months", "years"}:
         return step.n * (step.kwds.get("months", 0) + 12 * step.kwds.get("years", 0))
     text = getattr(step, "freqstr", step)
-    found = isinstance(text, str) and re.fullmatch(
-        r"(\d*)\s*(M[ES]?|[QY][ES]?|month|quarter|year)s?(-\w+)?", text
-    )
+    found = isinstance(text, str) and re.fullmatch(r"(\d*)\s*(M[ES]?|[QY][ES]?|month|quarter|year)s?(-\w+)?", text)
     return int(found[1] or 1) * _MONTHS[found[2].lower()] if found else 0
 
 
 def _with_step(clock: Clock, step: Any, name: Hashable) -> Clock:
     if step is None:
         return clock
-    numeric = isinstance(step, int | float | np.integer | np.floating) and not isinstance(
-        step, np.timedelta64
-    )
+    numeric = isinstance(step, int | float | np.integer | np.floating) and not isinstance(step, np.timedelta64)
     if numeric == (clock.kind in ("month", "instant", "duration")):
         example = "'7D' or '1M'" if numeric else "1"
         raise ValueError(f"step={step!r} does not suit the times in {name!r}. Give one such as {example}.")
@@ -174,9 +166,7 @@ def _with_step(clock: Clock, step: Any, name: Hashable) -> Clock:
     return replace(clock, step=plain(step))
 
 
-def count_steps(
-    intervals: Array, clock: Clock, name: Hashable, scheduled: bool = False
-) -> tuple[Array, Clock]:
+def count_steps(intervals: Array, clock: Clock, name: Hashable, scheduled: bool = False) -> tuple[Array, Clock]:
     """Intervals between successive times as whole steps, the step being inferred unless the clock has one.
 
     Unless the times are a `scheduled` list of waves, a grid that would be nearly all gaps is refused.
@@ -185,17 +175,13 @@ def count_steps(
         return intervals.astype(np.int64), clock
     given, exact = clock.step is not None, intervals.dtype.kind == "i"
     if clock.step is None:
-        clock = replace(
-            clock, step=plain(np.gcd.reduce(pd.unique(intervals)) if exact else intervals.min().round(10))
-        )
+        clock = replace(clock, step=plain(np.gcd.reduce(pd.unique(intervals)) if exact else intervals.min().round(10)))
     assert clock.step is not None
     ratio = intervals / clock.step
     steps = np.rint(ratio).astype(np.int64)
     on_grid = np.abs(ratio - steps).max() < 1e-4 and steps.min() > 0
     if given and not on_grid:
-        raise ValueError(
-            f"The times in {name!r} are not whole multiples of the step {clock.describe()} apart."
-        )
+        raise ValueError(f"The times in {name!r} are not whole multiples of the step {clock.describe()} apart.")
     if not given and (not on_grid or (not scheduled and steps.mean() > 5 and (steps == 1).mean() < 0.25)):
         raise ValueError(
             f"The times in {name!r} are irregular, so one step has no fixed length. Use time=None to take each row "
@@ -242,9 +228,7 @@ def times_in_labels(labels: list[Hashable]) -> pd.Series | None:
     varying = [field for field in fields.T if np.ptp(field)]
     rising = [field for field in varying if (np.diff(field) > 0).all()]
     # Of several counters, as in w1_1994, w2_1996, w3_2006, the least even is the calendar.
-    chosen = max(
-        rising, key=lambda field: np.ptp(np.diff(field)), default=varying[0] if len(varying) == 1 else None
-    )
+    chosen = max(rising, key=lambda field: np.ptp(np.diff(field)), default=varying[0] if len(varying) == 1 else None)
     return None if chosen is None else pd.Series(chosen)
 
 

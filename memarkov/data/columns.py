@@ -1,6 +1,5 @@
 """Values that belong to units: weights, clusters and groups."""
 
-from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,12 +18,10 @@ def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
     panel.require_units(role)
     covariates = panel.covariates
     given = pd.Series(given) if isinstance(given, dict) else given
-    if isinstance(given, Hashable) and not isinstance(given, tuple | range) and np.ndim(given) == 0:
+    if isinstance(given, str | int):
         if given == panel.unit_name and given not in covariates.frame.columns:
             return pd.Series(panel.units.to_flat_index())
-        values = _constant_within_units(
-            panel, get_column(covariates.frame, given, role), f"{role} ({given!r})"
-        )
+        values = _constant_within_units(panel, get_column(covariates.frame, given, role), f"{role} ({given!r})")
         role = f"{role} ({given!r})"
     elif isinstance(given, pd.Series):
         values = _align(panel, given, role)
@@ -73,7 +70,8 @@ def _constant_within_units(panel: "Panel", column: pd.Series, role: str) -> pd.S
         return covariates.lookup(column, np.arange(len(sequences)))
     if (unit := first_varying_unit(panel, column, missing_differs=True)) is not None:
         raise ValueError(
-            f"{role} varies, or is partly missing, within unit {plain(panel.units[unit])!r}. It must be one value per unit."
+            f"{role} varies, or is partly missing, within unit {plain(panel.units[unit])!r}. "
+            "It must be one value per unit."
         )
     return covariates.lookup(column, sequences.starts)
 
@@ -108,9 +106,7 @@ def unit_weights(panel: "Panel", freq_weights: Any, weights: Any) -> tuple[Array
     """Checked frequency and sampling weights."""
     role = "count=" if panel.is_count_table else "freq_weights="
     frequencies = None if freq_weights is None else _read_weights(panel, freq_weights, role)
-    if frequencies is not None and len(
-        broken := np.flatnonzero(np.abs(frequencies - frequencies.round()) > 1e-9)
-    ):
+    if frequencies is not None and len(broken := np.flatnonzero(np.abs(frequencies - frequencies.round()) > 1e-9)):
         raise ValueError(
             f"{role} is {frequencies[broken[0]]} for {panel.unit_name} {plain(panel.units[broken[0]])!r}, but must be "
             "a whole number. For sampling weights, use weights= on unit-level data."

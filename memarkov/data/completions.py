@@ -45,9 +45,7 @@ def walks(allowed: Array, start: int, limit: int) -> Iterator[Walks]:
     """The walks of 0, 1, 2, ... allowed moves from `start`. It stops before it would form `limit` rows."""
     n = len(allowed)
     keys = _move_keys(n)[n:]
-    now = Walks(
-        np.zeros((1, n * n), dtype=np.int16), np.array([start]), np.ones(1), np.zeros(1, dtype=np.uint64)
-    )
+    now = Walks(np.zeros((1, n * n), dtype=np.int16), np.array([start]), np.ones(1), np.zeros(1, dtype=np.uint64))
     while True:
         yield now
         if allowed.sum(axis=1)[now.last].sum() > min(limit, _MAX_TABLE_ENTRIES // (n * n)):
@@ -87,9 +85,7 @@ def complete(sequences: Sequences, allowed: Array, length: int | None = None) ->
     if length is not None:
         example = distinct(patterns.index)[0]
         short = np.flatnonzero(sequences.lengths[example] < length)
-        tails = np.column_stack(
-            [length - sequences.lengths[example], sequences.last[example], -np.ones_like(example)]
-        )
+        tails = np.column_stack([length - sequences.lengths[example], sequences.last[example], -np.ones_like(example)])
         tails, which = np.unique(tails[short], axis=0, return_inverse=True)
         owner, bridge = np.append(owner, short), np.append(bridge, len(gaps) + which.ravel())
         gaps = np.vstack([gaps, tails])
@@ -108,9 +104,7 @@ def _bridges(gaps: Array, allowed: Array, limit: int) -> list[Walks]:
     work = 0
     for origin in np.unique(gaps[:, 1]):
         wanted = np.flatnonzero(gaps[:, 1] == origin)
-        for steps, table in zip(
-            range(gaps[wanted, 0].max() + 1), walks(allowed, origin, limit - work), strict=False
-        ):
+        for steps, table in zip(range(gaps[wanted, 0].max() + 1), walks(allowed, origin, limit - work), strict=False):
             if (work := work + len(table.last)) > limit:
                 break
             for gap in wanted[gaps[wanted, 0] == steps]:
@@ -147,10 +141,7 @@ def _convolve(cells: Array, owner: Array, bridge: Array, bridges: list[Walks], l
         )
         keys = keys[parent] + bridge_keys[added]
         example, index = distinct(keys)
-        if (
-            len(example) * cells.shape[1] > _MAX_TABLE_ENTRIES
-            or paths.data.max(initial=0) > 1e280 / ways.max()
-        ):
+        if len(example) * cells.shape[1] > _MAX_TABLE_ENTRIES or paths.data.max(initial=0) > 1e280 / ways.max():
             raise WorkLimitError(limit)
         cells, keys = cells[parent[example]], keys[example]
         cells[:, n:] += counts[added[example]]

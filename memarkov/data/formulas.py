@@ -52,9 +52,7 @@ def parse_constraints(constraints: Any, names: list[str]) -> tuple[Array, Array]
     try:
         parsed = patsy.DesignInfo(names).linear_constraint(constraints)
     except patsy.PatsyError as error:
-        raise ValueError(
-            f"Cannot read the hypothesis: {error}\nThe parameters are {listing(names, 12)}."
-        ) from error
+        raise ValueError(f"Cannot read the hypothesis: {error}\nThe parameters are {listing(names, 12)}.") from error
     return parsed.coefs, parsed.constants.ravel()
 
 
@@ -124,19 +122,14 @@ class _Factor:
         return self.code.code.isidentifier() or self.code.code.startswith(("C(_column_0)", "C(_column_0,"))
 
     def _inputs(self, columns: Columns, rows: Any = slice(None)) -> dict[str, pd.Series]:
-        return {
-            key: columns[variable].iloc[rows].reset_index(drop=True)
-            for key, variable in self.variables.items()
-        }
+        return {key: columns[variable].iloc[rows].reset_index(drop=True) for key, variable in self.variables.items()}
 
     def _run(self, inputs: dict[str, pd.Series]) -> Any:
         try:
             with np.errstate(all="ignore"):
                 return self.code.eval(self.state, inputs)
         except patsy.PatsyError as error:
-            raise ValueError(
-                f"Cannot evaluate {self.name} in the formula: {error.__cause__ or error}"
-            ) from error
+            raise ValueError(f"Cannot evaluate {self.name} in the formula: {error.__cause__ or error}") from error
 
     def learn(self, columns: Columns, copies: Array | None, environment: patsy.EvalEnvironment) -> Any:
         """Fix the transforms and levels from the data, and return the values."""
@@ -145,7 +138,8 @@ class _Factor:
         if passes and copies is not None:
             if copies.sum() > _MAX_REPEATED_ROWS:
                 raise ValueError(
-                    f"{self.name} cannot learn from over {_MAX_REPEATED_ROWS:,} counted rows. Transform the column first."
+                    f"{self.name} cannot learn from over {_MAX_REPEATED_ROWS:,} counted rows. "
+                    "Transform the column first."
                 )
             taught = self._inputs(columns, np.repeat(np.arange(len(copies)), copies.astype(np.int64)))
         for turn in range(passes):
@@ -179,25 +173,17 @@ class _Factor:
             return
         texts = pd.Series([label for label in seen if isinstance(label, str)], dtype=object)
         numeric = texts.str.fullmatch(r"\s*[-+$€£]?[\d.,' ]*\d\s*%?\s*").to_numpy(bool)
-        if (
-            not declared
-            and len(seen) > 4
-            and numeric.sum() + len(seen) - len(texts) > 0.7 * len(seen)
-            and len(texts)
-        ):
+        if not declared and len(seen) > 4 and numeric.sum() + len(seen) - len(texts) > 0.7 * len(seen) and len(texts):
             raise ValueError(
-                f"{self.name} holds numbers as text, such as {texts.iloc[numeric.argmin()]!r}. Convert it (pandas.to_numeric, "
-                f"or decimal= and na_values= in read_csv), or write C({self.name}) for one level each."
+                f"{self.name} holds numbers as text, such as {texts.iloc[numeric.argmin()]!r}. "
+                f"Convert it (pandas.to_numeric, or decimal= and na_values= in read_csv), or write C({self.name}) "
+                "for one level each."
             )
         if len(seen) > MAX_COLUMNS:
-            raise ValueError(
-                f"{self.name} has {len(seen):,} levels, and the limit is {MAX_COLUMNS:,} columns."
-            )
+            raise ValueError(f"{self.name} has {len(seen):,} levels, and the limit is {MAX_COLUMNS:,} columns.")
         check_labels(seen, self.name, f"list them in C({self.name}, levels=[...])")
         ordered = isinstance(data.dtype, pd.CategoricalDtype)
-        self.levels = (
-            [plain(c) for c in data.cat.categories if plain(c) in set(seen)] if ordered else sort_labels(seen)
-        )
+        self.levels = [plain(c) for c in data.cat.categories if plain(c) in set(seen)] if ordered else sort_labels(seen)
 
     def _agrees_on_few_rows(self, columns: Columns, result: Any) -> bool:
         """Whether a row's value is its own, unlike that of `x - x.mean()`."""
@@ -226,13 +212,9 @@ class _Factor:
             try:
                 numbers = np.asarray(value, dtype=float)
             except (TypeError, ValueError) as error:
-                raise ValueError(
-                    f"{self.name} was fitted as a number, but here it is not: {error}"
-                ) from error
+                raise ValueError(f"{self.name} was fitted as a number, but here it is not: {error}") from error
             if not np.isfinite(numbers).all():
-                raise ValueError(
-                    f"{self.name} is infinite or undefined in {(~np.isfinite(numbers)).sum():,} row(s)."
-                )
+                raise ValueError(f"{self.name} is infinite or undefined in {(~np.isfinite(numbers)).sum():,} row(s).")
             return numbers
         codes, found = factorize(pd.Series(value))
         position = {label: code for code, label in enumerate(self.levels)}
@@ -240,7 +222,8 @@ class _Factor:
             raise ValueError(f"{self.name} is undefined in {(codes < 0).sum():,} row(s).")
         if unseen := [plain(label) for label in found if plain(label) not in position]:
             raise ValueError(
-                f"{self.name} has {listing(map(repr, unseen))}, but the fitted levels are {listing(map(repr, self.levels))}."
+                f"{self.name} has {listing(map(repr, unseen))}, but the fitted levels are "
+                f"{listing(map(repr, self.levels))}."
             )
         return np.array([position[plain(label)] for label in found], dtype=np.int16)[codes]
 
@@ -262,9 +245,7 @@ class Design:
     ) -> None:
         try:
             terms = patsy.ModelDesc.from_formula(formula.rpartition("~")[2].strip() or "1").rhs_termlist
-            self._pooled = (
-                patsy.ModelDesc.from_formula(f"0 + {pooled.lstrip('~ ')}").rhs_termlist if pooled else []
-            )
+            self._pooled = patsy.ModelDesc.from_formula(f"0 + {pooled.lstrip('~ ')}").rhs_termlist if pooled else []
         except patsy.PatsyError as error:
             raise ValueError(f"Cannot read the formula: {error}") from error
         self._terms = list(dict.fromkeys([*terms, *self._pooled]))
@@ -314,23 +295,17 @@ class Design:
         environment = patsy.EvalEnvironment([self.namespace])
         values = [factor.learn(columns, copies, environment) for factor in self._factors]
         example = {
-            f.name: value[:1]
-            if f.levels is None
-            else patsy.builtins.C(_as_objects(f.levels[:1]), f.contrast, f.levels)
+            f.name: value[:1] if f.levels is None else patsy.builtins.C(_as_objects(f.levels[:1]), f.contrast, f.levels)
             for f, value in zip(self._factors, values, strict=True)
         }
-        terms = {
-            patsy.Term([patsy.LookupFactor(f.name()) for f in term.factors]): term for term in self._terms
-        }
+        terms = {patsy.Term([patsy.LookupFactor(f.name()) for f in term.factors]): term for term in self._terms}
         try:
             (self._info,) = patsy.design_matrix_builders([list(terms)], lambda: iter([example]), environment)
         except patsy.PatsyError as error:
             raise ValueError(f"Cannot build the formula's columns: {error}") from error
         self.names: list[str] = self._info.column_names
         if len(self.names) > MAX_COLUMNS:
-            raise ValueError(
-                f"The formula gives {len(self.names):,} columns, and the limit is {MAX_COLUMNS:,}."
-            )
+            raise ValueError(f"The formula gives {len(self.names):,} columns, and the limit is {MAX_COLUMNS:,}.")
         self.term_columns: dict[str, slice] = dict(self._info.term_name_slices)
         self.is_pooled = np.zeros(len(self.names), dtype=bool)
         for term, where in self._info.term_slices.items():
@@ -354,9 +329,7 @@ class Design:
                 else pd.Categorical.from_codes(value[rows], _as_objects(f.levels))
                 for f, value in zip(self._factors, values, strict=True)
             }
-            result[:, rows] = np.asarray(
-                patsy.build_design_matrices([self._info], data, NA_action=complete)[0]
-            ).T
+            result[:, rows] = np.asarray(patsy.build_design_matrices([self._info], data, NA_action=complete)[0]).T
         return result
 
     def evaluate(self, columns: Columns) -> list[Array]:
@@ -366,11 +339,7 @@ class Design:
     def levels_of(self, name: Hashable) -> list[Any] | None:
         """The levels of a column that enters as itself or through C(), or None if it enters as a number."""
         for factor in self._factors:
-            if (
-                factor.is_direct
-                and factor.levels is not None
-                and [v.name for v in factor.variables.values()] == [name]
-            ):
+            if factor.is_direct and factor.levels is not None and [v.name for v in factor.variables.values()] == [name]:
                 return factor.levels
         return None
 

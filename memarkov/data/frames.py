@@ -1,7 +1,7 @@
 """Getting columns out of the user's table."""
 
 import difflib
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame):
         return data
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
-        raise TypeError(
-            f"Expected a table, not the text or path {data!r}. Read it with pandas.read_csv first."
-        )
+        raise TypeError(f"Expected a table, not the text or path {data!r}. Read it with pandas.read_csv first.")
     return data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
 
 
@@ -40,9 +38,7 @@ def get_column(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
     if name in frame.columns:
         column = frame[name]
         if isinstance(column, pd.DataFrame):
-            raise ValueError(
-                f"The data have {column.shape[1]} columns called {name!r}. Rename or drop the extras."
-            )
+            raise ValueError(f"The data have {column.shape[1]} columns called {name!r}. Rename or drop the extras.")
         return column
     if name is not None and name in frame.index.names:
         return pd.Series(frame.index.get_level_values(name), index=frame.index)
@@ -88,3 +84,10 @@ def factorize(values: pd.Series | pd.Index) -> tuple[np.ndarray, pd.Index]:
 def is_text(values: pd.Series | pd.Index) -> bool:
     """Whether the dtype can hold text."""
     return values.dtype == object or pd.api.types.is_string_dtype(values.dtype)
+
+
+def product_index(levels: Sequence[Any], names: Sequence[Hashable]) -> pd.MultiIndex:
+    """Every combination of some labels. Unlike `MultiIndex.from_product`, it looks up quietly in any label order."""
+    parts = [pd.factorize(pd.Index(level, tupleize_cols=False).to_flat_index()) for level in levels]
+    codes = np.meshgrid(*(codes for codes, _ in parts), indexing="ij")
+    return pd.MultiIndex([labels for _, labels in parts], [part.ravel() for part in codes], names=names)

@@ -88,9 +88,7 @@ def _read_units(unit: pd.Series, name: Hashable) -> tuple[Array | None, Array, p
             )
     elif units.dtype.kind == "f" and len(units):
         if np.abs(units).max() > 2.0**53:
-            raise ValueError(
-                f"Unit column {name!r} has ids too long for floating point. Read it with dtype=str."
-            )
+            raise ValueError(f"Unit column {name!r} has ids too long for floating point. Read it with dtype=str.")
         units = units.astype(np.int64) if (units.to_numpy(float) % 1 == 0).all() else units
     if len(owner) and owner[0] == 0 and not (owner[1:] < owner[:-1]).any():
         return bounds_of(np.bincount(owner)), owner, units
@@ -134,7 +132,7 @@ def _sorting_order(owner: Array, ticks: Array | None) -> Array | None:
     keys += owner * len(times)
     if (size := (int(owner.max()) + 1) * len(times)) <= 3 * len(keys):
         # Most unit-times occur, so dropping each row into its slot beats a comparison sort.
-        slots = np.full(size, -1, dtype=np.int32 if size < 2**31 else np.int64)
+        slots: Array = np.full(size, -1, dtype=np.int32 if size < 2**31 else np.int64)
         slots[keys] = np.arange(len(keys), dtype=slots.dtype)
         if len(order := slots[slots >= 0]) == len(keys):
             return order
@@ -187,14 +185,10 @@ def arrange_wide(units: pd.Index, labels: list[Hashable], times: Any, step: Any)
     steps, clock = count_steps(intervals, clock, "times", scheduled=True)
     offsets = None if (steps == 1).all() else np.tile(bounds_of(steps), len(units))
     bounds = np.arange(len(units) + 1) * len(labels)
-    return Arrangement(
-        units, bounds, None, offsets, np.full(len(units), ticks.min()), clock if timed else None
-    ), order
+    return Arrangement(units, bounds, None, offsets, np.full(len(units), ticks.min()), clock if timed else None), order
 
 
-def place(
-    codes: Array, n_states: int, arranged: Arrangement
-) -> tuple[Sequences, Array | None, Array | None, Array]:
+def place(codes: Array, n_states: int, arranged: Arrangement) -> tuple[Sequences, Array | None, Array | None, Array]:
     """Sequences that run from each unit's first observed state to its last.
 
     Also returns the source row of each position and the units kept (each None if unchanged), and the
@@ -214,8 +208,9 @@ def place(
     lengths = offsets[last] - offsets[first] + 1
     if (fill := lengths.sum(dtype=float) - len(seen)) > max(_MAX_FILL, _MAX_FILL_PER_ROW * len(seen)):
         raise ValueError(
-            f"The time grid would have {fill:,.0f} unobserved steps for {len(seen):,} observations; the longest span is "
-            f"that of unit {plain(arranged.units[kept[lengths.argmax()]])!r}. Check the times, or use a longer step."
+            f"The time grid would have {fill:,.0f} unobserved steps for {len(seen):,} observations; "
+            f"the longest span is that of unit {plain(arranged.units[kept[lengths.argmax()]])!r}. "
+            "Check the times, or use a longer step."
         )
     new_bounds = bounds_of(lengths)
     inside = ranges(first, last - first + 1)
@@ -223,7 +218,7 @@ def place(
     placed, source = np.full(new_bounds[-1], GAP, dtype=np.int16), np.full(new_bounds[-1], -1)
     placed[positions] = codes[inside]
     source[positions] = inside if rows is None else rows[inside]
-    entry = arranged.entry[kept] + offsets[first] * (arranged.clock and arranged.clock.step or 1)
+    entry = arranged.entry[kept] + offsets[first] * ((arranged.clock and arranged.clock.step) or 1)
     return (
         Sequences(placed, new_bounds, n_states),
         source,

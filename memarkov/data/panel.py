@@ -101,11 +101,7 @@ class Panel:
             raise ValueError(
                 f"Column {state!r} cannot be both the state and the unit or time: each value would be a state."
             )
-        ids = (
-            pd.Series(np.zeros(len(frame), dtype=np.int8))
-            if unit is None
-            else get_column(frame, unit, "unit=")
-        )
+        ids = pd.Series(np.zeros(len(frame), dtype=np.int8)) if unit is None else get_column(frame, unit, "unit=")
         times = None if time is None else get_column(frame, time, "time=")
         (codes,), labels = encode_states({state: column}, states)
         if not len(frame) or codes.max() == GAP:
@@ -149,9 +145,7 @@ class Panel:
         named = [name for name in (unit, freq_weights, weights) if isinstance(name, str | int)]
         labels = _wave_columns(frame, named) if columns is None else list(columns)
         if not labels or len(set(labels)) < len(labels):
-            raise ValueError(
-                f"columns= must name each wave once, but it is {listing(map(repr, labels)) or 'empty'}."
-            )
+            raise ValueError(f"columns= must name each wave once, but it is {listing(map(repr, labels)) or 'empty'}.")
         waves = {label: get_column(frame, label, "a wave") for label in labels}
         coded, found = encode_states(waves, states)
         units = frame.index if unit is None else pd.Index(get_column(frame, unit, "unit="), name=unit)
@@ -239,20 +233,14 @@ class Panel:
                 f"Row {frame.index[broken[0]]} lacks its {origin!r} or its {destination!r}. Fill it in or drop it."
             )
         arranged = arrange_wide(frame.index, [0, 1], None, None)[0]
-        panel = cls._placed(
-            codes.ravel(), labels, arranged, snapshot(frame, [origin, destination]), per_unit=True
-        )
-        return replace(panel, is_count_table=True, state_name=destination, unit_name="row")._weighted(
-            count, None, True
-        )
+        panel = cls._placed(codes.ravel(), labels, arranged, snapshot(frame, [origin, destination]), per_unit=True)
+        return replace(panel, is_count_table=True, state_name=destination, unit_name="row")._weighted(count, None, True)
 
     @classmethod
     def from_codes(cls, sequences: Sequences, states: list[Any]) -> "Panel":
         """A panel of sequences that are already coded, with no times or covariates."""
         units = pd.RangeIndex(len(sequences))
-        return cls(
-            sequences, states, units, np.zeros(len(units), dtype=np.int64), Covariates.none(len(units))
-        )
+        return cls(sequences, states, units, np.zeros(len(units), dtype=np.int64), Covariates.none(len(units)))
 
     @classmethod
     def _placed(
@@ -260,9 +248,7 @@ class Panel:
     ) -> "Panel":
         sequences, rows, kept, entry = place(codes, len(states), arranged)
         supplied = len(arranged.units)
-        covariates = Covariates(
-            frame, kept if per_unit else rows, per_unit, supplied, kept, arranged.interleaved
-        )
+        covariates = Covariates(frame, kept if per_unit else rows, per_unit, supplied, kept, arranged.interleaved)
         left_out = {
             "empty rows": arranged.empty_rows,
             "units with no observed state": supplied - len(sequences),
@@ -356,9 +342,14 @@ class Panel:
     def _state_index(self) -> pd.Index:
         return pd.Index(self.states, tupleize_cols=False)
 
+    @property
+    def step(self) -> float:
+        """One step, in the units of `entry`."""
+        return (self.clock and self.clock.step) or 1
+
     def ticks(self, units: Array, elapsed: Array) -> Array:
         """The times, as numbers, at some steps after each unit's first observation."""
-        return self.entry[units] + elapsed * (self.clock and self.clock.step or 1)
+        return self.entry[units] + elapsed * self.step
 
     def to_long(self) -> pd.DataFrame:
         """A frame with a row for each observed state: unit, time, state and the other columns.
@@ -370,9 +361,7 @@ class Panel:
         units = self.sequences.owners()[positions]
         columns = {
             self.unit_name: self.units.to_flat_index()[units],
-            self.time_name: (self.clock or Clock()).times(
-                self.ticks(units, positions - self.sequences.starts[units])
-            ),
+            self.time_name: (self.clock or Clock()).times(self.ticks(units, positions - self.sequences.starts[units])),
             self.state_name: self.state_index()[self.sequences.codes[positions]],
         }
         index = units if self.covariates.per_unit else positions
@@ -414,9 +403,7 @@ class Panel:
         if not sequences.has_gaps:
             return self
         gaps = np.append(np.flatnonzero(sequences.codes == GAP), len(sequences.codes))
-        lengths = np.minimum(
-            gaps[np.searchsorted(gaps, sequences.starts)] - sequences.starts, sequences.lengths
-        )
+        lengths = np.minimum(gaps[np.searchsorted(gaps, sequences.starts)] - sequences.starts, sequences.lengths)
         seen = np.add.reduceat(sequences.codes != GAP, sequences.starts, dtype=np.int64)
         lost = {"observations after a gap": round(self.copies @ (seen - lengths))}
         return replace(self.take(np.arange(len(sequences)), lengths), left_out=self.left_out | lost)
@@ -440,9 +427,7 @@ class Panel:
         if unknown := [
             label for label, seen in zip(self.states, occurs, strict=True) if seen and label not in position
         ]:
-            raise ValueError(
-                f"The states {listing(map(repr, unknown))} are not among {listing(map(repr, states))}."
-            )
+            raise ValueError(f"The states {listing(map(repr, unknown))} are not among {listing(map(repr, states))}.")
         codes = recode(self.sequences.codes, [position.get(label, GAP) for label in self.states])
         return replace(self, states=states, sequences=Sequences(codes, self.sequences.bounds, len(states)))
 
@@ -452,9 +437,7 @@ class Panel:
             return f"<Panel: a table of {count(self.nobs)} transitions, {states}>"
         low, high = self.sequences.lengths.min(), self.sequences.lengths.max()
         length = f"{low}" if low == high else f"{low} to {high}"
-        notes = [", with gaps"] * self.sequences.has_gaps + [", weighted"] * (
-            self.sampling_weights is not None
-        )
+        notes = [", with gaps"] * self.sequences.has_gaps + [", weighted"] * (self.sampling_weights is not None)
         notes += [f", step {self.clock.describe()}"] if self.clock and self.clock.step else []
         plural = "s" * (self.n_sequences != 1)
         return f"<Panel: {count(self.n_sequences)} sequence{plural} of length {length}, {states}{''.join(notes)}>"

@@ -51,9 +51,7 @@ class Source:
             data = data.shuffle(on=self.options["unit"], ignore_index=True)
         job = dask.delayed(_reduce_partition)
         arguments = (self.build, self.options, self.shared or [], function)
-        reduced = dask.compute(
-            *(job(part, dask.delayed(arguments, traverse=False)) for part in data.to_delayed())
-        )
+        reduced = dask.compute(*(job(part, dask.delayed(arguments, traverse=False)) for part in data.to_delayed()))
         edges = pd.concat([rows for _, rows in reduced], ignore_index=True)
         results = [result for result, _ in reduced] + [
             _reduce_partition(edges, (self.build, self.options, [], function))[0]
@@ -84,9 +82,7 @@ def _span(ids: pd.Series) -> tuple[Any, Any] | None:
 def _shared_units(ids: Any) -> list[Any] | None:
     import dask
 
-    spans = sorted(
-        span for span in dask.compute(*map(dask.delayed(_span), ids.to_delayed())) if span is not None
-    )
+    spans = sorted(span for span in dask.compute(*map(dask.delayed(_span), ids.to_delayed())) if span is not None)
     if any(before[1] > after[0] for before, after in pairwise(spans)):
         return None
     return list({after[0] for before, after in pairwise(spans) if before[1] == after[0]})

@@ -86,7 +86,7 @@ def _moving_time(panel: Panel, name: Hashable, first: Any, later: Array) -> pd.S
         if later.any():
             raise ValueError(f"Give at[{name!r}] as a list with the time of each step.")
         return tidy(pd.Series([first] * len(later)))
-    return pd.Series(first + later * (clock and clock.step or 1))
+    return pd.Series(first + later * (panel.step if clock else 1))
 
 
 def scenario_frame(
@@ -104,9 +104,5 @@ def unit_scenario(
 ) -> dict[Variable, pd.Series]:
     """Each variable at every unit's first observation, unless `at` gives it."""
     units = np.arange(len(panel.units))
-    given = {
-        v: given_values(panel, v.name, at[v.name], units, np.ones_like(units))
-        for v in variables
-        if v.name in at
-    }
+    given = {v: given_values(panel, v.name, at[v.name], units, np.ones_like(units)) for v in variables if v.name in at}
     return given | unit_columns(panel, [v for v in variables if v not in given], role, constant)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -88,9 +89,7 @@ class Sequences:
 
     def owners(self) -> Array:
         """For each position, its unit."""
-        return np.repeat(
-            np.arange(len(self), dtype=np.int32 if len(self) < 2**31 else np.int64), self.lengths
-        )
+        return np.repeat(np.arange(len(self), dtype=np.int32 if len(self) < 2**31 else np.int64), self.lengths)
 
     def owner(self, positions: Array | int) -> Array:
         """The units of a few positions."""
@@ -113,7 +112,7 @@ class Sequences:
         """Cache-sized runs of units, each with its positions. `width` is scratch space needed per unit."""
         count = int(max(self.bounds[-1], len(self) * width) // BLOCK) + 1
         cuts = np.unique(np.linspace(0, len(self), count + 1).astype(np.int64))
-        for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+        for start, stop in pairwise(cuts):
             yield slice(start, stop), slice(self.bounds[start], self.bounds[stop])
 
     def windows(self, width: int) -> tuple[Array, Array]:
@@ -140,7 +139,7 @@ class Sequences:
     def events(self) -> Events:
         n, codes = self.n_states, self.codes
         size = n + n * n
-        ids = np.empty(len(codes), dtype=np.int16 if size < 2**15 and not self.has_gaps else np.int32)
+        ids: Array = np.empty(len(codes), dtype=np.int16 if size < 2**15 and not self.has_gaps else np.int32)
         np.multiply(codes[:-1], n, out=ids[1:], dtype=ids.dtype)
         ids += codes
         ids += n
@@ -149,9 +148,7 @@ class Sequences:
             missing = codes == GAP
             edges = np.flatnonzero(missing[1:] != missing[:-1])
             before, after = edges[::2], edges[1::2] + 1
-            kinds, which = np.unique(
-                ((after - before) * n + codes[before]) * n + codes[after], return_inverse=True
-            )
+            kinds, which = np.unique(((after - before) * n + codes[before]) * n + codes[after], return_inverse=True)
             gaps = np.column_stack([kinds // (n * n), kinds // n % n, kinds % n])
             ids[after] = size + which
             size += len(gaps)

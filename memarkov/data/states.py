@@ -14,37 +14,18 @@ from memarkov.report import listing
 
 MAX_STATES = 200
 GAP = -1
-_PLACEHOLDERS = {
-    ".",
-    "..",
-    "nan",
-    "na",
-    "n/a",
-    "n.a.",
-    "<na>",
-    "nat",
-    "null",
-    "?",
-    "-",
-    "--",
-    "\\n",
-    "–",
-    "—",
-}  # noqa: RUF001
-_SPREADSHEET_ERRORS = {"#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#null!", "#num!"}
+# What people, statistics packages and spreadsheets write for a missing value, in lower case.
+_PLACEHOLDERS = {".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "nan", "na", "n/a", "n.a.", "<na>", "nat"}
+_PLACEHOLDERS |= {"null", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#null!", "#num!"}
 
 
-def encode_states(
-    columns: dict[Hashable, pd.Series], states: Sequence[Any] | None
-) -> tuple[list[Array], list[Any]]:
+def encode_states(columns: dict[Hashable, pd.Series], states: Sequence[Any] | None) -> tuple[list[Array], list[Any]]:
     """Each column as codes into one list of states, with `GAP` where it is missing."""
     read = {name: _read_column(name, column, states is not None) for name, column in columns.items()}
     seen = _merge([label for _, labels in read.values() for label in labels])
     if states is None:
         order = _default_order(list(columns.values()), seen)
-        _check_count(
-            len(order), f"Column {max(read, key=lambda name: len(read[name][1]))!r} and the others have"
-        )
+        _check_count(len(order), f"Column {max(read, key=lambda name: len(read[name][1]))!r} and the others have")
         check_labels(order, _describe(list(read)), "list them all in states=")
     else:
         order = declared_states(states)
@@ -97,7 +78,7 @@ def check_labels(labels: Sequence[Any], where: str, remedy: str) -> None:
             f"{where} has look-alike labels: {listing(' / '.join(map(repr, group)) for group in alike)}. "
             f"Spell them one way or, if they do differ, {remedy}."
         )
-    suspects = (_PLACEHOLDERS | _SPREADSHEET_ERRORS) - ({"-", "--"} if "+" in spellings else set())
+    suspects = _PLACEHOLDERS - ({"-", "--"} if "+" in spellings else set())
     if found := [group[0] for key, group in spellings.items() if key in suspects]:
         raise ValueError(
             f"{where} has the text {found[0]!r}, which looks like a missing value. Make it missing "
@@ -117,9 +98,7 @@ def _canonical(label: Any) -> Any:
 
 
 def _describe(names: list[Hashable]) -> str:
-    return (
-        f"Column {names[0]!r}" if len(names) == 1 else f"The block of columns {listing(map(repr, names), 3)}"
-    )
+    return f"Column {names[0]!r}" if len(names) == 1 else f"The block of columns {listing(map(repr, names), 3)}"
 
 
 def _read_column(name: Hashable, column: pd.Series, declared: bool) -> tuple[Array, list[Any]]:

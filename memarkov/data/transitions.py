@@ -38,11 +38,16 @@ def is_time(panel: Panel, name: Hashable) -> bool:
     return not panel.is_count_table and name in (panel.time_name, ELAPSED) and name not in frame.columns
 
 
+def _unit_that_varies(panel: Panel, name: Hashable) -> int | None:
+    frame = panel.covariates.frame
+    return first_varying_unit(panel, frame[name], missing_differs=False) if name in frame.columns else None
+
+
 def varies(panel: Panel, name: Hashable) -> bool:
     """Whether a variable changes within any unit."""
     if name not in panel.covariates.frame.columns:
         return name != panel.unit_name
-    return first_varying_unit(panel, panel.covariates.frame[name], missing_differs=False) is not None
+    return _unit_that_varies(panel, name) is not None
 
 
 def tidy(column: pd.Series) -> pd.Series:
@@ -108,9 +113,7 @@ def select_rows(columns: Columns, rows: Array) -> dict[Variable, pd.Series]:
     return {variable: column.iloc[rows].reset_index(drop=True) for variable, column in columns.items()}
 
 
-def unit_columns(
-    panel: Panel, variables: Sequence[Variable], role: str, constant: bool
-) -> dict[Variable, pd.Series]:
+def unit_columns(panel: Panel, variables: Sequence[Variable], role: str, constant: bool) -> dict[Variable, pd.Series]:
     """Each variable at every unit's first observation. None may be missing, nor vary if `constant`."""
     if variables:
         panel.require_units(role)
@@ -121,16 +124,14 @@ def unit_columns(
         if len(missing := np.flatnonzero(column.isna())):
             raise ValueError(
                 f"{role} uses {name!r}, which is missing for {len(missing):,} unit(s), first for unit "
-                f"{plain(panel.units[missing[0]])!r}. Fill it in (a level such as 'unknown' will do), or drop those units."
+                f"{plain(panel.units[missing[0]])!r}. Fill it in (a level such as 'unknown' will do), or drop those "
+                "units."
             )
-        if constant and name in panel.covariates.frame.columns:
-            if (
-                unit := first_varying_unit(panel, panel.covariates.frame[name], missing_differs=False)
-            ) is not None:
-                raise ValueError(
-                    f"{role} uses {name!r}, which changes within unit {plain(panel.units[unit])!r}. Give one value "
-                    "per unit, as from groupby(unit).transform('first')."
-                )
+        if constant and (unit := _unit_that_varies(panel, name)) is not None:
+            raise ValueError(
+                f"{role} uses {name!r}, which changes within unit {plain(panel.units[unit])!r}. Give one value "
+                "per unit, as from groupby(unit).transform('first')."
+            )
     return columns
 
 
@@ -140,9 +141,7 @@ def row_keys(values: Sequence[Array], size: int) -> Array:
     for rows in blocks(size, budget=1 << 14):
         for column in (column for value in values for column in np.atleast_2d(value[rows].T)):
             bits = (
-                (column.astype(float) + 0.0).view(np.uint64)
-                if column.dtype.kind == "f"
-                else column.astype(np.uint64)
+                (column.astype(float) + 0.0).view(np.uint64) if column.dtype.kind == "f" else column.astype(np.uint64)
             )
             keys[rows] = scramble(keys[rows] + bits)
     return keys
@@ -183,13 +182,9 @@ class Transitions:
         return self.counts if self.units is None or unit_weights is None else unit_weights[self.units]
 
     def take(self, rows: Array) -> "Transitions":
-        units, positions, counts = (
-            None if a is None else a[rows] for a in (self.units, self.positions, self.counts)
-        )
+        units, positions, counts = (None if a is None else a[rows] for a in (self.units, self.positions, self.counts))
         columns = select_rows(self.columns, rows)
-        return Transitions(
-            self.origin[rows], self.destination[rows], columns, self.left_out, units, positions, counts
-        )
+        return Transitions(self.origin[rows], self.destination[rows], columns, self.left_out, units, positions, counts)
 
 
 def read_transitions(panel: Panel, variables: Sequence[Variable]) -> Transitions:

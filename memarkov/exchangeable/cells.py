@@ -80,17 +80,13 @@ class BinaryCells:
         stay = self.locate(shorter.first, shorter.switches, shorter.n00 + (shorter.last == 0))
         switch = self.locate(shorter.first, shorter.switches + 1, shorter.n00)
         rows = np.tile(np.arange(len(shorter)), 2)
-        return sparse.csr_array(
-            (np.ones(len(rows)), (rows, np.append(stay, switch))), shape=(len(shorter), len(self))
-        )
+        return sparse.csr_array((np.ones(len(rows)), (rows, np.append(stay, switch))), shape=(len(shorter), len(self)))
 
 
 @lru_cache(maxsize=64)
 def binary_cells(length: int) -> BinaryCells:
     if not 1 <= length <= MAX_LENGTH:
-        raise ValueError(
-            f"A binary exchangeable law must have a length from 1 to {MAX_LENGTH}, not {length}."
-        )
+        raise ValueError(f"A binary exchangeable law must have a length from 1 to {MAX_LENGTH}, not {length}.")
     sizes = np.append(1, np.arange(length - 1, 0, -1))
     switches, n00 = np.repeat(np.arange(length), sizes), ranges(0, sizes)
     from_zero = np.where(switches == 0, length - 1, n00)
@@ -116,7 +112,5 @@ class Expansion:
     def __call__(self, m: float) -> Array:
         """The coefficients, orders by cells."""
         m = min(max(m, 1e-9), 1 - 1e-9)
-        powers = m ** -np.arange(len(self.rest), dtype=float) * (m - 1) ** -np.maximum(self.rest, 0).astype(
-            float
-        )
+        powers = m ** -np.arange(len(self.rest), dtype=float) * (m - 1) ** -np.maximum(self.rest, 0).astype(float)
         return np.matmul(powers[:, None, :], self.terms)[:, 0].take(self.index, axis=1)

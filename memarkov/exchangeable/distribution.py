@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, sparse, special
 
+from memarkov.data.frames import product_index
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.exchangeable.cells import BinaryCells, Expansion, binary_cells
@@ -64,16 +65,15 @@ class ExchangeableDistribution:
     [3.0, 6.0, 5.0, 2.0, 2.0, 6.0, 6.0, 2.0]
     """
 
-    def __init__(
-        self, length: int, w: Any, *, states: Sequence[Any] = (0, 1), empirical: bool = False
-    ) -> None:
+    def __init__(self, length: int, w: Any, *, states: Sequence[Any] = (0, 1), empirical: bool = False) -> None:
         self.length, self.states, self.empirical = length, list(states), empirical
         self._cells = binary_cells(length)
         w = _in_order(w, self._cells.index, "cell (first, n00, n01, n10, n11)")
         if w.min() < -_TOLERANCE:
             cell = tuple(map(int, self._cells.index[w.argmin()]))
             raise ValueError(
-                f"These parameters are no distribution: cell (first, n00, n01, n10, n11) = {cell} has probability {w.min():.3g}."
+                f"These parameters are no distribution: cell (first, n00, n01, n10, n11) = {cell} has probability "
+                f"{w.min():.3g}."
             )
         if abs(w.sum() - 1) > 100 * _TOLERANCE:
             raise ValueError(f"These parameters are no distribution: the probabilities sum to {w.sum():.8g}.")
@@ -123,13 +123,8 @@ class ExchangeableDistribution:
             raise ValueError("These parameters are no distribution: m10, m01 and q1 must lie from 0 to 1.")
         k, r = np.array([(0, 0), *index[values != 0]]).T
         if (m10 in (0, 1) and k.any()) or (m01 in (0, 1) and r.any()):
-            raise ValueError(
-                "These parameters are no distribution: a mean of 0 or 1 leaves no room for a Cov."
-            )
-        terms = (
-            Expansion(cells.n00, cells.n01, k.max())(m10)[k]
-            * Expansion(cells.n11, cells.n10, r.max())(m01)[r]
-        )
+            raise ValueError("These parameters are no distribution: a mean of 0 or 1 leaves no room for a Cov.")
+        terms = Expansion(cells.n00, cells.n01, k.max())(m10)[k] * Expansion(cells.n11, cells.n10, r.max())(m01)[r]
         chain = (np.array([1 - q1, q1, m10, 1 - m10, 1 - m01, m01], dtype=float) ** cells.table).prod(axis=1)
         return cls.from_p(length, chain * (np.append(1, values[values != 0]) @ terms), **options)
 
@@ -140,9 +135,7 @@ class ExchangeableDistribution:
         if len(panel.states) != 2 or panel.is_count_table:
             raise ValueError("An exchangeable distribution needs sequences with two states.")
         if sequences.has_gaps or np.ptp(sequences.lengths):
-            raise ValueError(
-                "The sequences have gaps or unequal lengths. Use SaturatedME(panel).fit().distribution()."
-            )
+            raise ValueError("The sequences have gaps or unequal lengths. Use SaturatedME(panel).fit().distribution().")
         cells, counts = binary_cells(panel.max_length), dense(sequences.patterns.counts).astype(np.int64)
         where = cells.locate(counts[:, 1], counts[:, 3] + counts[:, 4], counts[:, 2])
         w = np.bincount(where, sequences.patterns.weigh(panel.weights), minlength=len(cells))
@@ -179,9 +172,7 @@ class ExchangeableDistribution:
     def marginal(self, length: int) -> "ExchangeableDistribution":
         """The law of the first `length` states (equation 3)."""
         if not 1 <= length <= self.length:
-            raise ValueError(
-                f"A marginal needs a length from 1 to {self.length}. For a longer one, see extends_to."
-            )
+            raise ValueError(f"A marginal needs a length from 1 to {self.length}. For a longer one, see extends_to.")
         p = next(p for cells, p in self._shortened() if cells.length == length)
         return self.from_p(length, p, states=self.states, empirical=self.empirical)
 
@@ -220,9 +211,7 @@ class ExchangeableDistribution:
     def satisfies_ind_ass_2(self, tolerance: float = _TOLERANCE) -> bool:
         """Whether Ind.Ass. 1 holds and the moves from the two states are independent: m[k, r] = m[k, 0] m[0, r]."""
         product = self._labelled(np.outer(self._moments[:, 0], self._moments[0]) - self._moments, 1, "")
-        return self.satisfies_ind_ass_1(tolerance) and bool(
-            np.abs(product.to_numpy()).max(initial=0) <= tolerance
-        )
+        return self.satisfies_ind_ass_1(tolerance) and bool(np.abs(product.to_numpy()).max(initial=0) <= tolerance)
 
     def _labelled(self, table: Array, lowest: int, name: str) -> pd.Series:
         index = order_index(lowest, self.length - 1)
@@ -263,7 +252,7 @@ class ExchangeableDistribution:
         """P(k stays in the first state) - P(one stay)^k, never negative in a mixture (inequality 15)."""
         stays = self._simple_paths[1]
         stays, k = divide(stays, stays[:, :1], np.nan), np.arange(2, self.length)
-        index = pd.MultiIndex.from_product([self.states, k], names=["first", "k"])
+        index = product_index([self.states, k], names=["first", "k"])
         return pd.Series((stays[:, 2:] - stays[:, 1:2] ** k).ravel(), index, name="excess")
 
     def extends_to(self, length: int) -> Extension:
@@ -285,9 +274,7 @@ class ExchangeableDistribution:
             [sparse.hstack([given_longer, slack, -slack]), [[1e3] * len(longer) + [0] * 2 * size]]
         )
         cost = np.append(np.zeros(len(longer)), np.ones(2 * size))
-        solution = optimize.linprog(
-            cost, A_eq=equations, b_eq=1e6 * np.append(self._w, self._w.sum()), method="highs"
-        )
+        solution = optimize.linprog(cost, A_eq=equations, b_eq=1e6 * np.append(self._w, self._w.sum()), method="highs")
         if not solution.success:
             raise RuntimeError(f"The linear programme was not solved: {solution.message}")
         w = np.maximum(solution.x[: len(longer)], 0)
@@ -304,7 +291,9 @@ class ExchangeableDistribution:
 
     def __repr__(self) -> str:
         kind = "observed proportions" if self.empirical else "law"
-        return f"<ExchangeableDistribution: {kind} of length {self.length}, {len(self._cells)} cells, q1 = {self.q1:.4f}>"
+        return (
+            f"<ExchangeableDistribution: {kind} of length {self.length}, {len(self._cells)} cells, q1 = {self.q1:.4f}>"
+        )
 
 
 def draw_sequences(cells: BinaryCells, w: Array, size: int, rng: np.random.Generator) -> Array:
@@ -320,9 +309,7 @@ def order_index(lowest: int, highest: int) -> pd.MultiIndex:
 
 def _run_index(length: int) -> pd.MultiIndex:
     pairs = order_index(0, length - 2).tolist()
-    runs = [(0, *pair) for pair in [*pairs, (length - 1, 0)]] + [
-        (1, *pair) for pair in [*pairs, (0, length - 1)]
-    ]
+    runs = [(0, *pair) for pair in [*pairs, (length - 1, 0)]] + [(1, *pair) for pair in [*pairs, (0, length - 1)]]
     return pd.MultiIndex.from_tuples(runs, names=["i", "k", "r"])
 
 

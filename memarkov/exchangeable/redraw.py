@@ -37,9 +37,7 @@ def _trails(first: Array, counts: Array, lengths: Array, rng: np.random.Generato
         slot = np.arange(0, walking * n, n) + trails[step - 1, :walking]
         urn = left.take(slot, axis=1)
         passed = urn <= (rng.random(walking) * urn[-1]).astype(np.int32)
-        trails[step, :walking] = np.where(
-            passed[-1], last_exit[slot], passed[:-1].sum(axis=0, dtype=np.int16)
-        )
+        trails[step, :walking] = np.where(passed[-1], last_exit[slot], passed[:-1].sum(axis=0, dtype=np.int16))
         urn -= ~passed
         for row, values in zip(left, urn, strict=True):
             row[slot] = values

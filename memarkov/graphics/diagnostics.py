@@ -31,9 +31,7 @@ def plot_cells(results: Any, *, ax: Any = None) -> Any:
     ax.plot(roots, roots, color="#999999", linewidth=1)
     for i, (state, color) in enumerate(style.state_colors(states).items()):
         own = np.sqrt(table.loc[first == state, ["expected", "observed"]].to_numpy())
-        handles.append(
-            ax.scatter(*own.T, s=16, color=color, marker=style.marker(i), alpha=0.8, clip_on=False)
-        )
+        handles.append(ax.scatter(*own.T, s=16, color=color, marker=style.marker(i), alpha=0.8, clip_on=False))
     ticks = np.array(
         [
             t

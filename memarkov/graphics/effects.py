@@ -49,14 +49,10 @@ def plot_effect(
         handles = style.state_lines(ax, grid.to_numpy(), estimate, (curve.lower, curve.upper), states)
     else:
         colors, handles = style.state_colors(states), []
-        for shift, state in zip(
-            np.linspace(-0.3, 0.3, estimate.shape[1] + 2)[1:], estimate.columns, strict=False
-        ):
+        for shift, state in zip(np.linspace(-0.3, 0.3, estimate.shape[1] + 2)[1:], estimate.columns, strict=False):
             x = np.arange(len(grid)) + shift
             ax.vlines(x, curve.lower[state], curve.upper[state], color=colors[state])
-            handles += ax.plot(
-                x, estimate[state].to_numpy(), style.marker(states.index(state)), color=colors[state]
-            )
+            handles += ax.plot(x, estimate[state].to_numpy(), style.marker(states.index(state)), color=colors[state])
         ax.set_xticks(range(len(grid)), [style.text(value) for value in grid])
         ax.set_xlim(-0.5, len(grid) - 0.5)
     ax.set(

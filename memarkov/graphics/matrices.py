@@ -59,15 +59,11 @@ def plot_transition_matrix(source: Any, *, ax: Any = None, **options: Any) -> An
     every = rows // 60 + 1
     ax.set_yticks(range(0, rows, every), [style.text(label) for label in matrix.index[::every]])
     ax.set(xlabel="To", ylabel="From")
-    ax.figure.colorbar(
-        image, ax=ax, label="Probability", ticks=[0, 0.01, 0.05, 0.1, 0.25, 0.5, 1], format="%g"
-    )
+    ax.figure.colorbar(image, ax=ax, label="Probability", ticks=[0, 0.01, 0.05, 0.1, 0.25, 0.5, 1], format="%g")
     return ax.figure
 
 
-def plot_transition_diagram(
-    source: Any, *, threshold: float | None = None, ax: Any = None, **options: Any
-) -> Any:
+def plot_transition_diagram(source: Any, *, threshold: float | None = None, ax: Any = None, **options: Any) -> Any:
     """States on a circle, with arrows as wide as their probabilities. Each state shows its probability of staying.
 
     Parameters
@@ -138,9 +134,7 @@ def plot_transition_diagram(
             zorder=4,
         )
         side = "center" if abs(place[0]) < 0.3 else "left" if place[0] > 0 else "right"
-        ax.annotate(
-            style.text(label), place, place * (radius + 9), textcoords="offset points", ha=side, va="center"
-        )
+        ax.annotate(style.text(label), place, place * (radius + 9), textcoords="offset points", ha=side, va="center")
     hidden = f" Moves below {threshold:.2g} are not drawn." * bool((ranked < threshold).any())
     ax.text(
         0.5,

@@ -132,9 +132,7 @@ def plot_mixing_distribution(results: Any, *, ax: Any = None) -> Any:
 
 def _in_the_plane(ax: Any, stays: Any, shares: pd.Series, states: list[Any]) -> Any:
     ax.plot([0, 1], [1, 0], color="#BBBBBB", linestyle=":", zorder=0)
-    ax.text(
-        0.5, 0.47, "no dependence", rotation=-45, ha="center", va="center", color="#888888", fontsize="small"
-    )
+    ax.text(0.5, 0.47, "no dependence", rotation=-45, ha="center", va="center", color="#888888", fontsize="small")
     ax.scatter(*stays, s=12 + 1500 * shares.to_numpy(), color=style.INK, alpha=0.45, clip_on=False)
     for (label, share), place in zip(shares.items(), stays.T, strict=True):
         if len(shares) <= 8 or share > 0.05:

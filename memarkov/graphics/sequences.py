@@ -36,9 +36,7 @@ def plot_sequences(panel: Panel, *, by: Any = None, ax: Any = None) -> Any:
     ax = style.axes(ax, height=5)
     from matplotlib.colors import ListedColormap
 
-    group, labels = (
-        (np.zeros(len(panel.units), dtype=np.int64), []) if by is None else unit_groups(panel, by, "by")
-    )
+    group, labels = (np.zeros(len(panel.units), dtype=np.int64), []) if by is None else unit_groups(panel, by, "by")
     names = sort_labels(list(labels))
     group = np.array([names.index(label) for label in labels] or [0])[group]
     cumulative, size = (
@@ -97,9 +95,7 @@ def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
     ax, steps, states = style.axes(ax), np.arange(panel.max_length), panel.states
 
     def shares(counts: Array) -> pd.DataFrame:
-        return pd.DataFrame(
-            divide(counts, counts.sum(axis=1, keepdims=True), np.nan), columns=panel.state_index()
-        )
+        return pd.DataFrame(divide(counts, counts.sum(axis=1, keepdims=True), np.nan), columns=panel.state_index())
 
     observed = shares(_state_counts(panel, len(steps)))
     if data is panel:
@@ -107,9 +103,7 @@ def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
     else:
         random = np.random.default_rng(rng)
         copies = int(np.clip(_SIMULATED_UNITS // panel.n_sequences, 1, max(2_000 // len(steps), 10)))
-        fitted = shares(
-            np.sum([_state_counts(data.simulate(rng=random), len(steps)) for _ in range(copies)], axis=0)
-        )
+        fitted = shares(np.sum([_state_counts(data.simulate(rng=random), len(steps)) for _ in range(copies)], axis=0))
         handles = style.state_lines(ax, steps, fitted, None, states, marker="")
         every = max(len(steps) // 40, 1)
         dots = style.state_lines(
@@ -167,9 +161,7 @@ def plot_occupancy(
         line = style.LINE_STYLES[i % len(style.LINE_STYLES)]
         derived = None if alpha is None else results.derive(occupancy, alpha=alpha)
         table, band = (
-            (occupancy(results), None)
-            if derived is None
-            else (derived.estimate, (derived.lower, derived.upper))
+            (occupancy(results), None) if derived is None else (derived.estimate, (derived.lower, derived.upper))
         )
         handles += style.state_lines(ax, table.index, table, band, panel.states, linestyle=line)
         keys.append(style.key(linestyle=line))

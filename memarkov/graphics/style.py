@@ -81,7 +81,8 @@ def key(**style: Any) -> Any:
     """A line for a legend alone."""
     from matplotlib.lines import Line2D
 
-    return Line2D([], [], **{"color": INK} | style)
+    style.setdefault("color", INK)
+    return Line2D([], [], **style)
 
 
 def whole_ticks(axis: Any) -> None:

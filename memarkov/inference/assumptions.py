@@ -92,13 +92,11 @@ def stationarity_test(
     if periods is None and sizes.sum() < 10 * len(times):
         periods = int(np.clip(sizes.sum() // (10 * n * n), 2, 10))
     if periods is not None:
-        period = ((sizes.cumsum() - sizes / 2) / sizes.sum() * whole_number(periods, "periods", 2)).astype(
-            np.int64
-        )[period]
+        period = ((sizes.cumsum() - sizes / 2) / sizes.sum() * whole_number(periods, "periods", 2)).astype(np.int64)[
+            period
+        ]
     counts = _by_context(period, moves, weights, n)
-    hypothesis = (
-        f"the transition matrix is the same in all {int((counts.sum(axis=(0, 2)) > 0).sum())} periods"
-    )
+    hypothesis = f"the transition matrix is the same in all {int((counts.sum(axis=(0, 2)) > 0).sum())} periods"
     return _independence("Stationarity test", hypothesis, counts, panel, statistic, nrep, rng)
 
 
@@ -166,9 +164,7 @@ def matrix_test(
     _check_options(panel, statistic)
     if isinstance(matrix, pd.DataFrame):
         if not set(matrix.index) == set(matrix.columns) == set(panel.states):
-            raise ValueError(
-                f"The matrix's rows and columns must be labelled with the states {panel.states}."
-            )
+            raise ValueError(f"The matrix's rows and columns must be labelled with the states {panel.states}.")
         matrix = matrix.loc[panel.state_index(), panel.state_index()]
     counts, matrix = panel.transition_counts().to_numpy(), np.asarray(matrix, dtype=float)
     at_risk = counts.sum(axis=1) > 0
@@ -186,14 +182,10 @@ def matrix_test(
         int((matrix > 0).sum() - len(matrix)),
     )
     if counts[matrix == 0].any():
-        return HypothesisTest(
-            name, hypothesis, np.inf, 0.0, df, "a move was seen to which the matrix gives no chance"
-        )
+        return HypothesisTest(name, hypothesis, np.inf, 0.0, df, "a move was seen to which the matrix gives no chance")
 
     def simulate(size: int, random: np.random.Generator) -> Array:
-        return _discrepancy(
-            random.multinomial(counts.sum(axis=1), matrix, (size, len(counts))), expected, statistic
-        )
+        return _discrepancy(random.multinomial(counts.sum(axis=1), matrix, (size, len(counts))), expected, statistic)
 
     return _conclude(
         name,
@@ -215,25 +207,22 @@ def _weights_at(panel: Panel, positions: Array) -> Array | None:
 def _check_cells(cells: float) -> None:
     if cells > _MAX_CELLS:
         raise ValueError(
-            f"The table would have {cells:.3g} cells, and the limit is {_MAX_CELLS:,}. Use fewer states, groups or periods."
+            f"The table would have {cells:.3g} cells, and the limit is {_MAX_CELLS:,}. "
+            "Use fewer states, groups or periods."
         )
 
 
 def _check_options(panel: Panel, statistic: str) -> None:
     if statistic not in ("pearson", "lr"):
         raise ValueError(f"statistic must be 'pearson' or 'lr', not {statistic!r}.")
-    refuse_sampling_weights(
-        panel, "Fit a RegressionTPM with the term in question, and use wald_test_terms()."
-    )
+    refuse_sampling_weights(panel, "Fit a RegressionTPM with the term in question, and use wald_test_terms().")
 
 
 def _by_context(context: Array, moves: Array, weights: Array | None, n: int) -> Array:
     """Counts by origin, context and destination."""
     size = (int(context.max(initial=0)) + 1) * n * n
     _check_cells(size)
-    return (
-        np.bincount(context * (n * n) + moves, weights, minlength=size).reshape(-1, n, n).transpose(1, 0, 2)
-    )
+    return np.bincount(context * (n * n) + moves, weights, minlength=size).reshape(-1, n, n).transpose(1, 0, 2)
 
 
 def _discrepancy(counts: Array, expected: Array, statistic: str) -> Array:
@@ -264,9 +253,7 @@ def _independence(
             axis=0,
         )
 
-    observed = float(
-        sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True))
-    )
+    observed = float(sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True)))
     df = sum((table.shape[0] - 1) * (table.shape[1] - 1) for table in tables)
     return _conclude(
         name,
@@ -299,9 +286,7 @@ def _conclude(
     form = "Pearson" if statistic == "pearson" else "likelihood-ratio"
     if nrep is None:
         nrep = (
-            int(np.clip(_SIMULATED_CELLS // expected.size // 100 * 100, 200, 10_000)) - 1
-            if is_sparse(expected)
-            else 0
+            int(np.clip(_SIMULATED_CELLS // expected.size // 100 * 100, 200, 10_000)) - 1 if is_sparse(expected) else 0
         )
     if not whole_number(nrep, "nrep", 0):
         return HypothesisTest(

@@ -25,10 +25,7 @@ def _named(fits: Mapping[Any, Any] | Iterable[Any], kind: type, remedy: str) -> 
     if isinstance(fits, Mapping):
         return named
     models = [fit._facts["model"] for fit in named.values()]
-    return {
-        f"{m} {models[: i + 1].count(m)}" if models.count(m) > 1 else m: named[i]
-        for i, m in enumerate(models)
-    }
+    return {f"{m} {models[: i + 1].count(m)}" if models.count(m) > 1 else m: named[i] for i, m in enumerate(models)}
 
 
 def check_comparable(fits: Mapping[Any, Fitted]) -> None:
@@ -38,13 +35,15 @@ def check_comparable(fits: Mapping[Any, Fitted]) -> None:
         ours, theirs, pair = first._facts, fit._facts, f"{first_name!r} and {name!r} cannot be compared"
         if ours["conditional"] != theirs["conditional"]:
             raise ValueError(
-                f"{pair}: one models the first state and the other takes it as given. Use the same conditional= in both."
+                f"{pair}: one models the first state and the other takes it as given. "
+                "Use the same conditional= in both."
             )
         if ours["weighted"] != theirs["weighted"]:
             raise ValueError(f"{pair}: only one has sampling weights.")
         if (ours["nobs"], ours["counts"]) != (theirs["nobs"], theirs["counts"]):
             raise ValueError(
-                f"{pair}: they fit different data, {ours['nobs']:,} {ours['counts']} and {theirs['nobs']:,} {theirs['counts']}."
+                f"{pair}: they fit different data, {ours['nobs']:,} {ours['counts']} and {theirs['nobs']:,} "
+                f"{theirs['counts']}."
             )
         if abs(first._fingerprint["hash"] - fit._fingerprint["hash"]) > 1e-12 * ours["nobs"] + 1e-9:
             left = {key: fits[key]._fingerprint["left_out"] for key in (first_name, name)}
@@ -53,12 +52,8 @@ def check_comparable(fits: Mapping[Any, Fitted]) -> None:
                 for key, out in left.items()
                 if out
             ]
-            remedy = " With gaps='truncate' and complete covariates, all models use the same ones." * bool(
-                reasons
-            )
-            raise ValueError(
-                " ".join([f"{pair}: they use different observations or weights.", *reasons]) + remedy
-            )
+            remedy = " With gaps='truncate' and complete covariates, all models use the same ones." * bool(reasons)
+            raise ValueError(" ".join([f"{pair}: they use different observations or weights.", *reasons]) + remedy)
 
 
 def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
@@ -87,9 +82,7 @@ def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
     >>> table["delta_bic"].round(1).tolist()
     [151.2, 0.0]
     """
-    named = _named(
-        fits, PanelResults, "compare takes the results of fit(), and posterior_odds those of fit_bayes()."
-    )
+    named = _named(fits, PanelResults, "compare takes the results of fit(), and posterior_odds those of fit_bayes().")
     check_comparable(named)
     index = pd.Index(list(named), name="model", tupleize_cols=False)
     table = pd.DataFrame(
@@ -127,16 +120,12 @@ def posterior_odds(
         The log marginal likelihood with its Monte Carlo error, the odds against the best model, and the
         posterior probability.
     """
-    named = _named(
-        fits, BayesResults, "posterior_odds takes the results of fit_bayes(), and compare those of fit()."
-    )
+    named = _named(fits, BayesResults, "posterior_odds takes the results of fit_bayes(), and compare those of fit().")
     check_comparable(named)
     shares = (
         np.ones(len(named))
         if prior is None
-        else np.array(
-            [prior.get(name, np.nan) for name in named] if isinstance(prior, Mapping) else prior, float
-        )
+        else np.array([prior.get(name, np.nan) for name in named] if isinstance(prior, Mapping) else prior, float)
     )
     if shares.shape != (len(named),) or not (shares > 0).all():
         raise ValueError(f"prior must give a positive probability for each of the {len(named)} fits.")

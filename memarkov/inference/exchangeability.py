@@ -94,9 +94,7 @@ def _unbroken_runs(panel: Panel) -> tuple[Sequences, Array, Array]:
     begins[sequences.starts] = True
     positions = np.flatnonzero(begins)
     runs, units = (
-        Sequences(
-            sequences.codes[seen], np.append(np.flatnonzero(begins[seen]), seen.sum()), sequences.n_states
-        ),
+        Sequences(sequences.codes[seen], np.append(np.flatnonzero(begins[seen]), seen.sum()), sequences.n_states),
         sequences.owner(positions),
     )
     times, copies = positions - sequences.starts[units], panel.copies[units]
@@ -190,15 +188,11 @@ def _by_enumeration(
         for c in np.flatnonzero(sizes):
             own = by_sequence[members[c]]
             if sizes[c] > len(members[c]):
-                tables += rng.multinomial(
-                    sizes[c], np.full(len(members[c]), 1 / len(members[c])), nrep
-                ) @ dense(own)
+                tables += rng.multinomial(sizes[c], np.full(len(members[c]), 1 / len(members[c])), nrep) @ dense(own)
             else:
                 picks = rng.integers(len(members[c]), size=nrep * sizes[c])
                 tables += dense(
-                    sparse.csr_array(
-                        (np.ones(len(picks)), picks, np.arange(nrep + 1) * sizes[c]), (nrep, own.shape[0])
-                    )
+                    sparse.csr_array((np.ones(len(picks)), picks, np.arange(nrep + 1) * sizes[c]), (nrep, own.shape[0]))
                     @ own
                 )
     return tables

@@ -57,9 +57,7 @@ def is_sparse(expected: Array) -> bool:
 
 def refuse_sampling_weights(panel: Panel, instead: str) -> None:
     if panel.sampling_weights is not None:
-        raise ValueError(
-            f"With sampling weights this test would not hold its level, so it is withheld. {instead}"
-        )
+        raise ValueError(f"With sampling weights this test would not hold its level, so it is withheld. {instead}")
 
 
 def maximum(model: PanelModel, panel: Panel, rng: np.random.Generator) -> Any:

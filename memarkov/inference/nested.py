@@ -61,14 +61,13 @@ def lr_test(restricted: Any, full: Any, *, nrep: int | None = None, rng: Seed = 
     if not (restricted.converged and full.converged):
         raise ValueError("A likelihood ratio needs both fits to be at their maxima, and one is not.")
     if "cluster" in (restricted.cov_type, full.cov_type):
-        raise ValueError(
-            "A likelihood ratio takes the units as independent. With clusters, use full.wald_test."
-        )
+        raise ValueError("A likelihood ratio takes the units as independent. With clusters, use full.wald_test.")
     df, where = full.df_model - restricted.df_model, _nesting(small, large)
     if where is None or df <= 0:
         swapped = " The restricted fit comes first." * (_nesting(large, small) is not None and df < 0)
         raise ValueError(
-            f"This {type(small).__name__} is not nested in this {type(large).__name__}.{swapped} For other pairs, use compare."
+            f"This {type(small).__name__} is not nested in this {type(large).__name__}.{swapped} For other pairs, "
+            "use compare."
         )
     statistic = 2 * (full.llf - restricted.llf)
     if statistic < -0.02:
@@ -124,19 +123,13 @@ def _family_nesting(small: Any, large: Any) -> str | None:
     mixture = isinstance(small, FiniteMarkovMixture | MatrixBetaMixture | MoverStayer) and not small._columns
     match large:
         case MarkovChain():
-            return (
-                INTERIOR if chain or (isinstance(small, MarkovChain) and small.order <= large.order) else None
-            )
+            return INTERIOR if chain or (isinstance(small, MarkovChain) and small.order <= large.order) else None
         case RegressionTPM():
             return INTERIOR if _regression_nests(small, large) else None
         case AdditiveME():
-            return (
-                INTERIOR if chain or (isinstance(small, AdditiveME) and _terms_nest(small, large)) else None
-            )
+            return INTERIOR if chain or (isinstance(small, AdditiveME) and _terms_nest(small, large)) else None
         case SaturatedME():
-            regular = (
-                chain or isinstance(small, AdditiveME) or (mixture and not isinstance(small, MoverStayer))
-            )
+            regular = chain or isinstance(small, AdditiveME) or (mixture and not isinstance(small, MoverStayer))
             return (
                 INTERIOR
                 if regular
@@ -165,9 +158,7 @@ def _terms_nest(small: AdditiveME, large: AdditiveME) -> bool:
         if large.by_start > small.by_start
         else small.terms
     )
-    return (
-        small.by_start <= large.by_start and set(terms) <= set(large.terms) and small.length == large.length
-    )
+    return small.by_start <= large.by_start and set(terms) <= set(large.terms) and small.length == large.length
 
 
 def _regression_nests(small: Any, large: RegressionTPM) -> bool:
@@ -184,21 +175,17 @@ def _regression_nests(small: Any, large: RegressionTPM) -> bool:
     if not np.array_equal(small.panel.sequences.codes, large.panel.sequences.codes):
         raise ValueError("The two regressions hold their units in different orders. Fit both to one panel.")
     links = {small.link, large.link}
-    if (
-        len(links) > 1 and links != {"log", "neglog"}
-    ) or not small._equations.keys() <= large._equations.keys():
+    if (len(links) > 1 and links != {"log", "neglog"}) or not small._equations.keys() <= large._equations.keys():
         return False
     theta, wanted = np.random.default_rng(0).normal(size=len(small.layout)), {}
-    for origin, (block, theirs) in large._equations.items():
+    for origin, (_, theirs) in large._equations.items():
         if origin not in small._equations:
             wanted[origin] = np.arange(1.0, len(theirs.destinations))[:, None]
             continue
         own_block, ours = small._equations[origin]
         rows = small._likelihood.observed[origin].rows
         scale = np.abs(rows.design).max(axis=1, initial=0)[own_block.columns]
-        eta = rows.spread(
-            ours.coefficients(theta[own_block.entries] / np.where(scale > 0, scale, 1)) @ rows.design
-        )
+        eta = rows.spread(ours.coefficients(theta[own_block.entries] / np.where(scale > 0, scale, 1)) @ rows.design)
         if not np.array_equal(ours.destinations, theirs.destinations):
             if small.link != "logit" or set(ours.destinations) != set(theirs.destinations):
                 return (
@@ -223,14 +210,10 @@ def _reproduces(model: RegressionTPM, block: Any, wanted: dict[int, Array]) -> b
         target = np.broadcast_to(wanted[equation.origin], (m, len(index)))[:, ::step]
         if not np.allclose(target @ basis @ basis.T, target, atol=1e-6):
             return False
-        systems.append(
-            (upper @ equation.mapping.reshape(m, len(rows.design), -1)).reshape(-1, len(block.entries))
-        )
+        systems.append((upper @ equation.mapping.reshape(m, len(rows.design), -1)).reshape(-1, len(block.entries)))
         targets.append((target @ basis).ravel())
     system, target = np.vstack(systems), np.concatenate(targets)
     system = system / np.maximum(np.linalg.norm(system, axis=0), 1e-300)
     return bool(
-        np.allclose(
-            system @ np.linalg.lstsq(system, target, rcond=1e-12)[0], target, atol=1e-6 * np.abs(target).max()
-        )
+        np.allclose(system @ np.linalg.lstsq(system, target, rcond=1e-12)[0], target, atol=1e-6 * np.abs(target).max())
     )

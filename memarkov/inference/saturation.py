@@ -43,12 +43,7 @@ def expected_counts(results: Any, saturated: SaturatedME, rng: Seed = None) -> A
         logs = model._likelihood_of(
             Panel.from_codes(cells.examples, saturated.panel.states).with_states(model.panel.states)
         ).logpmf(results._x)
-        return (
-            size
-            * np.exp(logs)
-            * cells.whittle
-            * (saturated._first_shares[cells.first] if model.conditional else 1)
-        )
+        return size * np.exp(logs) * cells.whittle * (saturated._first_shares[cells.first] if model.conditional else 1)
     if model.panel.sequences.has_gaps or np.ptp(model.panel.sequences.lengths):
         raise ValueError(
             "With covariates or a higher order, expected cell counts need complete sequences of one length."
@@ -117,11 +112,7 @@ def goodness_of_fit(results: Any, *, nrep: int | None = None, rng: Seed = None) 
     HypothesisTest
         Its `table` is that of `cell_table`.
     """
-    if (
-        not isinstance(results, PanelResults)
-        or isinstance(results.model, SaturatedME)
-        or not results.converged
-    ):
+    if not isinstance(results, PanelResults) or isinstance(results.model, SaturatedME) or not results.converged:
         raise ValueError(
             "goodness_of_fit takes a converged maximum likelihood fit of a model other than the saturated one."
         )
@@ -139,15 +130,8 @@ def goodness_of_fit(results: Any, *, nrep: int | None = None, rng: Seed = None) 
     statistic, df = deviance(results, generator(rng)), saturated.df_model - results.df_model
     name, hypothesis = "Goodness of fit", f"the {type(model).__name__} gives the probabilities of the cells"
     if _is_exchangeable(model) and df <= 0:
-        raise ValueError(
-            "This model has as many parameters as the saturated one, so there is nothing to test."
-        )
-    regular = (
-        _is_exchangeable(model)
-        and df > 0
-        and not results.bse.isna().any()
-        and not results._covariance.edges.size
-    )
+        raise ValueError("This model has as many parameters as the saturated one, so there is nothing to test.")
+    regular = _is_exchangeable(model) and df > 0 and not results.bse.isna().any() and not results._covariance.edges.size
     if (
         regular
         and not nrep
@@ -169,9 +153,7 @@ def goodness_of_fit(results: Any, *, nrep: int | None = None, rng: Seed = None) 
         nrep or 199,
         rng,
     )
-    return HypothesisTest(
-        name, hypothesis, statistic, pvalue, df if regular else None, f"deviance, {method}", table
-    )
+    return HypothesisTest(name, hypothesis, statistic, pvalue, df if regular else None, f"deviance, {method}", table)
 
 
 def _complete_share(saturated: SaturatedME) -> float:
@@ -204,20 +186,14 @@ def extendibility_test(panel: Panel, *, nrep: int = 199, rng: Seed = None) -> Hy
 
     def ratio(data: Panel, random: np.random.Generator) -> float:
         return max(
-            2
-            * (
-                maximum(saturated, data, random).llf
-                - NonparametricMixture(data)._solve(data.weights, 0.02)[1]
-            ),
+            2 * (maximum(saturated, data, random).llf - NonparametricMixture(data)._solve(data.weights, 0.02)[1]),
             0.0,
         )
 
     statistic = max(2 * (saturated.fit().llf - mixture.llf), 0.0)
     pvalue, method = parametric_bootstrap(mixture, statistic, ratio, nrep, rng)
     hypothesis = "the law is a mixture of Markov chains, against any Markov-exchangeable law"
-    return HypothesisTest(
-        "Extendibility test", hypothesis, statistic, pvalue, None, f"likelihood ratio, {method}"
-    )
+    return HypothesisTest("Extendibility test", hypothesis, statistic, pvalue, None, f"likelihood ratio, {method}")
 
 
 def extendibility_table(data: Any, *, alpha: float = 0.05) -> pd.DataFrame:
@@ -240,9 +216,7 @@ def extendibility_table(data: Any, *, alpha: float = 0.05) -> pd.DataFrame:
         table = data.derive(lambda r: r.distribution().stay_excess(), alpha=alpha).summary_frame()
         return table.assign(violated=table["upper"] < 0)
     if len(data.states) != 2:
-        raise ValueError(
-            f"extendibility_table needs exactly two states, and this panel has {len(data.states)}."
-        )
+        raise ValueError(f"extendibility_table needs exactly two states, and this panel has {len(data.states)}.")
     fit = SaturatedME(data).fit()
     model, excess, k = fit.model, fit.distribution().stay_excess(), np.arange(2, data.max_length)
     cells, rows = model.cells, []

@@ -24,9 +24,7 @@ from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, bounds_of,
 class BetaLikelihood(ProductLikelihood):
     """Every factor is x[mean] * x[rest] + level * x[dispersion], for slots that may be constants."""
 
-    def __init__(
-        self, sequences: Sequences, moves: Array, initial: Array, matrix: Array, dispersion: Array
-    ) -> None:
+    def __init__(self, sequences: Sequences, moves: Array, initial: Array, matrix: Array, dispersion: Array) -> None:
         self.sequences, self.moves, self.n = sequences, moves, sequences.n_states
         n, rest = self.n, dispersion[:, 0]
         histogram = self._histogram()
@@ -34,9 +32,7 @@ class BetaLikelihood(ProductLikelihood):
         self.heights = np.array([np.flatnonzero(row).max(initial=0) for row in histogram])
         column, level = np.repeat(np.arange(len(histogram)), self.heights), ranges(0, self.heights)
         part = np.searchsorted([n, n + n * n, 2 * n + n * n], column, side="right")
-        origin = np.concatenate([np.arange(n), np.repeat(np.arange(n), n), np.arange(n), np.arange(n)])[
-            column
-        ]
+        origin = np.concatenate([np.arange(n), np.repeat(np.arange(n), n), np.arange(n), np.arange(n)])[column]
         self.mean = np.concatenate([initial, matrix.ravel(), np.full(2 * n, ONE)])[column]
         self.rest = np.where((level > 0) | (part == 3), rest[origin], ONE)
         self.dispersion, self.level = dispersion[origin, 1], np.where(part == 3, 0, level)
@@ -54,16 +50,16 @@ class BetaLikelihood(ProductLikelihood):
 
     def _cell_blocks(self) -> Iterator[Array]:
         cells = self.completions.cells
-        for block in blocks(*cells.shape, budget=1 << 18):
+        for block in blocks(cells.shape[0], cells.shape[1], budget=1 << 18):
             yield np.ascontiguousarray(dense(cells[block]).T, dtype=np.int64)
 
     def _unit_blocks(self) -> Iterator[Array]:
         sequences, width = self.sequences, self.n + self.n**2
         for units, positions in sequences.chunks(width):
             size = units.stop - units.start
-            places = np.repeat(np.arange(size), sequences.lengths[units]) + sequences.events.ids[
-                positions
-            ] * np.int64(size)
+            places = np.repeat(np.arange(size), sequences.lengths[units]) + sequences.events.ids[positions] * np.int64(
+                size
+            )
             yield np.bincount(places, minlength=width * size).reshape(width, size)
 
     def _histogram(self) -> Array:

@@ -9,11 +9,12 @@ import pandas as pd
 from scipy import sparse, special
 
 from memarkov.base.derive import check_alpha
-from memarkov.base.ensemble import Ensemble, power, walk
+from memarkov.base.ensemble import Ensemble, power, rows_of, walk
 from memarkov.base.layout import ONE, ZERO, LayoutBuilder, with_constants
 from memarkov.base.model import PanelModel, Scenario, check_size
 from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
 from memarkov.data.completions import share_out
+from memarkov.data.frames import product_index
 from memarkov.data.panel import Panel
 from memarkov.models import dirichlet
 from memarkov.models.beta_likelihood import BetaLikelihood
@@ -42,9 +43,7 @@ class BetaResults(PanelResults, kind="beta mixture"):
         With two states, the paper's alpha for a row is its diagonal entry, and its beta is the other.
         """
         mean, dispersion = self.model._rows(self._x)[0], self.dispersion.to_numpy()[:, None]
-        return self._by_origin(
-            np.where(mean > 0, divide(mean * (1 - dispersion), dispersion, np.inf), 0 * dispersion)
-        )
+        return self._by_origin(np.where(mean > 0, divide(mean * (1 - dispersion), dispersion, np.inf), 0 * dispersion))
 
     def _limit(self, x: Array, at: Scenario) -> Array:
         mean, dispersion = self.model._rows(x)
@@ -57,12 +56,8 @@ class BetaResults(PanelResults, kind="beta mixture"):
         self._checked(at)
         mean, dispersion = self.model._rows(self._x)
         margin = (1 - dispersion) * (1 - mean.diagonal()) - dispersion
-        lengths = np.where(
-            margin > 0, divide(1 - 2 * dispersion, margin), np.where(mean.diagonal() > 0, np.inf, 1)
-        )
-        return pd.Series(
-            np.where(self.model.structure.known, lengths, np.nan), self._origins(), name="mean spell"
-        )
+        lengths = np.where(margin > 0, divide(1 - 2 * dispersion, margin), np.where(mean.diagonal() > 0, np.inf, 1))
+        return pd.Series(np.where(self.model.structure.known, lengths, np.nan), self._origins(), name="mean spell")
 
     def mean_first_passage(self, at: Scenario = None) -> pd.DataFrame:
         """The mean steps to first reach each state, or to return to it. Two states only, unless nobody differs."""
@@ -71,12 +66,11 @@ class BetaResults(PanelResults, kind="beta mixture"):
             return super().mean_first_passage(at)
         if len(mean) > 2:
             raise ValueError(
-                "Under Dirichlet rows a mean passage time is often infinite and has no stable estimate. Use first_passage()."
+                "Under Dirichlet rows a mean passage time is often infinite and has no stable estimate. "
+                "Use first_passage()."
             )
         spells, leave = self.spell_lengths(at).to_numpy(), 1 - mean.diagonal()
-        back = (
-            1 + leave * np.where(leave > 0, spells[::-1], 0) + 0 * self.transition_matrix().to_numpy()[:, 0]
-        )
+        back = 1 + leave * np.where(leave > 0, spells[::-1], 0) + 0 * self.transition_matrix().to_numpy()[:, 0]
         return self._by_origin(np.array([[back[0], spells[0]], [spells[1], back[1]]]))
 
     def unit_matrices(self, panel: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
@@ -88,17 +82,14 @@ class BetaResults(PanelResults, kind="beta mixture"):
         shares, posterior, index = self.model._posterior(self._x, panel)
         n, tails = len(panel.states), (check_alpha(alpha) / 2, 1 - alpha / 2)
         a, b = (
-            part.reshape(len(posterior), -1)
-            for part in (posterior, posterior.sum(axis=2, keepdims=True) - posterior)
+            part.reshape(len(posterior), -1) for part in (posterior, posterior.sum(axis=2, keepdims=True) - posterior)
         )
         mean = shares @ (a / (a + b))
         columns = {"mean": mean} | {
             name: _mixed_quantile(shares, a, b, q) for name, q in zip(("lower", "upper"), tails, strict=True)
         }
         known = np.repeat(self.model.structure.known, n) & (mean.sum(axis=1, keepdims=True) > 0)
-        rows = pd.MultiIndex.from_product(
-            [panel.units.to_flat_index(), panel.states, panel.states], names=[panel.unit_name, "from", "to"]
-        )
+        rows = product_index([panel.units, panel.states, panel.states], [panel.unit_name, "from", "to"])
         return pd.DataFrame(
             {name: np.where(known, values, np.nan)[index].ravel() for name, values in columns.items()}, rows
         )
@@ -118,16 +109,15 @@ class BetaResults(PanelResults, kind="beta mixture"):
 
     def _notes(self) -> list[str]:
         return [
-            "A row's dispersion is the correlation of two moves of one unit from that state. At 0, all units share the row."
+            "A row's dispersion is the correlation of two moves of one unit from that state. "
+            "At 0, all units share the row."
         ]
 
 
 def _mixed_quantile(shares: Any, a: Array, b: Array, level: float) -> Array:
     """Quantiles of mixtures of Beta(a, b): exact for one component, and by bisection for several."""
     pairs, which = np.unique(a + 1j * b, return_inverse=True)
-    single = np.where(
-        pairs.real * pairs.imag > 0, special.betaincinv(pairs.real, pairs.imag, level), pairs.real > 0
-    )
+    single = np.where(pairs.real * pairs.imag > 0, special.betaincinv(pairs.real, pairs.imag, level), pairs.real > 0)
     result = shares @ single[which.reshape(a.shape)]
     mixed = np.flatnonzero(np.diff(shares.indptr) > 1)
     if len(mixed):
@@ -178,15 +168,11 @@ class MatrixBetaMixture(PanelModel):
             raise ValueError("Dispersion shows only in sequences of three or more states. Use MarkovChain.")
         structure, builder = self.structure, LayoutBuilder()
         check_size(int(structure.moves.sum()), "Merge rare states.")
-        self.initial_slots = (
-            np.full(len(panel.states), ONE) if self.conditional else structure.initial_slots(builder)
-        )
+        self.initial_slots = np.full(len(panel.states), ONE) if self.conditional else structure.initial_slots(builder)
         self.matrix_slots = structure.matrix_slots(builder)
         self.dispersion_slots = np.array(
             [
-                builder.simplex([f"1 - dispersion[{name}]", f"dispersion[{name}]"])
-                if moves.sum() > 1
-                else [ONE, ZERO]
+                builder.simplex([f"1 - dispersion[{name}]", f"dispersion[{name}]"]) if moves.sum() > 1 else [ONE, ZERO]
                 for name, moves in zip(structure.names, structure.moves, strict=True)
             ]
         )
@@ -215,9 +201,7 @@ class MatrixBetaMixture(PanelModel):
         x[self.dispersion_slots] = 1 - dispersion, dispersion
         return self.layout.space.normalise(x[:-2])
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         objective, space = self._objective_with(weights), self.layout.space
         best = maximize_on_simplices(objective, space, self._start() if start is None else start, maxiter)
         if start is None:
@@ -243,9 +227,7 @@ class MatrixBetaMixture(PanelModel):
 
     def _ensemble(self, x: Array, at: Scenario) -> Ensemble:
         weights, matrices = dirichlet.quadrature(*self._rows(x))
-        return Ensemble(
-            weights, np.tile(self._initial(x), (len(weights), 1)), self.structure.masked(matrices)
-        )
+        return Ensemble(weights, np.tile(self._initial(x), (len(weights), 1)), self.structure.masked(matrices))
 
     def _matrix(self, x: Array, steps: int, at: Scenario) -> Array:
         return self.structure.masked(self._rows(x)[0]) if steps == 1 else super()._matrix(x, steps, at)
@@ -266,9 +248,7 @@ class MatrixBetaMixture(PanelModel):
                 dirichlet.draw_rows(np.broadcast_to(alpha, (block.stop - block.start, n, n)), rng)
             )
             inner = bounds[block.start : block.stop + 1] - bounds[block.start]
-            parts.append(
-                walk(inner, first[block, None], n, lambda units, _, state, own=own: own[units, state], rng)
-            )  # type: ignore[misc]
+            parts.append(walk(inner, first[block, None], n, rows_of(own, np.arange(len(own))), rng))
         return np.concatenate(parts)
 
     def _posterior(self, x: Array, panel: Panel) -> tuple[Any, Array, Array]:
@@ -281,9 +261,7 @@ class MatrixBetaMixture(PanelModel):
         if likelihood.paths is None:
             shares = sparse.eye_array(len(cells), format="csr")
         else:
-            shares = share_out(
-                likelihood.paths, log_products(likelihood.patterns.counts, likelihood.factors(x))
-            )[1]
+            shares = share_out(likelihood.paths, log_products(likelihood.patterns.counts, likelihood.factors(x)))[1]
         return shares, dirichlet.concentrations(*self._rows(x)) + cells, panel.sequences.patterns.index
 
     def _forecast(self, x: Array, panel: Panel, steps: int, at: Scenario) -> Array:
@@ -302,16 +280,11 @@ class MatrixBetaMixture(PanelModel):
             if exact:
                 table[block] = dirichlet.urn_forecast(alpha * unknown[:, None], state, steps)
             else:
-                own = self.structure.masked(
-                    dirichlet.draw_rows(np.repeat(alpha, _FORECAST_DRAWS, axis=0), rng)
-                )
+                own = self.structure.masked(dirichlet.draw_rows(np.repeat(alpha, _FORECAST_DRAWS, axis=0), rng))
                 table[block] = (
                     power(own, steps).reshape(len(alpha), -1, n, n).mean(axis=1)[np.arange(len(alpha)), state]
                 )
         mixed = (
-            sparse.csr_array(
-                (shares.data, np.arange(len(owner)), shares.indptr), shape=(len(last), len(owner))
-            )
-            @ table
+            sparse.csr_array((shares.data, np.arange(len(owner)), shares.indptr), shape=(len(last), len(owner))) @ table
         )
         return np.where(mixed.sum(axis=1, keepdims=True) > 0, mixed, np.nan)[index]

@@ -111,9 +111,9 @@ class ChainResults(PanelResults, kind="chain"):
     def _notes(self) -> list[str]:
         model: Any = self.model
         unseen = int((~model.known).sum()) * (model.order > 1)
-        return [
-            f"Nobody was at risk of leaving {unseen:,} of the histories, whose rows are not estimated."
-        ] * bool(unseen)
+        return [f"Nobody was at risk of leaving {unseen:,} of the histories, whose rows are not estimated."] * bool(
+            unseen
+        )
 
 
 class MarkovChain(PanelModel):
@@ -162,7 +162,8 @@ class MarkovChain(PanelModel):
         n = len(panel.states)
         if order >= self.panel.max_length:
             raise ValueError(
-                f"order={order} needs sequences of more than {order} states, and the longest has {self.panel.max_length}."
+                f"order={order} needs sequences of more than {order} states, and the longest has "
+                f"{self.panel.max_length}."
             )
         if order > 64 or n**self.order > MAX_HISTORIES or n ** (self.order + 1) > MAX_ENTRIES:
             raise ValueError(
@@ -196,9 +197,7 @@ class MarkovChain(PanelModel):
         else:
             first, fallback = histories[:, 0], ONE if self.order == 1 else ZERO
             parts = [
-                builder.simplex(
-                    [name for name, h in zip(names, first, strict=True) if h == a], possible[first == a]
-                )
+                builder.simplex([name for name, h in zip(names, first, strict=True) if h == a], possible[first == a])
                 if self._first_shares[a] > 0
                 else np.full(len(histories) // n, fallback)
                 for a in range(n)
@@ -226,9 +225,7 @@ class MarkovChain(PanelModel):
     def _start(self) -> Array:
         return self.layout.space.normalise(self._by_coordinate(self._totals) + 0.1)
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         likelihood, space = self._likelihood, self.layout.space
         totals = self._totals if weights is self.panel.weights else likelihood.totals(weights)
         counts, hidden = self._by_coordinate(totals), totals[likelihood.width :].sum()
@@ -247,9 +244,7 @@ class MarkovChain(PanelModel):
             for _ in range(5 * thin * (len(counts) < 200))
         ]
         maximize = super()._maximize
-        return max(
-            (maximize(weights, point, rng, maxiter) for point in starts), key=lambda o: round(o.value, 7)
-        )
+        return max((maximize(weights, point, rng, maxiter) for point in starts), key=lambda o: round(o.value, 7))
 
     def _informed_rows(self, x: Array) -> Array | None:
         if self.order == 1 or not len(self._likelihood.hidden):
@@ -273,9 +268,7 @@ class MarkovChain(PanelModel):
         if start is not None or self.order == 1:
             return super()._occupancy(x, steps, start, at)
         ensemble = self._ensemble(x, at)
-        return np.vstack([*ensemble.opening_shares(), ensemble.occupancy(max(steps - self.order + 1, 0))])[
-            : steps + 1
-        ]
+        return np.vstack([*ensemble.opening_shares(), ensemble.occupancy(max(steps - self.order + 1, 0))])[: steps + 1]
 
     def _forecast(self, x: Array, panel: Panel, steps: int, at: Scenario) -> Array:
         sequences, ahead = panel.sequences, power(self._ensemble(x, at).matrices, steps)[0]

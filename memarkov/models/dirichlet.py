@@ -18,9 +18,7 @@ def concentrations(mean: Array, dispersion: Array) -> Array:
 
 def draw_rows(alpha: Array, rng: np.random.Generator) -> Array:
     """Dirichlet draws along the last axis, in logs so that tiny parameters do not underflow."""
-    logs = np.log(rng.standard_gamma(alpha + 1)) - divide(
-        rng.standard_exponential(alpha.shape), alpha, np.inf
-    )
+    logs = np.log(rng.standard_gamma(alpha + 1)) - divide(rng.standard_exponential(alpha.shape), alpha, np.inf)
     return softmax(logs, axis=-1)[0]
 
 
@@ -67,14 +65,10 @@ def _quasi_random_rows(origin: int, mean: tuple[float, ...], dispersion: float) 
 def quadrature(mean: Array, dispersion: Array) -> tuple[Array, Array]:
     """Weights and transition matrices that stand for the whole law."""
     if len(mean) > 2:
-        matrices = np.stack(
-            [_quasi_random_rows(a, tuple(mean[a]), dispersion[a]) for a in range(len(mean))], axis=1
-        )
+        matrices = np.stack([_quasi_random_rows(a, tuple(mean[a]), dispersion[a]) for a in range(len(mean))], axis=1)
         return np.full(len(matrices), 1 / len(matrices)), matrices
     (w0, rows0), (w1, rows1) = map(_gauss_rule, mean, dispersion)
-    return np.outer(w0, w1).ravel(), np.stack(
-        [np.repeat(rows0, len(w1), axis=0), np.tile(rows1, (len(w0), 1))], axis=1
-    )
+    return np.outer(w0, w1).ravel(), np.stack([np.repeat(rows0, len(w1), axis=0), np.tile(rows1, (len(w0), 1))], axis=1)
 
 
 @lru_cache(maxsize=1)
@@ -106,9 +100,7 @@ def urn_forecast(alpha: Array, state: Array, steps: int) -> Array:
             here = paths[:, -1]
             earlier = paths[:, :-1] == here[:, None]
             repeats = (earlier[..., None] & (paths[:, 1:, None] == np.arange(n))).sum(axis=1)
-            rows = (alpha[units][:, here] + repeats) / (totals[units][:, here] + earlier.sum(axis=1))[
-                ..., None
-            ]
+            rows = (alpha[units][:, here] + repeats) / (totals[units][:, here] + earlier.sum(axis=1))[..., None]
             chance = (chance[..., None] * np.where(chance[..., None] > 0, rows, 0)).reshape(len(units), -1)
             paths = np.column_stack([np.repeat(paths, n, axis=0), np.tile(np.arange(n), len(paths))])
         result[units] = chance.reshape(len(units), -1, n).sum(axis=1)

@@ -100,13 +100,9 @@ class Stretches:
                 if rows.stop <= rows.start:
                     break
                 tangent = tangent[: rows.stop - rows.start]
-                half += np.ascontiguousarray(tangent.T) @ (rest[rows] * weights[rows, None, None]).transpose(
-                    1, 0, 2
-                )
+                half += np.ascontiguousarray(tangent.T) @ (rest[rows] * weights[rows, None, None]).transpose(1, 0, 2)
                 tangent = (tangent.reshape(-1, n_h) @ square).reshape(tangent.shape)
-                tangent[:, np.arange(n_h, self.size), self.successor.ravel()] += np.repeat(
-                    alpha[rows], n, axis=1
-                )
+                tangent[:, np.arange(n_h, self.size), self.successor.ravel()] += np.repeat(alpha[rows], n, axis=1)
                 tangent *= self._arrival(mask[rows])[:, None]
         upper = np.hstack([np.zeros((self.size, n_h)), half.transpose(1, 0, 2).reshape(self.size, -1)])
         return upper + upper.T

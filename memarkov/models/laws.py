@@ -30,7 +30,8 @@ class LawModel(PanelModel):
     def _check_length(self, length: int) -> None:
         if length > self.length:
             raise ValueError(
-                f"This {type(self).__name__} is a distribution only up to length {self.length}, and this needs {length}. {self._longer}"
+                f"This {type(self).__name__} is a distribution only up to length {self.length}, and this needs "
+                f"{length}. {self._longer}"
             )
 
     def _ensemble(self, x: Array, at: Scenario) -> Ensemble:
@@ -44,7 +45,7 @@ class LawModel(PanelModel):
         return {}
 
     def _given_start(self, x: Array, steps: int) -> Array:
-        """P(state at step t | first state) as (t, first, state), from the likelihood of sequences that are all gap between."""
+        """P(state at step t | first state), from the likelihood of sequences seen only at those two steps."""
         self._check_length(steps + 1)
         n = len(self.panel.states)
         if not self.structure.known.all() and steps > 1:
@@ -57,9 +58,7 @@ class LawModel(PanelModel):
                 Panel.from_codes(Sequences(codes, bounds, n), self.panel.states)
             )
         joint = (
-            np.exp(self._two_point_likelihoods[steps].logpmf(x)).reshape(steps, n, n)
-            if steps
-            else np.zeros((0, n, n))
+            np.exp(self._two_point_likelihoods[steps].logpmf(x)).reshape(steps, n, n) if steps else np.zeros((0, n, n))
         )
         return np.concatenate(
             [np.eye(n)[None], self.structure.masked(divide(joint, joint.sum(axis=2, keepdims=True), np.nan))]

@@ -40,13 +40,13 @@ class NonparametricResults(MixtureResults, kind="nonparametric"):
 
     @property
     def support(self) -> pd.DataFrame:
-        """The chains that get any weight: share, probability of starting in the second state, and of staying in each."""
+        """Each chain that gets any weight: its share, first state and probabilities of staying."""
         states, stays = self.model.panel.states, self.model._matrices(self._x).diagonal(axis1=1, axis2=2)
         columns = {"share": self.shares, f"first {states[1]}": self.initial_distributions.iloc[:, 1]}
         return pd.DataFrame(
             columns
             | {
-                f"stay {state}": np.where(self._informed[:, a], stays[:, a], np.nan)
+                f"stay {state}": np.where(self._informed_rows[:, a], stays[:, a], np.nan)
                 for a, state in enumerate(states)
             }
         )
@@ -57,9 +57,7 @@ class NonparametricResults(MixtureResults, kind="nonparametric"):
 
     def bootstrap(self, *args: Any, **kwargs: Any) -> NoReturn:
         """Not offered: the support points differ from one resample to the next."""
-        raise NotImplementedError(
-            "The support points differ between resamples. Use derive(func, method='bootstrap')."
-        )
+        raise NotImplementedError("The support points differ between resamples. Use derive(func, method='bootstrap').")
 
     def derive(
         self, func: Any, *, method: str = "bootstrap", alpha: float = 0.05, nrep: int = 200, rng: Any = None
@@ -84,8 +82,9 @@ class NonparametricResults(MixtureResults, kind="nonparametric"):
     def _notes(self) -> list[str]:
         return [
             "No mixture of chains has a log-likelihood higher than this one by more than the certificate.",
-            "The model has no fixed number of parameters, so it has no standard errors, AIC or BIC. Its law is unique up "
-            "to the observed length, but the support points, and anything further ahead, need not be.",
+            "The model has no fixed number of parameters, so it has no standard errors, AIC or BIC. "
+            "Its law is unique up to the observed length, but the support points, and anything further ahead, need "
+            "not be.",
         ]
 
 
@@ -123,9 +122,7 @@ class NonparametricMixture(ClassMixture):
     ) -> None:
         super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
         if len(panel.states) != 2:
-            raise ValueError(
-                f"NonparametricMixture needs exactly two states, and this panel has {len(panel.states)}."
-            )
+            raise ValueError(f"NonparametricMixture needs exactly two states, and this panel has {len(panel.states)}.")
         if self.panel.max_length > MAX_LENGTH:
             raise ValueError(
                 f"NonparametricMixture is limited to sequences of length {MAX_LENGTH}, not {self.panel.max_length:,}."
@@ -150,9 +147,7 @@ class NonparametricMixture(ClassMixture):
 
     def _point(self, params: Any) -> tuple[Self, Array]:
         per_class = len(self._with_classes(self.slots.n_classes + 1).layout.free) - len(self.layout.free)
-        model = self._with_classes(
-            max(self.slots.n_classes + (len(params) - len(self.layout.free)) // per_class, 2)
-        )
+        model = self._with_classes(max(self.slots.n_classes + (len(params) - len(self.layout.free)) // per_class, 2))
         return model, model.layout.expand(params)
 
     def _covariance(self, x: Array) -> Covariance:
@@ -170,9 +165,7 @@ class NonparametricMixture(ClassMixture):
                 used = own if paths is None else np.unique(paths.indices)
                 problems[a] = (
                     own,
-                    MixingProblem(
-                        cells[used, 2:], None if paths is None else paths[:, used], by_pattern[own], fixed
-                    ),
+                    MixingProblem(cells[used, 2:], None if paths is None else paths[:, used], by_pattern[own], fixed),
                 )
         return problems
 
@@ -193,11 +186,7 @@ class NonparametricMixture(ClassMixture):
         """A layout and coordinates for the support, with points closer than `radius` merged."""
         rows = []
         for a, (points, shares) in support.items():
-            labels = (
-                fclusterdata(np.arcsin(np.sqrt(points)), radius, "distance")
-                if len(points) > 1
-                else np.ones(1)
-            )
+            labels = fclusterdata(np.arcsin(np.sqrt(points)), radius, "distance") if len(points) > 1 else np.ones(1)
             for members in labels == np.unique(labels)[:, None]:
                 p, q = np.average(points[members], axis=0, weights=shares[members]).clip(0, 1)
                 share = shares[members].sum()
@@ -221,23 +210,17 @@ class NonparametricMixture(ClassMixture):
             sum(problem.weights.sum() for _, problem in problems.values()),
         )
         for own, problem in problems.values():
-            bound += problem.shortfall(
-                fitted[own] / (1 if self.conditional else problem.weights.sum() / total)
-            )
+            bound += problem.shortfall(fitted[own] / (1 if self.conditional else problem.weights.sum() / total))
         return bound
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         best = None
         for precision, radius in ((1e-3, 0.03), (1e-6, 0.004), (1e-9, 1e-6)):
             support = self._solve(weights, precision)[0]
             # Newton moves the points, and some meet, so they are merged once more.
             for within in (radius, min(radius, 1e-4)):
                 model, x = self._from_support(support, within)
-                optimum = maximize_on_simplices(
-                    model._objective_with(weights), model.layout.space, x, min(maxiter, 60)
-                )
+                optimum = maximize_on_simplices(model._objective_with(weights), model.layout.space, x, min(maxiter, 60))
                 support = model._support(optimum.x)
             certificate = self._certificate(optimum.x, weights) if np.isfinite(optimum.value) else np.inf
             if best is None or certificate < best.residual:

@@ -115,9 +115,7 @@ class _Product:
 
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
         local = self.likelihood.factor_derivatives(x)
-        return weighted_sum(self.totals, safe_log(local.values * local.scale)), *local.of_log_product(
-            self.totals
-        )
+        return weighted_sum(self.totals, safe_log(local.values * local.scale)), *local.of_log_product(self.totals)
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Cells:
 
 @lru_cache(maxsize=4)
 def _all_cells(moves: tuple[tuple[bool, ...], ...], length: int) -> Cells:
-    n, tables, counts = len(moves), [], []
+    n, tables, counts = len(moves), list[Array](), list[Array]()
     for start in range(n):
         room = MAX_CELLS - sum(map(len, counts))
         found = (w for w, _ in zip(walks(np.array(moves), start, n * room), range(length), strict=False))
@@ -65,8 +65,8 @@ def _all_cells(moves: tuple[tuple[bool, ...], ...], length: int) -> Cells:
             reached += 1
         if reached < length or len(last.last) > room or length > 1000:
             raise ValueError(
-                f"Sequences of length {length} in {n} states have more than the limit of {MAX_CELLS:,} cells, far too many "
-                "for a saturated model. Merge states or shorten the sequences."
+                f"Sequences of length {length} in {n} states have more than the limit of {MAX_CELLS:,} cells, far "
+                "too many for a saturated model. Merge states or shorten the sequences."
             )
         order = np.lexsort(last.counts.T[::-1])
         tables.append(np.hstack([np.tile(np.arange(n) == start, (len(order), 1)), last.counts[order]]))
@@ -80,9 +80,9 @@ class _SaturatedLikelihood(ProductLikelihood):
     def __init__(self, sequences: Sequences, model: "SaturatedME") -> None:
         self._completions = complete(sequences, model.structure.moves, model.length)
         self.slots, self.sizes = np.append(model.slots, ZERO), np.append(model.cells.whittle, 1)
-        where = model.cells.keys.get_indexer(
-            cell_keys(dense(self._completions.cells), sequences.n_states)
-        ) % len(self.slots)
+        where = model.cells.keys.get_indexer(cell_keys(dense(self._completions.cells), sequences.n_states)) % len(
+            self.slots
+        )
         counts = sparse.csr_array(
             (np.ones(len(where)), where, np.arange(len(where) + 1)), shape=(len(where), len(self.slots))
         )
@@ -100,9 +100,7 @@ class _SaturatedLikelihood(ProductLikelihood):
         return with_constants(x)[self.slots] / self.sizes
 
     def factor_derivatives(self, x: Array) -> FactorDerivatives:
-        return FactorDerivatives(
-            with_constants(x)[self.slots], selection(self.slots, len(x)), scale=1 / self.sizes
-        )
+        return FactorDerivatives(with_constants(x)[self.slots], selection(self.slots, len(x)), scale=1 / self.sizes)
 
 
 class SaturatedResults(PanelResults, kind="saturated"):
@@ -122,7 +120,8 @@ class SaturatedResults(PanelResults, kind="saturated"):
 
     def _notes(self) -> list[str]:
         return [
-            "w[first state, move counts by origin and destination] is a cell's probability. One at zero has no standard error."
+            "w[first state, move counts by origin and destination] is a cell's probability. "
+            "One at zero has no standard error."
         ]
 
 
@@ -167,17 +166,12 @@ class SaturatedME(LawModel):
                 "With gaps or unequal lengths each cell is one: merge states or shorten the sequences.",
             )
         names = np.array(
-            [
-                f"w[{self.structure.names[a]},{label}]"
-                for a, label in zip(cells.first, cells.labels, strict=True)
-            ],
+            [f"w[{self.structure.names[a]},{label}]" for a, label in zip(cells.first, cells.labels, strict=True)],
             dtype=object,
         )
         builder, self.slots = LayoutBuilder(), np.full(len(names), ZERO)
         for group in (
-            [cells.first == a for a in np.flatnonzero(self._first_shares)]
-            if self.conditional
-            else [cells.first >= 0]
+            [cells.first == a for a in np.flatnonzero(self._first_shares)] if self.conditional else [cells.first >= 0]
         ):
             self.slots[group] = builder.simplex(list(names[group]))
         self._set_layout(builder.build())
@@ -190,9 +184,7 @@ class SaturatedME(LawModel):
     def _start(self) -> Array:
         return self.layout.space.normalise(np.ones(len(self.layout)))
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         """The observed proportions. With gaps, EM shares the units out among cells and Newton finishes."""
         objective, space, likelihood = self._objective_with(weights), self.layout.space, self._likelihood
         x, free = self._start(), np.flatnonzero(self.slots >= 0)
@@ -200,15 +192,11 @@ class SaturatedME(LawModel):
             counts = likelihood.expected_totals(x, weights)[free]
             x = space.normalise(counts + (space.sums(counts) == 0))
         return (
-            Optimum(x, objective.value(x))
-            if likelihood.paths is None
-            else super()._maximize(weights, x, rng, maxiter)
+            Optimum(x, objective.value(x)) if likelihood.paths is None else super()._maximize(weights, x, rng, maxiter)
         )
 
     def _cell_probabilities(self, x: Array) -> Array:
-        return with_constants(x)[self.slots] * (
-            self._first_shares[self.cells.first] if self.conditional else 1
-        )
+        return with_constants(x)[self.slots] * (self._first_shares[self.cells.first] if self.conditional else 1)
 
     def _initial(self, x: Array) -> Array:
         return np.bincount(self.cells.first, self._cell_probabilities(x), minlength=len(self.panel.states))

@@ -44,9 +44,7 @@ class MixingProblem:
     def _grid(self) -> tuple[list[Array], list[Array]]:
         """Angles whose squared sines are the grid's probabilities, and each cell's factor at each."""
         size = int(8 * np.sqrt(self._degree)) + 6
-        angles = [
-            np.linspace(0, np.pi / 2, size) if np.isnan(value) else np.arcsin([value]) for value in self.fixed
-        ]
+        angles = [np.linspace(0, np.pi / 2, size) if np.isnan(value) else np.arcsin([value]) for value in self.fixed]
         stays = [np.sin(axis) ** 2 for axis in angles]
         return angles, [
             p ** self.counts[:, [s]] * (1 - p) ** self.counts[:, [t]]
@@ -92,9 +90,7 @@ class MixingProblem:
             system = np.vstack([(table / fitted[:, None] - 2) * root[:, None], np.ones(len(shares))])
             scale = np.linalg.norm(system, axis=0)
             aim = (
-                optimize.nnls(
-                    system / scale, np.eye(1, len(system), len(root))[0], maxiter=100 * len(shares)
-                )[0]
+                optimize.nnls(system / scale, np.eye(1, len(system), len(root))[0], maxiter=100 * len(shares))[0]
                 / scale
             )
             for length in 0.3 ** np.arange(12):
@@ -112,9 +108,7 @@ class MixingProblem:
     def first_guess(self) -> tuple[Array, Array]:
         """A coarse grid, after a few EM steps on its weights."""
         axes = [
-            np.sin(np.linspace(0.1, 1.47, 3 + int(np.sqrt(self._degree)))) ** 2
-            if np.isnan(value)
-            else [value]
+            np.sin(np.linspace(0.1, 1.47, 3 + int(np.sqrt(self._degree)))) ** 2 if np.isnan(value) else [value]
             for value in self.fixed
         ]
         points = np.array([(a, b) for a in axes[0] for b in axes[1]])

@@ -22,7 +22,7 @@ def classify(matrices: Array) -> tuple[Array, Array]:
     """For each state, the first state of its communicating class, and whether that class is closed."""
     reach = reachable(matrices)
     back = reach.swapaxes(-1, -2)
-    return (reach & back).argmax(axis=-1), (back | ~reach).all(axis=-1)
+    return (reach & back).argmax(axis=-1), np.asarray((back | ~reach).all(axis=-1))
 
 
 def period(matrix: Array, members: Array) -> int:
@@ -45,9 +45,7 @@ def visits_before(matrices: Array, stop: Array) -> Array:
     going = np.broadcast_to(~stop, matrices.shape[:-1])
     moves = matrices * going[..., None]
     exits = (moves * ~going[..., None, :]).sum(axis=-1) + ~going
-    work = np.concatenate(
-        [moves * going[..., None, :], exits[..., None], np.eye(n) * going[..., None]], axis=-1
-    )
+    work = np.concatenate([moves * going[..., None, :], exits[..., None], np.eye(n) * going[..., None]], axis=-1)
     # With the stack last, each operation runs along long contiguous rows.
     work = np.ascontiguousarray(np.moveaxis(work, (-2, -1), (0, 1)))
     for k in range(n):
@@ -70,26 +68,13 @@ def limit(matrices: Array) -> Array:
     return arrival @ divide(cycle, cycle.sum(axis=-1, keepdims=True))
 
 
-def total_visits(matrices: Array) -> Array:
-    """Expected visits to j from i over all time, the start counted: infinite in a closed class."""
-    closed = classify(matrices)[1]
-    return np.where(reachable(matrices) & closed[..., None, :], np.inf, visits_before(matrices, closed))
-
-
-def passage(matrices: Array, target: Array) -> tuple[Array, Array]:
-    """The probability of ever entering the states in the mask `target`, and the mean number of steps.
-
-    From a target state these describe the return. The mean is infinite unless entry is certain.
-    """
-    hopeless = ~(reachable(matrices) & target).any(axis=-1)
+def mean_passage(matrices: Array, target: Array) -> Array:
+    """The mean steps to enter the states in the mask `target`, or to return: infinite unless that is certain."""
+    hopeless = np.asarray(~(reachable(matrices) & target).any(axis=-1))
     visits = visits_before(matrices, target | hopeless)
-
-    def ends_in(mask: Array) -> Array:
-        direct = (matrices * mask[..., None, :]).sum(axis=-1, keepdims=True)
-        return (direct + matrices @ (visits @ direct))[..., 0]
-
-    steps = 1 + (matrices @ visits.sum(axis=-1, keepdims=True))[..., 0]
-    return np.minimum(ends_in(target), 1), np.where(ends_in(hopeless) > 0, np.inf, steps)
+    direct = (matrices * hopeless[..., None, :]).sum(axis=-1, keepdims=True)
+    lost = direct + matrices @ (visits @ direct)
+    return np.where(lost > 0, np.inf, 1 + matrices @ visits.sum(axis=-1, keepdims=True))[..., 0]
 
 
 def lift(matrices: Array) -> Array:

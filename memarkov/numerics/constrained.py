@@ -105,9 +105,7 @@ def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array
     return vectors / np.sqrt(np.maximum(np.abs(values), least))
 
 
-def _solve_model(
-    root: Array, gradient: Array, slack: Array, normals: Array, rows: Array
-) -> tuple[Array, ...]:
+def _solve_model(root: Array, gradient: Array, slack: Array, normals: Array, rows: Array) -> tuple[Array, ...]:
     """The best step of the quadratic model, with the rows and multipliers of the constraints that bind.
 
     Few constraints of many bind, so the programme is solved on a working set that grows by the worst
@@ -138,9 +136,7 @@ def _solve_model(
     return step, rows[multipliers > 0], multipliers[multipliers > 0]
 
 
-def _correct(
-    constraints: Constraints, x: Array, normals: Array, rows: Array, aim: Array, root: Array
-) -> Array:
+def _correct(constraints: Constraints, x: Array, normals: Array, rows: Array, aim: Array, root: Array) -> Array:
     """Pull a step back onto the curved constraints that it was meant to follow, then make it feasible."""
     slack = constraints.slack(x)
     if len(rows) and np.abs(slack[rows] - aim).max() > 1e-13:

@@ -1,6 +1,7 @@
 """Covariance on the directions in which an estimate is free to move."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import linalg, sparse
@@ -56,10 +57,7 @@ def invert(basis: Matrix, information: Matrix) -> Covariance:
     order = np.argsort(labels, kind="stable")
     bounds = np.searchsorted(labels[order], np.arange(count + 1))
     information, basis = information[order][:, order], basis[:, order]
-    parts = [
-        _invert_block(dense(information[start:stop, start:stop]))
-        for start, stop in zip(bounds[:-1], bounds[1:], strict=True)
-    ]
+    parts = [_invert_block(dense(information[start:stop, start:stop])) for start, stop in pairwise(bounds)]
     join = sparse.block_diag if sparse.issparse(basis) else lambda blocks: linalg.block_diag(*blocks)
     root, flat, scale = (join(list(blocks)) for blocks in zip(*parts, strict=True))
     if sparse.issparse(basis):

@@ -7,6 +7,11 @@ from memarkov.numerics.arrays import Array, blocks, divide
 _DEPENDENT = 1e-9
 
 
+def upper_factor(matrix: Array) -> Array:
+    """The R of a QR decomposition."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 def triangle(design: Array) -> Array:
     """A square R with R'R equal to the Gram matrix of the columns, at the accuracy of the design itself."""
     gram = design @ design.T
@@ -16,7 +21,7 @@ def triangle(design: Array) -> Array:
     # Forming the Gram matrix has lost the digits that tell dependent from nearly dependent.
     upper = np.zeros((len(design), len(design)))
     for rows in blocks(design.shape[1], len(design), budget=1 << 18):
-        upper = np.linalg.qr(np.vstack([upper, design[:, rows].T]), mode="r")
+        upper = upper_factor(np.vstack([upper, design[:, rows].T]))
     return upper
 
 

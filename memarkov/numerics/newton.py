@@ -150,9 +150,7 @@ class _LocalModel:
         return [self.moved(np.clip(size * direction, self.lower, self.upper)) for size in sizes]
 
 
-def maximize_on_simplices(
-    objective: Objective, space: Simplices, start: Array, maxiter: int = 300
-) -> Optimum:
+def maximize_on_simplices(objective: Objective, space: Simplices, start: Array, maxiter: int = 300) -> Optimum:
     """Projected Newton with damping. Bounds are reached exactly, and many can change in one step.
 
     Convergence means that the KKT conditions hold, that a full Newton step predicts no gain, and that no

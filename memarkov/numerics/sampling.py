@@ -38,7 +38,7 @@ class Sample:
 
     @property
     def effective_size(self) -> float:
-        return float(1 / max(self.weights @ self.weights, 1e-300)) if self.weights.any() else 0.0
+        return 1 / float(self.weights @ self.weights) if self.weights.any() else 0.0
 
     @property
     def log_integral(self) -> float:
@@ -153,9 +153,7 @@ def adapt(log_density: LogDensity, proposal: Proposal, rng: np.random.Generator)
     return best
 
 
-def importance_sample(
-    log_density: LogDensity, proposal: Proposal, size: int, rng: np.random.Generator
-) -> Sample:
+def importance_sample(log_density: LogDensity, proposal: Proposal, size: int, rng: np.random.Generator) -> Sample:
     """About `size` weighted points."""
     points, logs = proposal.draw(_RUNS, 1 << int(np.ceil(np.log2(size / _RUNS))), rng)
     return Sample(
@@ -175,7 +173,8 @@ def temper(log_density: LogDensity, proposal: Proposal, size: int, rng: np.rando
         weights, totals = softmax((rise * (target - base)).reshape(_RUNS, each), 1)
         if not np.isfinite(totals).all() or rise < 1e-6:
             raise AccuracyError(
-                "The posterior could not be simulated: too little of the prior is valid. Use fewer terms, or link='logit'."
+                "The posterior could not be simulated: too little of the prior is valid. "
+                "Use fewer terms, or link='logit'."
             )
         chosen = np.concatenate([run * each + _systematic(row, each, rng) for run, row in enumerate(weights)])
         points, base, target = points[chosen], base[chosen], target[chosen]
@@ -233,7 +232,7 @@ def integrate(
             first *= 4
     assert sample is not None
     raise AccuracyError(
-        f"The simulated posterior failed its accuracy check: its means are uncertain by {sample.relative_error:.2f} posterior "
-        f"standard deviations and its log marginal likelihood by {sample.log_integral_error:.2f}. Use fewer terms, a "
-        "narrower prior, or forbidden= for moves that cannot happen."
+        f"The simulated posterior failed its accuracy check: its means are uncertain by {sample.relative_error:.2f} "
+        f"posterior standard deviations and its log marginal likelihood by {sample.log_integral_error:.2f}. "
+        "Use fewer terms, a narrower prior, or forbidden= for moves that cannot happen."
     )

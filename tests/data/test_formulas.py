@@ -16,7 +16,9 @@ def test_lags_follow_time_and_not_rows():
     frame = long_frame(with_gaps(mixed_rows())).dropna()
     by_hand = frame
     for name, column, steps in (("x1", "x", 1), ("y2", "y", 2)):
-        by_hand = by_hand.merge(frame[["id", "t", column]].assign(t=frame["t"] + steps).rename(columns={column: name}), how="left")
+        by_hand = by_hand.merge(
+            frame[["id", "t", column]].assign(t=frame["t"] + steps).rename(columns={column: name}), how="left"
+        )
     lagged = fit("y ~ np.exp(lag(x)) + lag(y, 2)", frame.sample(frac=1, random_state=0))
     assert lagged.llf == pytest.approx(fit("y ~ np.exp(x1) + y2", by_hand).llf)
     assert lagged.llf == pytest.approx(fit("y ~ lag(np.exp(x)) + lag(lag(y))", frame).llf)
@@ -25,7 +27,12 @@ def test_lags_follow_time_and_not_rows():
 
 def test_a_lag_of_the_state_gives_the_second_order_chain():
     lagged, chain = fit("y ~ lag(y, 2)"), mm.MarkovChain(long_panel(FRAME), order=2).fit()
-    for get in (lambda r: r.transition_matrix(steps=2), lambda r: r.stationary_distribution(), lambda r: r.occupancy(4), lambda r: r.predict(steps=3)):
+    for get in (
+        lambda r: r.transition_matrix(steps=2),
+        lambda r: r.stationary_distribution(),
+        lambda r: r.occupancy(4),
+        lambda r: r.predict(steps=3),
+    ):
         assert_allclose(get(lagged), get(chain), atol=1e-8)
     assert lagged.simulate(rng=0).nobs == 400
 
@@ -58,7 +65,11 @@ def test_mistakes_are_named(formula, message):
 
 
 def test_predictions_refuse_what_the_fit_cannot_know():
-    for formula, at, message in (("y ~ g", {"g": "c"}, "fitted levels"), ("y ~ g", {"gg": "a"}, "uses only 'g'"), ("y ~ I(x - x.mean())", {"x": 1}, "other rows")):
+    for formula, at, message in (
+        ("y ~ g", {"g": "c"}, "fitted levels"),
+        ("y ~ g", {"gg": "a"}, "uses only 'g'"),
+        ("y ~ I(x - x.mean())", {"x": 1}, "other rows"),
+    ):
         with pytest.raises(ValueError, match=message):
             fit(formula).transition_matrix(at)
 

@@ -17,7 +17,9 @@ def chain(*words, **options):
 
 
 def timed(times, states="ABAB", **options):
-    return mm.Panel.from_long(pd.DataFrame({"id": 1, "t": times, "y": list(states)}), "y", unit="id", time="t", **options)
+    return mm.Panel.from_long(
+        pd.DataFrame({"id": 1, "t": times, "y": list(states)}), "y", unit="id", time="t", **options
+    )
 
 
 def test_moves_never_cross_units():
@@ -96,7 +98,16 @@ def test_times_that_cannot_be_trusted(times, message):
         timed(times)
 
 
-@pytest.mark.parametrize("labels", [["y1994", "y1996", "y2006"], [1, 2, 4], ["t1", "t10", "t2"], ["Jan.94", "Feb.94", "Jun.94"], ["w1_1994", "w2_1996", "w3_2006"]])
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["y1994", "y1996", "y2006"],
+        [1, 2, 4],
+        ["t1", "t10", "t2"],
+        ["Jan.94", "Feb.94", "Jun.94"],
+        ["w1_1994", "w2_1996", "w3_2006"],
+    ],
+)
 def test_uneven_waves_ask_for_times(labels):
     frame = pd.DataFrame([["A", "B", "A"]], columns=labels)
     with pytest.raises(ValueError, match="times="):
@@ -121,7 +132,9 @@ def test_look_alike_states():
 
 @pytest.mark.parametrize("dtype", ["float", "Int64", "int64[pyarrow]", "category", "object", "boolean"])
 def test_one_state_whatever_the_dtype(dtype):
-    frame = pd.DataFrame({"a": [1, 0, 0], "b": [1.0, 0.0, 1.0], "c": [True, False, False], "d": pd.Series([1, None, 0]).astype(dtype)})
+    frame = pd.DataFrame(
+        {"a": [1, 0, 0], "b": [1.0, 0.0, 1.0], "c": [True, False, False], "d": pd.Series([1, None, 0]).astype(dtype)}
+    )
     panel = mm.Panel.from_wide(frame)
     assert [repr(state) for state in panel.states] == ["0", "1"]
     assert panel.transition_counts().to_numpy().tolist() == [[3, 1], [1, 3]]
@@ -151,7 +164,16 @@ def test_too_many_states(column, union_frame):
         mm.Panel.from_long(union_frame.assign(person=union_frame["nr"]), column, unit="person", time="year")
 
 
-@pytest.mark.parametrize("build", [mm.MarkovChain, mm.MatrixBetaMixture, mm.MoverStayer, lambda panel: mm.FiniteMarkovMixture(panel, 2), mm.SaturatedME])
+@pytest.mark.parametrize(
+    "build",
+    [
+        mm.MarkovChain,
+        mm.MatrixBetaMixture,
+        mm.MoverStayer,
+        lambda panel: mm.FiniteMarkovMixture(panel, 2),
+        mm.SaturatedME,
+    ],
+)
 def test_a_declared_state_that_never_occurs(build):
     rows = mixed_rows(200, 4)
     fit, plain = (build(mm.Panel.from_wide(rows, states=states)).fit() for states in ([0, 1, 2], None))
@@ -195,7 +217,9 @@ def test_bad_weights_name_the_unit(role, values):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_beta_mixture_on_one_plain_chain(seed):
-    panel = mm.Panel.from_wide(simulate_rows(np.tile([[0.7, 0.3], [0.4, 0.6]], (500, 1, 1)), 8, np.random.default_rng(seed)))
+    panel = mm.Panel.from_wide(
+        simulate_rows(np.tile([[0.7, 0.3], [0.4, 0.6]], (500, 1, 1)), 8, np.random.default_rng(seed))
+    )
     fit = mm.MatrixBetaMixture(panel).fit()
     assert fit.converged and fit.dispersion.max() < 0.06 and fit.llf >= mm.MarkovChain(panel).fit().llf - 1e-9
 
@@ -219,7 +243,12 @@ def test_a_level_that_never_shows_one_move():
 def test_a_log_link_prediction_outside_the_valid_region():
     fit = mm.RegressionTPM(long_panel(long_frame(mixed_rows())), "z", link="log").fit()
     far = 1e3 * np.sign(fit.params["b[0,1,z]"])
-    for call in (fit.transition_matrix, fit.stationary_distribution, lambda at: fit.predict(at=at), lambda at: fit.simulate(at=at)):
+    for call in (
+        fit.transition_matrix,
+        fit.stationary_distribution,
+        lambda at: fit.predict(at=at),
+        lambda at: fit.simulate(at=at),
+    ):
         with pytest.raises(ValueError, match="outside the valid region"):
             call({"z": far})
 
@@ -231,5 +260,7 @@ def test_awkward_labels_stay_text():
     for name in fit.params.index[::5]:
         assert fit.t_test(name).effect[0] == fit.params[name]
     for summary in (fit.summary(), fit.model.panel.summary()):
-        assert "<b>" not in summary.as_html() and "&lt;b&gt;" in summary._repr_html_() and "$1$" not in summary.as_html()
+        assert (
+            "<b>" not in summary.as_html() and "&lt;b&gt;" in summary._repr_html_() and "$1$" not in summary.as_html()
+        )
         assert all(text in summary.as_latex() for text in (r"a\_b", r"50\%", r"\textless{}b\textgreater{}", r"\$1\$"))

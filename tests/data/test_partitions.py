@@ -7,7 +7,11 @@ import memarkov as mm
 from tests.support import long_frame, long_panel, mixed_rows, with_gaps
 
 FRAME = long_frame(with_gaps(mixed_rows(300, 6))).assign(high=lambda f: 1 * (f["x"] > 0), w=lambda f: f["z"] + 0.5)
-ORDERS = {"by unit": FRAME, "by time": FRAME.sort_values("t", kind="stable"), "shuffled": FRAME.sample(frac=1, random_state=0)}
+ORDERS = {
+    "by unit": FRAME,
+    "by time": FRAME.sort_values("t", kind="stable"),
+    "shuffled": FRAME.sample(frac=1, random_state=0),
+}
 
 
 @pytest.fixture(autouse=True)
@@ -24,13 +28,21 @@ def partitioned(frame):
 def test_dask_and_pandas_give_the_same_fit(order, tmp_path):
     merged, plain = long_panel(partitioned(ORDERS[order])), long_panel(FRAME)
     assert str(merged.summary()) == str(plain.summary())
-    models = [mm.MarkovChain, mm.MatrixBetaMixture, mm.AdditiveME, lambda p: mm.FiniteMarkovMixture(p, 2), lambda p: mm.RegressionTPM(p, "g + lag(high) + t")]
+    models = [
+        mm.MarkovChain,
+        mm.MatrixBetaMixture,
+        mm.AdditiveME,
+        lambda p: mm.FiniteMarkovMixture(p, 2),
+        lambda p: mm.RegressionTPM(p, "g + lag(high) + t"),
+    ]
     for build in models:
         ours, theirs = build(merged).fit(), build(plain).fit()
         ours.save(tmp_path / "fit")
         assert ours.bic == pytest.approx(theirs.bic)
         pd.testing.assert_series_equal(ours.bse, theirs.bse, rtol=1e-4)
-        pd.testing.assert_frame_equal(mm.load(tmp_path / "fit").transition_matrix(), theirs.transition_matrix(), atol=1e-5)
+        pd.testing.assert_frame_equal(
+            mm.load(tmp_path / "fit").transition_matrix(), theirs.transition_matrix(), atol=1e-5
+        )
 
 
 @pytest.mark.parametrize("order", ["by unit", "by time"])
@@ -42,13 +54,20 @@ def test_row_order_and_sampling_weights(order):
 
 def test_partitions_with_their_own_states_and_steps():
     frame = pd.DataFrame({"id": [1, 1, 1, 2, 2, 2], "t": [0, 2, 4, 0, 1, 2], "y": list("bbcaab")})
-    assert long_panel(dd.from_pandas(frame, npartitions=2)).transition_counts().equals(long_panel(frame).transition_counts())
+    assert (
+        long_panel(dd.from_pandas(frame, npartitions=2))
+        .transition_counts()
+        .equals(long_panel(frame).transition_counts())
+    )
 
 
 def test_what_needs_units_says_so():
     panel = long_panel(partitioned(FRAME))
     calls = [panel.to_long, mm.MarkovChain(panel).fit().predict, lambda: mm.homogeneity_test(panel, "g")]
-    calls += [lambda: mm.FiniteMarkovMixture(panel, 2, membership="g"), lambda: mm.RegressionTPM(panel, "g").fit(cov_type="robust")]
+    calls += [
+        lambda: mm.FiniteMarkovMixture(panel, 2, membership="g"),
+        lambda: mm.RegressionTPM(panel, "g").fit(cov_type="robust"),
+    ]
     for call in calls:
         with pytest.raises(ValueError, match="per-unit data"):
             call()

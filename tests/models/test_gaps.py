@@ -46,7 +46,9 @@ def test_truncation_ends_each_unit_at_its_first_gap():
     assert cut.llf == mm.MarkovChain(mm.Panel.from_sequences([[0, 1], [1], [1, 0, 0]])).fit().llf
 
 
-@pytest.mark.parametrize("build", [mm.MatrixBetaMixture, lambda panel, **options: mm.MarkovChain(panel, order=3, **options)])
+@pytest.mark.parametrize(
+    "build", [mm.MatrixBetaMixture, lambda panel, **options: mm.MarkovChain(panel, order=3, **options)]
+)
 def test_too_much_work_offers_truncation(build):
     panel = mm.Panel.from_wide(with_gaps(mixed_rows(500, 30, 8), 0.4))
     with pytest.raises(ValueError, match="gaps='truncate'"):
@@ -58,4 +60,8 @@ def test_a_chain_seen_every_other_step():
     rows = mixed_rows(2000, 5).astype(float)
     rows[:, 1::2] = np.nan
     two_step = mm.MarkovChain(mm.Panel.from_wide(rows[:, ::2])).fit()
-    assert_allclose(mm.MarkovChain(mm.Panel.from_wide(rows)).fit().transition_matrix(steps=2), two_step.transition_matrix(), atol=1e-7)
+    assert_allclose(
+        mm.MarkovChain(mm.Panel.from_wide(rows)).fit().transition_matrix(steps=2),
+        two_step.transition_matrix(),
+        atol=1e-7,
+    )

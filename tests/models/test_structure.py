@@ -5,14 +5,18 @@ import memarkov as mm
 from tests.support import MODELS, long_frame, long_panel, mixed_rows, names, simulate_rows, with_gaps
 
 
-@pytest.mark.parametrize("name", [name for name in names() if MODELS[name][0] == 3 or name in ("second order", "membership")])
+@pytest.mark.parametrize(
+    "name", [name for name in names() if MODELS[name][0] == 3 or name in ("second order", "membership")]
+)
 def test_declared_moves_hold_and_are_not_charged(name):
     rng = np.random.default_rng(0)
     slow, fast = [[0.9, 0.1, 0], [0.1, 0.8, 0.1], [0, 0, 1]], [[0.4, 0.6, 0], [0.5, 0.3, 0.2], [0, 0, 1]]
     rows = simulate_rows(np.where(rng.random((800, 1, 1)) < 0.5, slow, fast), 7, rng, [0.5, 0.4, 0.1])
     panel, build = long_panel(long_frame(with_gaps(rows, 0.05))), MODELS[name][1]
     fit = build(panel, absorbing=[2], forbidden=[(0, 2)]).fit()
-    assert fit.converged and not any(label.endswith(("0,2]", "2,0]", "2,1]")) for label in fit.params.index if label.startswith("p["))
+    assert fit.converged and not any(
+        label.endswith(("0,2]", "2,0]", "2,1]")) for label in fit.params.index if label.startswith("p[")
+    )
     counts = fit.simulate(5000, 10, rng=0).transition_counts().to_numpy()
     assert counts[0, 2] == counts[2, :2].sum() == 0 and counts[1, 2] > 0
     assert fit.logpmf(long_panel(long_frame(np.array([[1, 0, 2], [1, 2, 1]])))).tolist() == [-np.inf] * 2

@@ -10,7 +10,9 @@ from tests.support import MODELS, adjacent_pairs, long_frame, long_panel, mixed_
 
 def weighted_frame(n):
     frame, rng = long_frame(with_gaps(mixed_rows(500, 5, n), 0.05)), np.random.default_rng(1)
-    return frame.assign(f=np.repeat(rng.integers(4, size=500), 5), w=np.repeat(rng.gamma(3, size=500), 5), school=frame["id"] // 10)
+    return frame.assign(
+        f=np.repeat(rng.integers(4, size=500), 5), w=np.repeat(rng.gamma(3, size=500), 5), school=frame["id"] // 10
+    )
 
 
 def repeated(frame):
@@ -18,11 +20,16 @@ def repeated(frame):
 
 
 @pytest.mark.parametrize("name", names("nonparametric"))
-@pytest.mark.parametrize("errors", [{}, {"cov_type": "robust"}, {"cov_type": "cluster", "cov_kwds": {"groups": "school"}}])
+@pytest.mark.parametrize(
+    "errors", [{}, {"cov_type": "robust"}, {"cov_type": "cluster", "cov_kwds": {"groups": "school"}}]
+)
 def test_frequency_weights_equal_repeated_rows(name, errors):
     n, build = MODELS[name]
     frame = weighted_frame(n)
-    short, full = build(long_panel(frame, freq_weights="f")).fit(**errors), build(long_panel(repeated(frame))).fit(**errors)
+    short, full = (
+        build(long_panel(frame, freq_weights="f")).fit(**errors),
+        build(long_panel(repeated(frame))).fit(**errors),
+    )
     assert (short.nobs, short.bic) == (full.nobs, pytest.approx(full.bic))
     assert_allclose(short.summary_frame(), full.summary_frame(), rtol=1e-4, atol=1e-7)
     assert_allclose(short.transition_matrix(), full.transition_matrix(), atol=1e-6)
@@ -32,7 +39,12 @@ def test_frequency_weights_equal_repeated_rows(name, errors):
 def test_frequency_weights_in_tests_and_resampling():
     frame = weighted_frame(2)
     short, full = long_panel(frame, freq_weights="f"), long_panel(repeated(frame))
-    for test in (mm.order_test, mm.stationarity_test, mm.exchangeability_test, lambda panel: mm.homogeneity_test(panel, "g")):
+    for test in (
+        mm.order_test,
+        mm.stationarity_test,
+        mm.exchangeability_test,
+        lambda panel: mm.homogeneity_test(panel, "g"),
+    ):
         assert (test(short).statistic, test(short).pvalue) == pytest.approx((test(full).statistic, test(full).pvalue))
     spreads = [mm.RegressionTPM(panel, "z").fit().bootstrap(300, rng=0).std for panel in (short, full)]
     assert_allclose(*spreads, rtol=0.2)
@@ -63,8 +75,16 @@ def test_sampling_weights_give_a_sandwich_that_ignores_their_scale(name):
 def test_what_sampling_weights_withhold():
     panel = long_panel(weighted_frame(2), weights="w")
     chain, beta = mm.MarkovChain(panel).fit(), mm.MatrixBetaMixture(panel).fit()
-    calls = [lambda: mm.order_test(panel), lambda: mm.lr_test(chain, beta), lambda: mm.goodness_of_fit(chain), mm.RegressionTPM(panel).fit_bayes]
-    calls += [lambda: chain.model.fit(cov_type="nonrobust"), lambda: mm.FiniteMarkovMixture.select(panel, max_components=2)]
+    calls = [
+        lambda: mm.order_test(panel),
+        lambda: mm.lr_test(chain, beta),
+        lambda: mm.goodness_of_fit(chain),
+        mm.RegressionTPM(panel).fit_bayes,
+    ]
+    calls += [
+        lambda: chain.model.fit(cov_type="nonrobust"),
+        lambda: mm.FiniteMarkovMixture.select(panel, max_components=2),
+    ]
     for call in calls:
         with pytest.raises(ValueError, match="ampling weights"):
             call()
@@ -79,7 +99,9 @@ def test_weights_align_by_their_index():
     for weights in (by_unit[::-1], by_unit.to_dict(), frame["w"], frame["w"].sort_index(), frame["w"].to_numpy()):
         assert mm.MarkovChain(long_panel(frame, weights=weights)).fit().llf == pytest.approx(wanted)
     wide = frame.pivot(index="id", columns="t", values="y")
-    assert mm.MarkovChain(mm.Panel.from_wide(wide, weights=by_unit.sample(frac=1, random_state=1))).fit().llf == pytest.approx(wanted)
+    assert mm.MarkovChain(
+        mm.Panel.from_wide(wide, weights=by_unit.sample(frac=1, random_state=1))
+    ).fit().llf == pytest.approx(wanted)
     with pytest.raises(ValueError, match="order of the values"):
         long_panel(frame, weights=by_unit.to_numpy())
     with pytest.raises(ValueError, match="missing for unit 7"):
@@ -90,6 +112,10 @@ def test_weights_align_by_their_index():
 def test_clustered_errors_match_statsmodels(groups):
     frame = weighted_frame(2)
     pairs = adjacent_pairs(frame).query("origin == 0")
-    theirs = smf.logit("y ~ x", pairs).fit(disp=0, cov_type="cluster", cov_kwds={"groups": pairs[groups], "use_correction": False})
-    ours = mm.RegressionTPM(long_panel(frame), "x").fit(cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False})
+    theirs = smf.logit("y ~ x", pairs).fit(
+        disp=0, cov_type="cluster", cov_kwds={"groups": pairs[groups], "use_correction": False}
+    )
+    ours = mm.RegressionTPM(long_panel(frame), "x").fit(
+        cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
+    )
     assert_allclose(ours.bse.filter(like="b[0"), theirs.bse, rtol=1e-6)

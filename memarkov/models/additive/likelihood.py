@@ -126,9 +126,7 @@ class AdditiveLikelihood:
                 np.flatnonzero(np.isin(first, states)),
                 np.flatnonzero(np.isin(cells[:, 1], states)),
             )
-            paths = (
-                None if completions.paths is None else sparse.csr_array(completions.paths[patterns][:, own])
-            )
+            paths = None if completions.paths is None else sparse.csr_array(completions.paths[patterns][:, own])
             parts.append(Part(patterns, Ratios(cells[own, 2:], order), paths))
         return cls(parts, slots, terms, initial, first, sequences.patterns.index)
 
@@ -150,10 +148,7 @@ class AdditiveLikelihood:
     def derivatives(self, x: Array, weights: Array) -> tuple[Array, Array]:
         """Each pattern's score, and the weighted Hessian."""
         table = with_constants(x)
-        scores = (
-            dense(selection(self.initial, len(x)))[self.first]
-            / floored(table[self.initial])[self.first, None]
-        )
+        scores = dense(selection(self.initial, len(x)))[self.first] / floored(table[self.initial])[self.first, None]
         hessian = -(scores.T * weights) @ scores
         for part, slots, terms in zip(self.parts, self.slots, self.terms, strict=True):
             _, own, curvature = part.derivatives(table[slots], terms, weights[part.patterns])

@@ -39,7 +39,8 @@ class AdditiveResults(PanelResults, kind="additive"):
 
     def _notes(self) -> list[str]:
         notes = [
-            "1 - p[0,1] is the paper's m10 and 1 - p[1,0] its m01. In cov[k,r], k counts moves from the first state listed and r from the second."
+            "1 - p[0,1] is the paper's m10 and 1 - p[1,0] its m01. In cov[k,r], k counts moves from the first state "
+            "listed and r from the second."
         ]
         if self.model.by_start:
             notes[0] += " Each name begins with the state in which its units start."
@@ -157,10 +158,7 @@ class AdditiveME(LawModel):
     def _part_data(self, weights: Array | None, means: Iterable[Array]) -> list[PartData]:
         by_pattern = self._likelihood.weigh(weights)
         pairs = enumerate(zip(self._likelihood.parts, means, strict=True))
-        return [
-            PartData(part, by_pattern[part.patterns], own, self._limits(i, own)[1])
-            for i, (part, own) in pairs
-        ]
+        return [PartData(part, by_pattern[part.patterns], own, self._limits(i, own)[1]) for i, (part, own) in pairs]
 
     def _chain_means(self, weights: Array | None) -> list[Array]:
         """For each part, the staying probabilities of the plain chain."""
@@ -174,9 +172,7 @@ class AdditiveME(LawModel):
                 if self.by_start
                 else weights
             )
-            means.append(
-                with_constants(chain._maximize(own, None, rng, 100).x)[chain.matrix_slots].diagonal()
-            )
+            means.append(with_constants(chain._maximize(own, None, rng, 100).x)[chain.matrix_slots].diagonal())
         return means
 
     def _assemble(self, weights: Array | None, parts: Iterable[Array]) -> Array:
@@ -193,18 +189,14 @@ class AdditiveME(LawModel):
             (np.pad(own, (0, orders.shape[1])) for own, orders in zip(means, self._orders, strict=True)),
         )
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         optima = []
         for data, orders, slots in zip(
             self._part_data(weights, self._chain_means(weights)), self._orders, self.slots, strict=True
         ):
             problem = Problem(data, orders)
             optima.append(
-                problem.maximize(maxiter)
-                if start is None
-                else problem.climb(with_constants(start)[slots], maxiter)
+                problem.maximize(maxiter) if start is None else problem.climb(with_constants(start)[slots], maxiter)
             )
         x = self._assemble(weights, (optimum.x for optimum in optima))
         converged, residual = all(o.converged for o in optima), sum(o.residual for o in optima)
@@ -215,15 +207,11 @@ class AdditiveME(LawModel):
     def _problems_at(self, x: Array) -> list[tuple[Problem, Array]]:
         points = [with_constants(x)[slots] for slots in self.slots]
         parts = self._part_data(self.panel.weights, (u[:2] for u in points))
-        return [
-            (Problem(data, orders), u) for data, orders, u in zip(parts, self._orders, points, strict=True)
-        ]
+        return [(Problem(data, orders), u) for data, orders, u in zip(parts, self._orders, points, strict=True)]
 
     def _covariance(self, x: Array) -> Covariance:
         parts = [] if self.conditional else [(self.initial_slots, of_proportions(self.panel.totals[:2]))]
-        for (problem, u), slots, matrix in zip(
-            self._problems_at(x), self.slots, self.matrix_slots, strict=True
-        ):
+        for (problem, u), slots, matrix in zip(self._problems_at(x), self.slots, self.matrix_slots, strict=True):
             # The probability of leaving falls as that of staying rises.
             spread = dense(selection(slots, len(x))) - np.pad(
                 dense(selection(matrix[[0, 1], [1, 0]], len(x))), ((0, len(u) - 2), (0, 0))
@@ -311,9 +299,7 @@ class AdditiveME(LawModel):
         weights, errors = whole.panel.weights, read_error_model(whole.panel, None, None)
         generator = np.random.default_rng(0 if rng is None else rng)
         design_effect = (
-            1.0
-            if panel.sampling_weights is None
-            else cls(panel, by_start=by_start, **options).fit()._design_effect
+            1.0 if panel.sampling_weights is None else cls(panel, by_start=by_start, **options).fit()._design_effect
         )
         penalty = np.log(whole.panel.nobs) if criterion == "bic" else 2 * design_effect
         with progress(None, "Sets of terms") as bar:

@@ -55,9 +55,7 @@ class TermSearch:
     def run(self, rng: np.random.Generator) -> bool:
         """Search, and say whether the search was exhaustive."""
         orders = self.terms.sum(axis=0)
-        for start in dict.fromkeys(
-            frozenset(np.flatnonzero(orders <= top).tolist()) for top in (0, 2, 3, 4, 99)
-        ):
+        for start in dict.fromkeys(frozenset(np.flatnonzero(orders <= top).tolist()) for top in (0, 2, 3, 4, 99)):
             self._descend(start)
         if self.size <= MAX_EXHAUSTIVE:
             self._branch(frozenset(range(self.size)), list(range(self.size)))
@@ -102,9 +100,7 @@ class TermSearch:
             if dropped is not None:
                 step[n_means + dropped] = -v[n_means + dropped]
             slope = gradient - information @ step
-            solved = np.linalg.solve(
-                information[np.ix_(kept, kept)], np.column_stack([slope[kept], information[kept]])
-            )
+            solved = np.linalg.solve(information[np.ix_(kept, kept)], np.column_stack([slope[kept], information[kept]]))
             gain = (gradient + slope) @ step + slope[kept] @ solved[:, 0]
             left, spread = (
                 slope - solved[:, 0] @ information[kept],
@@ -115,11 +111,9 @@ class TermSearch:
             base = -2 * self.fits[subset].value - gain + self.penalty * len(rest)
             found += [(base, rest)] * (dropped is not None)
             found += [
-                (base - extra[n_means + i] + self.penalty, rest | {i})
-                for i in range(self.size)
-                if i not in subset
+                (base - extra[n_means + i] + self.penalty, rest | {i}) for i in range(self.size) if i not in subset
             ]
-        return sorted(((hope, frozenset(option)) for hope, option in found), key=lambda pair: pair[0])
+        return sorted(((float(hope), frozenset(option)) for hope, option in found), key=lambda pair: pair[0])
 
 
 def best_combinations(searches: list[TermSearch]) -> list[tuple[Subset, ...]]:

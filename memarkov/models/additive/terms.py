@@ -32,17 +32,14 @@ def read_terms(
     found: list[Term] = []
     for term in terms:
         if not isinstance(term, tuple | list | np.ndarray) or len(term) not in ((2, 3) if by_start else (2,)):
-            raise ValueError(
-                f"A term is (k, r), or with by_start=True (start, k, r), and {term!r} is neither."
-            )
+            raise ValueError(f"A term is (k, r), or with by_start=True (start, k, r), and {term!r} is neither.")
         *start, k, r = (whole_number(value, f"Each entry of the term {term!r}", 0) for value in term)
         if k + r < 2:
-            raise ValueError(
-                f"The term {term!r} needs k + r of at least 2. The two means are always in the model."
-            )
+            raise ValueError(f"The term {term!r} needs k + r of at least 2. The two means are always in the model.")
         if start and start[0] not in starts:
             raise ValueError(
-                f"The term {term!r} is for start {start[0]}, but units start only in {starts} (positions in panel.states)."
+                f"The term {term!r} is for start {start[0]}, but units start only in {starts} (positions in "
+                "panel.states)."
             )
         if (k and not varies[0]) or (r and not varies[1]):
             raise ValueError(f"The term {term!r} involves moves from a state that has only one destination.")
@@ -63,7 +60,8 @@ def read_terms(
 def _check_order(order: int, subject: str, by_start: bool, length: int) -> None:
     if order > (most := length - 1 - by_start):
         raise ValueError(
-            f"{subject} cannot be identified from sequences of length {length}, which allow k + r up to {most}{' with by_start' * by_start}."
+            f"{subject} cannot be identified from sequences of length {length}, which allow k + r up to "
+            f"{most}{' with by_start' * by_start}."
         )
     if order > MAX_ORDER:
         raise ValueError(f"{subject} is past the limit of {MAX_ORDER} on k + r.")

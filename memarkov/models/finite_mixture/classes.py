@@ -29,7 +29,7 @@ class ClassMixture(PanelModel):
         starts: Array | None = None,
         odds: list[str] | None = None,
     ) -> None:
-        """`moves` and `starts` may restrict each class's moves and first states. `odds` names the columns of a membership design."""
+        """`moves` and `starts` may restrict the classes. `odds` names the columns of a membership design."""
         structure, builder, n, d = self.structure, LayoutBuilder(), len(self.panel.states), len(labels)
         starts = np.ones((d, n), dtype=bool) if starts is None else starts
         tables = np.full((d, 1 + n + n * n), ONE)
@@ -49,7 +49,7 @@ class ClassMixture(PanelModel):
         for h, label in enumerate(labels):
             if not shared_initial and not self.conditional:
                 tables[h, 1 : 1 + n] = structure.initial_slots(builder, f"{label},", starts[h])
-            tables[h, 1 + n :] = structure.matrix_slots(builder, f"{label},", moves and moves[h]).ravel()
+            tables[h, 1 + n :] = structure.matrix_slots(builder, f"{label},", moves[h] if moves else None).ravel()
         self.class_labels, self.slots = (
             labels,
             ClassSlots(tables, membership.reshape(d - 1, len(odds or [])), n),
@@ -57,9 +57,7 @@ class ClassMixture(PanelModel):
         self._shares_follow_first = self.conditional and not shared_initial
         self._set_layout(builder.build())
 
-    def _membership_design(
-        self, panel: Panel, at: Scenario = None, first: Array | None = None
-    ) -> Array | None:
+    def _membership_design(self, panel: Panel, at: Scenario = None, first: Array | None = None) -> Array | None:
         """Units by columns, for a model whose class shares depend on covariates."""
         return None
 
@@ -78,9 +76,7 @@ class ClassMixture(PanelModel):
         joint = tables[:, :1] * tables[:, 1 : 1 + n]
         if (design := self._membership_design(self.panel, at)) is None:
             return joint * self._first_shares if self.conditional else joint
-        priors = np.exp(self.slots.log_priors(x, design)) * (
-            self.panel.unit_weights / self.panel.unit_weights.sum()
-        )
+        priors = np.exp(self.slots.log_priors(x, design)) * (self.panel.unit_weights / self.panel.unit_weights.sum())
         if self.conditional:
             return np.array([np.bincount(self.panel.sequences.first, prior, minlength=n) for prior in priors])
         return joint * priors.sum(axis=1, keepdims=True)
@@ -105,13 +101,9 @@ class ClassMixture(PanelModel):
 
     def _forecast(self, x: Array, panel: Panel, steps: int, at: Scenario) -> Array:
         if at:
-            raise ValueError(
-                "Class membership uses each unit's own covariates, so at= has no place in predict."
-            )
+            raise ValueError("Class membership uses each unit's own covariates, so at= has no place in predict.")
         last, table = panel.sequences.last, np.zeros((len(panel.units), len(panel.states)))
-        for share, matrix in zip(
-            self._posterior(x, panel).T[..., None], power(self._matrices(x), steps), strict=True
-        ):
+        for share, matrix in zip(self._posterior(x, panel).T[..., None], power(self._matrices(x), steps), strict=True):
             table += np.where(share == 0, 0, share * matrix[last])
         return table
 

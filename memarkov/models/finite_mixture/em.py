@@ -32,9 +32,7 @@ class BatchedEM:
             self._logit_step = 2 * (design * self.weights[:, None]) @ spread
         self.pooled = self.normalised(np.ones((1, len(layout))))
         for _ in range(3 if len(self.likelihood.gaps) else 1):
-            even = np.full(
-                (1, self.slots.n_classes, len(self.weights)), 1 / self.slots.n_classes, dtype=np.float32
-            )
+            even = np.full((1, self.slots.n_classes, len(self.weights)), 1 / self.slots.n_classes, dtype=np.float32)
             self.pooled = self.normalised(self._counts(self.pooled, even) + 1e-3)
 
     @property
@@ -56,9 +54,7 @@ class BatchedEM:
     def class_logs(self, points: Array) -> Array:
         """Joint log-probabilities (starts, classes, patterns)."""
         logs = np.log(self.likelihood.factors(self._tables(points)) + _TINY, dtype=np.float32)
-        logs = (logs.reshape(-1, logs.shape[2]) @ self._by_event).reshape(
-            len(points), self.slots.n_classes, -1
-        )
+        logs = (logs.reshape(-1, logs.shape[2]) @ self._by_event).reshape(len(points), self.slots.n_classes, -1)
         if self.likelihood.design is not None:
             logs += self.slots.log_priors(points, self.likelihood.design)
         return logs
@@ -72,19 +68,13 @@ class BatchedEM:
         np.exp(np.maximum(posterior, -40, out=posterior), out=posterior)
         total = posterior.sum(axis=1, keepdims=True)
         posterior /= total
-        return posterior, (np.log(total[:, 0]) + top[:, 0]) @ self.weights if with_values else self.weights[
-            :0
-        ]
+        return posterior, (np.log(total[:, 0]) + top[:, 0]) @ self.weights if with_values else self.weights[:0]
 
     def _counts(self, points: Array, posterior: Array) -> Array:
-        totals = (posterior.reshape(-1, posterior.shape[2]) @ self._by_pattern).reshape(
-            *posterior.shape[:2], -1
-        )
+        totals = (posterior.reshape(-1, posterior.shape[2]) @ self._by_pattern).reshape(*posterior.shape[:2], -1)
         if len(self.likelihood.gaps):
             tables = self._tables(points)
-            totals = self.likelihood.table_counts(
-                tables, self.likelihood.factors(tables), totals.astype(float)
-            )
+            totals = self.likelihood.table_counts(tables, self.likelihood.factors(tables), totals.astype(float))
         flat = totals.reshape(len(points), -1)
         return (self._select.T @ flat.T).T if sparse.issparse(self._select) else flat @ self._select
 

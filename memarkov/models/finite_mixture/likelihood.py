@@ -36,7 +36,7 @@ class ClassSlots:
     def log_priors(self, x: Array, design: Array) -> Array:
         """The log class shares for each row of a membership design; `x` may be a stack."""
         odds = x[..., self.membership] @ design.T
-        odds = np.concatenate([np.zeros_like(odds[..., :1, :]), odds], axis=-2)
+        odds = np.concatenate([np.zeros((*odds.shape[:-2], 1, len(design))), odds], axis=-2)
         return odds - softmax(odds, axis=-2)[1][..., None, :]
 
     def permuted(self, x: Array, order: Array) -> Array:
@@ -65,9 +65,7 @@ class MixtureLikelihood:
             example, refined = distinct_rows([index, design], len(index))
             counts, design, index = counts[index[example]], design[example], refined
         ones = np.ones((counts.shape[0], 1))
-        small = not sparse.issparse(counts) or counts.shape[0] * counts.shape[1] < max(
-            1 << 22, 12 * counts.nnz
-        )
+        small = not sparse.issparse(counts) or counts.shape[0] * counts.shape[1] < max(1 << 22, 12 * counts.nnz)
         counts = np.hstack([ones, dense(counts)]) if small else sparse.hstack([ones, counts], format="csr")
         return cls(slots, counts, design, GapProbabilities(sequences.events.gaps), index)
 
@@ -149,9 +147,7 @@ class _ClassScores:
 
     def blocks(self) -> list[slice]:
         return list(
-            blocks(
-                self.likelihood.counts.shape[0], self.slots.size, budget=max(1 << 17, 512 * self.slots.size)
-            )
+            blocks(self.likelihood.counts.shape[0], self.slots.size, budget=max(1 << 17, 512 * self.slots.size))
         )
 
     def on(self, block: slice) -> tuple[Array, Array]:
@@ -164,9 +160,7 @@ class _ClassScores:
             scores[:, self.first_move : width] += self.gap_scores.swapaxes(1, 2) @ counts[width:]
         if likelihood.design is not None:
             design = likelihood.design[block]
-            surprise = (
-                np.eye(len(scores))[:, 1:, None] - np.exp(likelihood.slots.log_priors(self.x, design))[1:]
-            )
+            surprise = np.eye(len(scores))[:, 1:, None] - np.exp(likelihood.slots.log_priors(self.x, design))[1:]
             scores[:, width:] = (surprise[:, :, None] * design.T).reshape(len(scores), -1, len(design))
         return scores, (scores * self.posterior[:, None, block]).reshape(self.slots.size, -1)
 
@@ -177,9 +171,7 @@ class _ClassScores:
         result[:, np.arange(width), np.arange(width)] = -totals[:, :width] / self.factors[:, :width] ** 2
         for h, matrix in enumerate(self.likelihood.slots.matrices(self.tables) if len(gaps) else []):
             hidden, scores = totals[h, width:], self.gap_scores[h]
-            bend = gaps.curvature(matrix, hidden / self.factors[h, width:]) - scores.T @ (
-                scores * hidden[:, None]
-            )
+            bend = gaps.curvature(matrix, hidden / self.factors[h, width:]) - scores.T @ (scores * hidden[:, None])
             result[h, self.first_move : width, self.first_move : width] += bend
         return result
 
@@ -208,9 +200,7 @@ class MixtureObjective:
             hessian -= expected @ expected.T
             scores *= (root * np.sqrt(local.posterior[:, block]))[:, None]
             within += scores @ scores.swapaxes(1, 2)
-        hessian.reshape(n_classes, size, n_classes, size)[np.arange(n_classes), :, np.arange(n_classes)] += (
-            within
-        )
+        hessian.reshape(n_classes, size, n_classes, size)[np.arange(n_classes), :, np.arange(n_classes)] += within
         hessian = local.select.T @ (local.select.T @ hessian).T
         if likelihood.design is not None:
             shares, design = np.exp(likelihood.slots.log_priors(x, likelihood.design))[1:], likelihood.design

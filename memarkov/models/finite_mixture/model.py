@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from memarkov.base.ensemble import walk
+from memarkov.base.ensemble import rows_of, walk
 from memarkov.base.layout import with_constants
 from memarkov.base.model import Scenario, check_size, draw_within, whole_number
 from memarkov.base.selection import Selection
@@ -80,9 +80,7 @@ class FiniteMarkovMixture(SearchedMixture):
             self.n_components * (len(panel.states) + 1) * len(panel.states),
             "Use fewer classes, or merge rare states.",
         )
-        self.membership = (
-            None if membership is None else Design(membership, column_names(panel), namespace=namespace)
-        )
+        self.membership = None if membership is None else Design(membership, column_names(panel), namespace=namespace)
         self.options |= {
             "n_components": self.n_components,
             "shared_initial": shared_initial,
@@ -102,9 +100,7 @@ class FiniteMarkovMixture(SearchedMixture):
             self.panel.frequencies,
         )
         by_first = self.conditional and not self.shared_initial
-        self._first_columns = (
-            np.flatnonzero(self._first_shares)[1:] if by_first else np.zeros(0, dtype=np.int64)
-        )
+        self._first_columns = np.flatnonzero(self._first_shares)[1:] if by_first else np.zeros(0, dtype=np.int64)
         names = self.membership.names + [f"first[{self.structure.names[a]}]" for a in self._first_columns]
         design = self._membership_design(self.panel)
         assert design is not None
@@ -112,18 +108,14 @@ class FiniteMarkovMixture(SearchedMixture):
         self._own_design = self.panel, design
         return names
 
-    def _membership_design(
-        self, panel: Panel, at: Scenario = None, first: Array | None = None
-    ) -> Array | None:
+    def _membership_design(self, panel: Panel, at: Scenario = None, first: Array | None = None) -> Array | None:
         if self.membership is None:
             return None
         if self._own_design and panel is self._own_design[0] and not at and first is None:
             return self._own_design[1]
         columns = unit_scenario(panel, self.membership.variables, at or {}, "membership=", constant=True)
         design = self.membership.matrix(self.membership.evaluate(columns), len(panel.units)).T
-        return np.hstack(
-            [design, (panel.sequences.first if first is None else first)[:, None] == self._first_columns]
-        )
+        return np.hstack([design, (panel.sequences.first if first is None else first)[:, None] == self._first_columns])
 
     @property
     def _columns(self) -> list[Hashable]:
@@ -138,7 +130,7 @@ class FiniteMarkovMixture(SearchedMixture):
         starts = np.flatnonzero(self._first_shares) if self.conditional else np.arange(n)
         needed = d * rows + (d - 1) * (1 if self.shared_initial else len(starts))
         available = 0
-        for start in starts:
+        for start in starts.tolist():
             for table in islice(walks(self.structure.moves, start, n * n * (needed + 2)), length):
                 if len(table.last) > needed:
                     return self._check_patterns()
@@ -147,15 +139,14 @@ class FiniteMarkovMixture(SearchedMixture):
             available = min(available, length * (length + 1) // 2 - 1)
         if needed > available:
             raise TooManyClassesError(
-                f"{d} classes cannot be identified from sequences of length {length}: they need {needed} parameters for the "
-                f"shares and moves, and such sequences carry only {available}. Use fewer classes."
+                f"{d} classes cannot be identified from sequences of length {length}: "
+                f"they need {needed} parameters for the shares and moves, and such sequences carry only {available}. "
+                "Use fewer classes."
             )
         self._check_patterns()
 
     def _check_patterns(self) -> None:
-        if self.n_components > (
-            found := int((self.panel.sequences.patterns.weigh(self.panel.weights) > 0).sum())
-        ):
+        if self.n_components > (found := int((self.panel.sequences.patterns.weigh(self.panel.weights) > 0).sum())):
             raise TooManyClassesError(
                 f"{self.n_components} classes cannot be identified from {found} distinct pattern(s). Use fewer classes."
             )
@@ -185,7 +176,7 @@ class FiniteMarkovMixture(SearchedMixture):
         )
         member = draw_categories(priors if first is None else priors * initial.T[first], rng)
         first = draw_within(initial, member, rng) if first is None else first
-        return walk(bounds, first[:, None], n, lambda units, _, state: matrices[member[units], state], rng)
+        return walk(bounds, first[:, None], n, rows_of(matrices, member), rng)
 
     @classmethod
     def select(

@@ -12,6 +12,7 @@ from memarkov.base import derive
 from memarkov.base.fitted import with_errors
 from memarkov.base.model import Scenario, whole_number
 from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
+from memarkov.data.frames import product_index
 from memarkov.data.sequences import distinct
 from memarkov.data.states import GAP
 from memarkov.models.finite_mixture.classes import ClassMixture
@@ -23,6 +24,11 @@ class MixtureResults(PanelResults, kind="finite mixture"):
     """The results of a finite mixture or a mover-stayer model."""
 
     model: ClassMixture
+
+    @property
+    def _informed_rows(self) -> Array:
+        """Classes by origins: whether the class has an estimate of that row."""
+        return np.asarray(self._informed) & self.model.structure.known
 
     def _class_index(self) -> pd.Index:
         return pd.Index(self.model.class_labels, name="class")
@@ -41,9 +47,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
 
     def class_shares(self, at: Scenario = None) -> pd.Series:
         """The share of each class, at given membership covariates or averaged over the sample."""
-        return pd.Series(
-            self.model._joint(self._x, self._checked(at)).sum(axis=1), self._class_index(), name="share"
-        )
+        return pd.Series(self.model._joint(self._x, self._checked(at)).sum(axis=1), self._class_index(), name="share")
 
     @property
     def initial_distributions(self) -> pd.DataFrame:
@@ -55,9 +59,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
             self.model.panel.state_index("first"),
         )
 
-    def transition_matrix(
-        self, at: Scenario = None, *, steps: int = 1, component: Any = None
-    ) -> pd.DataFrame:
+    def transition_matrix(self, at: Scenario = None, *, steps: int = 1, component: Any = None) -> pd.DataFrame:
         """The probabilities of each state `steps` on: the mean of the classes' own, or those of one `component`.
 
         A class's row is NaN if none of its members is expected to have left that state, and the mean is then
@@ -68,9 +70,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         member = self._ensemble(self._x, self._checked(at)).member(self._class_number(component))
         return self._by_origin(member.matrix(whole_number(steps, "steps")))
 
-    def occupancy(
-        self, steps: int, *, start: Any = None, at: Scenario = None, component: Any = None
-    ) -> pd.DataFrame:
+    def occupancy(self, steps: int, *, start: Any = None, at: Scenario = None, component: Any = None) -> pd.DataFrame:
         """The share in each state at each step: of the population, or of one `component`."""
         table = super().occupancy(steps, start=start, at=at)
         if component is not None:
@@ -91,17 +91,13 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         posterior = self.posterior(panel)
         values = posterior.to_numpy()
         codes = np.where(np.isnan(values[:, 0]), -1, values.argmax(axis=1))
-        return pd.Series(
-            pd.Categorical.from_codes(codes, self.model.class_labels), posterior.index, name="class"
-        )
+        return pd.Series(pd.Categorical.from_codes(codes, self.model.class_labels), posterior.index, name="class")
 
     def unit_matrices(self, panel: Any = None) -> pd.DataFrame:
         """Each unit's posterior `mean` transition probabilities, with rows (unit, from, to)."""
         panel = self._new_panel(panel)
         means = np.tensordot(self.model._posterior(self._x, panel), self.model._matrices(self._x), 1)
-        rows = pd.MultiIndex.from_product(
-            [panel.units.to_flat_index(), panel.states, panel.states], names=[panel.unit_name, "from", "to"]
-        )
+        rows = product_index([panel.units, panel.states, panel.states], [panel.unit_name, "from", "to"])
         return pd.DataFrame({"mean": means.ravel()}, rows)
 
     def typical_sequences(self, n: int = 3) -> pd.DataFrame:
@@ -121,10 +117,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         )
         for h, (label, share) in enumerate(self.shares.items()):
             members = np.flatnonzero((posterior.argmax(axis=0) == h) & (posterior[h] > 0) & (copies > 0))
-            score = (
-                np.exp((logs[h, members] - np.log(max(share, 1e-300))) / seen[members])
-                * posterior[h, members]
-            )
+            score = np.exp((logs[h, members] - np.log(max(share, 1e-300))) / seen[members]) * posterior[h, members]
             for i in members[np.argsort(-score, kind="stable")[: whole_number(n, "n")]]:
                 codes = sequences.codes[sequences.bounds[example[i]] : sequences.bounds[example[i] + 1]]
                 rows.append((label, labels[codes].tolist(), round(copies[i]), posterior[h, i]))
@@ -149,10 +142,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
     def _terms(self) -> dict[str, Array]:
         design, slots = getattr(self.model, "membership", None), self.model.slots.membership
         columns = design.term_columns if design and slots.size else {}
-        return {
-            term: np.searchsorted(self._layout.free, slots[:, where].ravel())
-            for term, where in columns.items()
-        }
+        return {term: np.searchsorted(self._layout.free, slots[:, where].ravel()) for term, where in columns.items()}
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         classes = self.model.slots.n_classes
@@ -185,11 +175,9 @@ class MixtureResults(PanelResults, kind="finite mixture"):
                     slots,
                     self._origins(),
                     model.panel.state_index(),
-                    self._informed[h] & model.structure.known,
+                    self._informed_rows[h],
                 )
-                tables.append(
-                    (f"Class {model.class_labels[h]}: transition matrix, origins by destinations", table)
-                )
+                tables.append((f"Class {model.class_labels[h]}: transition matrix, origins by destinations", table))
         return tables
 
     def _notes(self) -> list[str]:
@@ -206,9 +194,10 @@ class MixtureResults(PanelResults, kind="finite mixture"):
             notes.append(f"Empty class(es): {listing(np.array(labels)[empty])}. Fewer classes fit as well.")
         matrices = self.model._matrices(self._x)
         for g, h in combinations(np.flatnonzero(~empty), 2):
-            both = self._informed[g] & self._informed[h] & self.model.structure.known
+            both = self._informed_rows[g] & self._informed_rows[h]
             if both.any() and np.abs(matrices[g] - matrices[h])[both].max() < 1e-3:
                 notes.append(
-                    f"Classes {labels[g]} and {labels[h]} coincide: they have the same transition matrix. Fewer classes fit as well."
+                    f"Classes {labels[g]} and {labels[h]} coincide: they have the same transition matrix. "
+                    "Fewer classes fit as well."
                 )
         return notes

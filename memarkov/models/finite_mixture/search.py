@@ -32,9 +32,7 @@ def search(
     if sample is not objective:
         points, values = _confirm(objective, layout, points, values)
     best = _finish(objective, layout, points, values, seeds, maxiter)
-    return replace(
-        best, details={"starts": explorer.starts, "moves": explorer.moves, "best_found": explorer.hits()}
-    )
+    return replace(best, details={"starts": explorer.starts, "moves": explorer.moves, "best_found": explorer.hits()})
 
 
 def _subsample(objective: MixtureObjective, layout: Layout, rng: np.random.Generator) -> MixtureObjective:
@@ -49,9 +47,7 @@ def _subsample(objective: MixtureObjective, layout: Layout, rng: np.random.Gener
     return MixtureObjective(objective.likelihood.take(kept), weights[kept] / chance[kept] * chance.min())
 
 
-def _confirm(
-    objective: MixtureObjective, layout: Layout, points: Array, values: Array
-) -> tuple[Array, Array]:
+def _confirm(objective: MixtureObjective, layout: Layout, points: Array, values: Array) -> tuple[Array, Array]:
     """Rank on all the data the solutions that the subsample could not tell apart."""
     points = points[values > values[0] - len(layout)]
     points, values = BatchedEM(objective, layout).accelerate(points, 2 if len(points) == 1 else 6)
@@ -146,8 +142,7 @@ class _Explorer:
         points = self.em.normalised(np.sqrt(pooled) * self.rng.standard_exponential(pooled.shape))
         if half:
             closeness = (
-                self.features[self.rng.integers(len(self.features), size=(half, self.n_classes))]
-                @ self.features.T
+                self.features[self.rng.integers(len(self.features), size=(half, self.n_classes))] @ self.features.T
             )
             nearest = closeness == closeness.max(axis=1, keepdims=True)
             points[:half] = self.em.maximise(pooled[:half], np.float32(0.01) + nearest, 1.0)
@@ -160,9 +155,7 @@ class _Explorer:
         parents = elite[np.minimum(rng.geometric(0.4, size) - 1, len(elite) - 1)]
         posterior, kind = self.em.expect(parents)[0], rng.random((size, 1, 1))
         freed = rng.integers(self.n_classes, size=size)
-        partner, donor = (
-            (freed + rng.integers(1, self.n_classes, size=size)) % self.n_classes for _ in range(2)
-        )
+        partner, donor = ((freed + rng.integers(1, self.n_classes, size=size)) % self.n_classes for _ in range(2))
         donor = np.where(rng.random(size) < 0.3, partner, donor)
 
         merged = posterior.copy()
@@ -181,9 +174,7 @@ class _Explorer:
     def _split(self, members: Array) -> Array:
         """Which of a class's patterns leave it: those nearer to one member than another, or an extreme few."""
         rng, size = self.rng, len(members)
-        one, other = (
-            self.features[draw_categories(members * self.em.weights**0.5 + 1e-12, rng)] for _ in range(2)
-        )
+        one, other = (self.features[draw_categories(members * self.em.weights**0.5 + 1e-12, rng)] for _ in range(2))
         side = (one - other) @ self.features.T
         farthest = np.where(members > 0.1 * members.max(axis=1, keepdims=True), side, 0).max(axis=1)
         cut = farthest * rng.uniform(-1, 1.3, size).clip(0, 0.999)

@@ -50,9 +50,7 @@ class SearchedMixture(ClassMixture):
             self._search(self.panel.weights, generator, maxiter, whole_number(n_starts, "n_starts")), errors
         )
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         if start is None:
             return self._search(weights, rng, maxiter)
         return self._tidied(super()._maximize(weights, start, rng, maxiter), weights, maxiter)
@@ -66,31 +64,23 @@ class SearchedMixture(ClassMixture):
         seeds: list[Array] | None = None,
     ) -> Optimum:
         objective: Any = self._objective_with(weights)
-        return self._tidied(
-            search(objective, self.layout, rng, maxiter, n_starts, seeds or []), weights, maxiter
-        )
+        return self._tidied(search(objective, self.layout, rng, maxiter, n_starts, seeds or []), weights, maxiter)
 
     def _tidied(self, optimum: Optimum, weights: Array | None, maxiter: int) -> Optimum:
         """Give the rows that a class never leaves the pooled values, and order the classes."""
         objective: Any = self._objective_with(weights)
         slots, space = self.slots.matrices(self.slots.tables), self.layout.space
-        idle = (objective.likelihood.departures(optimum.x, objective.weights) <= 1e-7)[..., None] & (
-            slots >= 0
-        )
+        idle = (objective.likelihood.departures(optimum.x, objective.weights) <= 1e-7)[..., None] & (slots >= 0)
         if idle.any():
             x = optimum.x.copy()
             x[slots[idle]] = self._pooled()[slots[idle]]
             again = super()._maximize(weights, space.normalise(x), np.random.default_rng(0), maxiter)
-            optimum = replace(
-                again, iterations=optimum.iterations + again.iterations, details=optimum.details
-            )
+            optimum = replace(again, iterations=optimum.iterations + again.iterations, details=optimum.details)
         return replace(optimum, x=self._ordered(optimum.x))
 
     def _pooled(self) -> Array:
         n, x = len(self.panel.states), np.zeros(len(self.layout) + 2)
-        x[self.slots.tables] = np.append(
-            1, self.panel.totals[: n + n * n] + 1e-3 * self.panel.sequences.has_gaps
-        )
+        x[self.slots.tables] = np.append(1, self.panel.totals[: n + n * n] + 1e-3 * self.panel.sequences.has_gaps)
         return self.layout.space.normalise(x[:-2])
 
     def _ordered(self, x: Array) -> Array:

@@ -28,9 +28,7 @@ def with_extra_class(model: SearchedMixture, smaller: SearchedMixture, x: Array)
             x[smaller.slots.membership] + np.log(len(parts)) * constant
         )
     else:
-        tables[parts, slice(1, 1 + model.slots.n_states) if model._shares_follow_first else slice(0, 1)] /= (
-            len(parts)
-        )
+        tables[parts, slice(1, 1 + model.slots.n_states) if model._shares_follow_first else slice(0, 1)] /= len(parts)
     point[model.slots.tables] = tables
     return point[:-2]
 
@@ -42,12 +40,10 @@ def select_classes(
     check_criterion(criterion, ("bic", "aic", "icl", "log_score"), panel)
     folds = folds or (5 if criterion == "log_score" else None)
     generator, errors = np.random.default_rng(0 if rng is None else rng), read_error_model(panel, None, None)
-    fits, rows, split = {}, {}, generator.integers(1 << 31)
+    fits, rows, split = dict[int, Any](), {}, generator.integers(1 << 31)
     for size, model in enumerate(progress(models, "Numbers of classes"), start=1):
         seeds = [with_extra_class(model, models[size - 2], fits[size - 1]._x)] if size > 1 else []
-        fit = fits[size] = model._results(
-            model._search(model.panel.weights, generator, 300, seeds=seeds), errors
-        )
+        fit = fits[size] = model._results(model._search(model.panel.weights, generator, 300, seeds=seeds), errors)
         rows[size] = {
             "llf": fit.llf,
             "df_model": fit.df_model,
@@ -60,8 +56,6 @@ def select_classes(
             rows[size]["log_score"] = cross_validate(fit, folds=folds, rng=int(split)).log_score
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("n_components")
     if criterion == "log_score" and not np.isfinite(table[criterion]).any():
-        raise ValueError(
-            "Every fit gives some held-out sequence no chance, so log scores cannot rank them. Use 'bic'."
-        )
+        raise ValueError("Every fit gives some held-out sequence no chance, so log scores cannot rank them. Use 'bic'.")
     best = table[criterion].idxmax() if criterion == "log_score" else table[criterion].idxmin()
     return Selection(fits[best], table, criterion, "every number of classes", fits, notes)

@@ -38,7 +38,7 @@ class Block:
 
 
 # For each origin: its destinations, and (predictor, design column, coordinate, sign) for each coefficient's parts.
-_Spec = dict[int, tuple[Array, list[tuple[int, int, int, float]]]]
+_Spec = dict[int, tuple[Array, list[tuple[Any, Any, Any, float]]]]
 
 
 def _blocks(spec: _Spec, width: int, link: Link, joined: bool) -> list[Block]:
@@ -77,7 +77,8 @@ def nominal_blocks(
         base = a if reference is None else reference
         if base not in allowed and len(pooled):
             raise ValueError(
-                f"With pooled=, the reference must be possible from every origin, and it is not from {structure.states[a]!r}."
+                "With pooled=, the reference must be possible from every origin, and it is not from "
+                f"{structure.states[a]!r}."
             )
         base = base if base in allowed else a if a in allowed else allowed[0]
         spec[a] = np.append(allowed[allowed != base], base), []
@@ -98,9 +99,7 @@ def nominal_blocks(
 def ordinal_blocks(builder: LayoutBuilder, structure: Structure, design: Design, shared: bool) -> list[Block]:
     """P(destination <= k) = logistic(threshold[k] - shift[origin] - x b), so a positive b favours later states."""
     if "Intercept" not in design.names or design.is_pooled[0]:
-        raise ValueError(
-            "The thresholds of the ordinal link are its intercepts. Do not remove or pool the intercept."
-        )
+        raise ValueError("The thresholds of the ordinal link are its intercepts. Do not remove or pool the intercept.")
     names, origins, spec = structure.names, modelled_origins(structure), _Spec()
     own, pooled = np.flatnonzero(~design.is_pooled)[1:], np.flatnonzero(design.is_pooled)
     if shared and not structure.moves[origins].all():
@@ -111,9 +110,7 @@ def ordinal_blocks(builder: LayoutBuilder, structure: Structure, design: Design,
     for a in origins:
         destinations = np.flatnonzero(structure.moves[a])
         thresholds = (
-            common
-            if shared
-            else builder.real([f"threshold[{names[a]},{names[b]}]" for b in destinations[:-1]])
+            common if shared else builder.real([f"threshold[{names[a]},{names[b]}]" for b in destinations[:-1]])
         )
         shift = builder.real([f"shift[{names[a]}]"] * (shared and a != origins[0]))
         slopes = [
@@ -125,9 +122,7 @@ def ordinal_blocks(builder: LayoutBuilder, structure: Structure, design: Design,
     entries = builder.real([f"pooled[{design.names[c]}]" for c in pooled if origins])
     for destinations, parts in spec.values():
         parts += [
-            (k, c, entry, -1.0)
-            for k in range(len(destinations) - 1)
-            for c, entry in zip(pooled, entries, strict=True)
+            (k, c, entry, -1.0) for k in range(len(destinations) - 1) for c, entry in zip(pooled, entries, strict=True)
         ]
     return _blocks(spec, len(design.names), LINKS["ordinal"], joined=shared or bool(len(pooled)))
 
@@ -138,6 +133,4 @@ def first_state_block(builder: LayoutBuilder, structure: Structure, design: Any)
     for k, name in enumerate(structure.names[1:]):
         entries = builder.real([f"initial[{name},{column}]" for column in design.names])
         parts += [(k, c, entry, 1.0) for c, entry in enumerate(entries)]
-    return _blocks(
-        {FIRST_STATE: (np.roll(np.arange(n), -1), parts)}, len(design.names), LINKS["logit"], joined=True
-    )[0]
+    return _blocks({FIRST_STATE: (np.roll(np.arange(n), -1), parts)}, len(design.names), LINKS["logit"], joined=True)[0]

@@ -24,9 +24,7 @@ class CovariateRows:
     index: Array | None
 
     @classmethod
-    def of(
-        cls, formula: Design, values: list[Array], size: int, always_merge: bool = False
-    ) -> "CovariateRows":
+    def of(cls, formula: Design, values: list[Array], size: int, always_merge: bool = False) -> "CovariateRows":
         """Rows are merged if a glance shows that enough of them repeat."""
         glance = [value[:: size // _GLANCE + 1] for value in values]
         if (
@@ -78,11 +76,7 @@ class Observed:
             chosen = self.outcome == np.arange(n_outcomes, dtype=self.outcome.dtype)[:, None]
             return chosen if weights is None else chosen * weights
         cells = self.outcome * np.int64(size) + self.rows.index
-        return (
-            np.bincount(cells, weights, minlength=(n_outcomes + 1) * size)
-            .reshape(-1, size)[:-1]
-            .astype(float)
-        )
+        return np.bincount(cells, weights, minlength=(n_outcomes + 1) * size).reshape(-1, size)[:-1].astype(float)
 
 
 def observe(
@@ -126,9 +120,7 @@ class Table:
 
     def chunks(self) -> list[slice]:
         m, width = len(self.counts) - 1, len(self.design)
-        return list(
-            blocks(self.design.shape[1], m * (m + 1) // 2 + width, budget=1 << 16 if width < 20 else 1 << 18)
-        )
+        return list(blocks(self.design.shape[1], m * (m + 1) // 2 + width, budget=1 << 16 if width < 20 else 1 << 18))
 
     def eta(self, v: Array, rows: slice = slice(None)) -> Array:
         eta = (v @ self.mapping.T).reshape(-1, len(self.design)) @ self.design[:, rows]
@@ -192,9 +184,7 @@ class RegressionLikelihood:
 
     def tables(self, block: Block, weights: Array | None) -> list[Table]:
         data = [(equation, self.observed[equation.origin]) for equation in block.equations]
-        return [
-            Table(seen.rows.design, seen.counts(len(e.destinations), weights), e.mapping) for e, seen in data
-        ]
+        return [Table(seen.rows.design, seen.counts(len(e.destinations), weights), e.mapping) for e, seen in data]
 
     def first_counts(self, weights: Array | None) -> Array:
         return np.bincount(self.first, weights, minlength=len(self.initial)).astype(float)
@@ -204,9 +194,7 @@ class RegressionLikelihood:
 
     def _units(self, seen: Observed) -> Array:
         if seen.units is None:
-            raise ValueError(
-                "This needs per-unit data, and a regression on a Dask frame keeps only transition counts."
-            )
+            raise ValueError("This needs per-unit data, and a regression on a Dask frame keeps only transition counts.")
         return seen.units
 
     def logpmf(self, x: Array, eta: Callable[[Array, Block, Equation, Array], Array] | None = None) -> Array:
@@ -216,14 +204,10 @@ class RegressionLikelihood:
                 seen = self.observed[equation.origin]
                 design = seen.rows.design
                 predictors = (
-                    equation.coefficients(x[block.entries]) @ design
-                    if eta is None
-                    else eta(x, block, equation, design)
+                    equation.coefficients(x[block.entries]) @ design if eta is None else eta(x, block, equation, design)
                 )
                 check_valid(block.link.probabilities(predictors))
-                table = np.vstack(
-                    [block.link.log_probabilities(predictors), np.full(design.shape[1], -np.inf)]
-                )
+                table = np.vstack([block.link.log_probabilities(predictors), np.full(design.shape[1], -np.inf)])
                 own = table[seen.outcome, seen.rows.spread(np.arange(design.shape[1]))]
                 logs += np.bincount(self._units(seen), own, minlength=len(logs))
         logs[self.impossible] = -np.inf
@@ -251,8 +235,8 @@ def check_valid(probabilities: Array) -> Array:
     """The probabilities, refused if any is clearly negative."""
     if (least := np.nanmin(probabilities, initial=0)) < -1e-7:
         raise ValueError(
-            f"At these covariate values the fitted probabilities sum to {1 - least:.4g}, which is outside the valid region "
-            "of this link. Stay within the range of the fitted data, or use link='logit'."
+            f"At these covariate values the fitted probabilities sum to {1 - least:.4g}, which is outside the valid "
+            "region of this link. Stay within the range of the fitted data, or use link='logit'."
         )
     return np.clip(probabilities, 0, 1)
 

@@ -67,9 +67,9 @@ class Logit(Link):
 
     def values(self, eta: Array, counts: Array) -> Array:
         _, total, top = self._parts(eta)
-        return eta.reshape(*eta.shape[:-2], -1) @ counts[:-1].ravel() - (np.log(total) + top)[
-            ..., 0, :
-        ] @ counts.sum(axis=0)
+        return eta.reshape(*eta.shape[:-2], -1) @ counts[:-1].ravel() - (np.log(total) + top)[..., 0, :] @ counts.sum(
+            axis=0
+        )
 
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:
         p, total, top = self._parts(eta)
@@ -130,11 +130,7 @@ class Ordinal(Link):
         below = np.minimum(eta, 0) - np.log1p(np.exp(-np.abs(eta)))
         above = below - eta
         # The difference of two logistic functions as a product, which cannot cancel.
-        between = (
-            below[..., 1:, :]
-            + above[..., :-1, :]
-            + safe_log(-np.expm1(np.minimum(-np.diff(eta, axis=-2), 0)))
-        )
+        between = below[..., 1:, :] + above[..., :-1, :] + safe_log(-np.expm1(np.minimum(-np.diff(eta, axis=-2), 0)))
         return np.concatenate([below[..., :1, :], between, above[..., -1:, :]], axis=-2)
 
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:

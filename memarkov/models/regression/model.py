@@ -133,26 +133,20 @@ class RegressionTPM(PanelModel):
             int(self.structure.moves.sum() - n if link != "ordinal" else n) * len(self.design.names),
             "Use fewer terms or states.",
         )
-        self.initial_slots = (
-            np.full(n, ONE) if self.conditional or initial else self.structure.initial_slots(builder)
-        )
+        self.initial_slots = np.full(n, ONE) if self.conditional or initial else self.structure.initial_slots(builder)
         self.blocks = [first_state_block(builder, self.structure, self.initial_design)] if initial else []
         if link == "ordinal":
             self.blocks += ordinal_blocks(builder, self.structure, self.design, thresholds == "shared")
         else:
             base = None if reference is None else self.structure.code(reference, "reference=")
             self.blocks += nominal_blocks(builder, self.structure, self.design, link, base)
-        self._equations = {
-            equation.origin: (block, equation) for block in self.blocks for equation in block.equations
-        }
+        self._equations = {equation.origin: (block, equation) for block in self.blocks for equation in block.equations}
         self._likelihood = self._observe(self.panel, transitions, rows)
         self._solvers = self._solvers_with(self.panel.weights)
         layout = builder.build()
         self._set_layout(layout, len(layout.free) - sum(solver.n_null for solver in self._solvers))
 
-    def _check_options(
-        self, formula: str, link: str, reference: Any, thresholds: str, initial: str | None
-    ) -> None:
+    def _check_options(self, formula: str, link: str, reference: Any, thresholds: str, initial: str | None) -> None:
         if not isinstance(formula, str):
             raise TypeError(f"The formula is text such as 'x + z', not a {type(formula).__name__}.")
         if (
@@ -161,7 +155,8 @@ class RegressionTPM(PanelModel):
             and not self.panel.is_count_table
         ):
             raise ValueError(
-                f"The formula's left side is {left!r}, but the panel's state is {self.panel.state_name!r}. Give only the right side."
+                f"The formula's left side is {left!r}, but the panel's state is {self.panel.state_name!r}. "
+                "Give only the right side."
             )
         if link not in LINKS:
             raise ValueError(f"link must be one of {listing(map(repr, LINKS))}, not {link!r}.")
@@ -176,35 +171,27 @@ class RegressionTPM(PanelModel):
         """Pair the rows, let the formulas learn from them, and settle which origins have a row."""
         panel, name = self.panel, self.panel.state_name
         lags = [variable.lag for variable in self.design.variables if variable.name == name]
-        if 0 in lags or (
-            Variable(name, 1) in self.design.plain_terms and "Intercept" in self.design.term_names
-        ):
+        if 0 in lags or (Variable(name, 1) in self.design.plain_terms and "Intercept" in self.design.term_names):
             raise ValueError(
                 f"{name!r} is the destination and lag({name}) the origin, which every origin's own intercept already "
                 f"covers, so they are collinear. For second-order dependence write lag({name}, 2)."
             )
         self.order = max(lags, default=1)
         if len(panel.states) ** self.order > MAX_HISTORIES:
-            raise ValueError(
-                f"lag({name}, {self.order}) gives more than the limit of {MAX_HISTORIES} histories."
-            )
+            raise ValueError(f"lag({name}, {self.order}) gives more than the limit of {MAX_HISTORIES} histories.")
         transitions = read_transitions(panel, self.design.variables)
         if not len(transitions.origin):
             raise ValueError(
                 f"No adjacent pair of states has complete covariates ({listing(map(repr, self._columns))})."
             )
         values = self.design.learn(transitions.columns, transitions.weigh(panel.frequencies))
-        self._past_levels = {
-            v: set(column.unique()) for v, column in transitions.columns.items() if v.name == name
-        }
+        self._past_levels = {v: set(column.unique()) for v, column in transitions.columns.items() if v.name == name}
         if self.initial_design:
             self.initial_design.learn(
                 unit_columns(panel, self.initial_design.variables, "initial=", constant=False),
                 panel.frequencies,
             )
-        left = (
-            np.bincount(transitions.origin, transitions.weigh(panel.weights), minlength=len(panel.states)) > 0
-        )
+        left = np.bincount(transitions.origin, transitions.weigh(panel.weights), minlength=len(panel.states)) > 0
         self.structure = replace(self.structure, known=left | (self.structure.allowed.sum(axis=1) == 1))
         return transitions, CovariateRows.of(self.design, values, len(transitions.origin))
 
@@ -230,18 +217,14 @@ class RegressionTPM(PanelModel):
         ruled_out = np.zeros(0, dtype=np.int64)
         if units is not None and not self.structure.allowed.all():
             ruled_out = units[~self.structure.allowed[transitions.origin, transitions.destination]]
-        return RegressionLikelihood(
-            self.blocks, observed, rows, transitions, self.initial_slots, first, ruled_out
-        )
+        return RegressionLikelihood(self.blocks, observed, rows, transitions, self.initial_slots, first, ruled_out)
 
     def _likelihood_of(self, panel: Panel) -> RegressionLikelihood:
         transitions = read_transitions(replace(panel, frequencies=None), self.design.variables)
         if lost := transitions.left_out.get(MISSING_COVARIATE, 0) * (
             self.order == 1 and not any(v.lag > 1 for v in self.design.variables)
         ):
-            warn(
-                f"{lost:,} {MISSING_COVARIATE} are left out of these log-probabilities, as they would be from a fit."
-            )
+            warn(f"{lost:,} {MISSING_COVARIATE} are left out of these log-probabilities, as they would be from a fit.")
         return self._observe(
             panel,
             transitions,
@@ -257,9 +240,7 @@ class RegressionTPM(PanelModel):
     @property
     def _columns(self) -> list[Hashable]:
         variables = self.design.variables + (self.initial_design.variables if self.initial_design else [])
-        return list(
-            dict.fromkeys(variable.name for variable in variables if variable.name != self.panel.state_name)
-        )
+        return list(dict.fromkeys(variable.name for variable in variables if variable.name != self.panel.state_name))
 
     _needs_units = True
     _is_exchangeable = False
@@ -282,9 +263,7 @@ class RegressionTPM(PanelModel):
             x[solver.block.entries] = solver.transform @ solver.start
         return x
 
-    def _maximize(
-        self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int
-    ) -> Optimum:
+    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
         own = weights is self.panel.weights
         if own and any(solver.n_null for solver in self._solvers):
             self._check_rank()
@@ -324,22 +303,17 @@ class RegressionTPM(PanelModel):
 
     def _covariance(self, x: Array) -> Covariance:
         parts = [
-            (solver.block.entries, solver.covariance(solver.v(x[solver.block.entries])))
-            for solver in self._solvers
+            (solver.block.entries, solver.covariance(solver.v(x[solver.block.entries]))) for solver in self._solvers
         ]
         if (self.initial_slots >= 0).any():
-            parts.insert(
-                0, (self.initial_slots, of_proportions(self.panel.totals[: len(self.initial_slots)]))
-            )
+            parts.insert(0, (self.initial_slots, of_proportions(self.panel.totals[: len(self.initial_slots)])))
         return combine(len(x), parts)
 
     def _nearest_valid(self, x: Array) -> Array:
         x = x.copy()
         for solver in self._solvers:
             if solver.region is not None:
-                x[solver.block.entries] = solver.transform @ restore(
-                    solver.region, solver.v(x[solver.block.entries])
-                )
+                x[solver.block.entries] = solver.transform @ restore(solver.region, solver.v(x[solver.block.entries]))
         return x
 
     def _eta(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
@@ -361,9 +335,7 @@ class RegressionTPM(PanelModel):
 
     def _logpmf(self, x: Array, panel: Panel) -> Array:
         """For a stack of `x`, the log of the mean probability."""
-        likelihood = (
-            self._likelihood if panel is self.panel and panel.copies.all() else self._likelihood_of(panel)
-        )
+        likelihood = self._likelihood if panel is self.panel and panel.copies.all() else self._likelihood_of(panel)
         each = (likelihood.logpmf(point, self._eta) for point in np.atleast_2d(x))
         logs, transitions = reduce(np.logaddexp, each) - np.log(len(np.atleast_2d(x))), likelihood.transitions
         assert transitions.units is not None
@@ -371,9 +343,7 @@ class RegressionTPM(PanelModel):
         for origin, (block, equation) in self._equations.items():
             seen = likelihood.observed[origin]
             logs[
-                np.asarray(seen.units)[
-                    seen.rows.spread(self._undetermined_rows(block, equation, seen.rows.design))
-                ]
+                np.asarray(seen.units)[seen.rows.spread(self._undetermined_rows(block, equation, seen.rows.design))]
             ] = np.nan
         return logs
 
@@ -385,10 +355,7 @@ class RegressionTPM(PanelModel):
             for block in self.blocks
             for e, t in zip(block.equations, self._likelihood.tables(block, self.panel.weights), strict=True)
         ]
-        values = (
-            block.link.values(self._eta(x, block, e, table.design), table.counts)
-            for block, e, table in tables
-        )
+        values = (block.link.values(self._eta(x, block, e, table.design), table.counts) for block, e, table in tables)
         return float(self._likelihood.objective(self.panel.weights)._first_value(x) + sum(values))
 
     def _ensemble(self, x: Array, at: Scenario) -> Ensemble:
@@ -447,9 +414,7 @@ class RegressionTPM(PanelModel):
         """
         return fit_posterior(self, prior, by_group, False, rng)
 
-    def fit_empirical_bayes(
-        self, prior: Prior | None = None, *, by_group: bool = False, rng: Seed = None
-    ) -> Any:
+    def fit_empirical_bayes(self, prior: Prior | None = None, *, by_group: bool = False, rng: Seed = None) -> Any:
         """The posterior under the prior of that family which has the highest marginal likelihood.
 
         For `ExponentialPrior` this fits one rate per coefficient. For `NormalPrior` it fits the slopes' scale,

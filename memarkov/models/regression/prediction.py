@@ -68,9 +68,7 @@ class Predictor:
         """Destinations by covariate rows, for one `x` or a stack. NaN marks what the fit does not determine."""
         model, table = self.model, np.zeros((*x.shape[:-1], self.n, design.shape[1]))
         if origin not in model._equations:
-            return table + (
-                model.structure.moves[origin, :, None] if model.structure.known[origin] else np.nan
-            )
+            return table + (model.structure.moves[origin, :, None] if model.structure.known[origin] else np.nan)
         block, equation = model._equations[origin]
         lost = np.isnan(design[0]) | model._undetermined_rows(block, equation, design)
         values = block.link.probabilities(
@@ -83,9 +81,7 @@ class Predictor:
     def matrices(self, x: Array, designs: list[Array], rows: Array | slice = slice(None)) -> Array:
         """Covariate rows by histories by destinations."""
         histories = range(self.n**self.model.order)
-        return np.stack(
-            [self.row(x, h % self.n, designs[h % len(designs)][:, rows]).T for h in histories], axis=1
-        )
+        return np.stack([self.row(x, h % self.n, designs[h % len(designs)][:, rows]).T for h in histories], axis=1)
 
     def at_risk(self, origin: int, at: Scenario) -> tuple[list[Array], Array]:
         """The designs of an origin's observed transitions under a scenario, and their shares."""
@@ -93,18 +89,12 @@ class Predictor:
 
         def build() -> tuple[list[Array], Array]:
             transitions = model._likelihood.transitions
-            rows = (
-                np.flatnonzero(transitions.origin == origin)
-                if origin >= 0
-                else np.arange(len(transitions.origin))
-            )
+            rows = np.flatnonzero(transitions.origin == origin) if origin >= 0 else np.arange(len(transitions.origin))
             weights = transitions.weigh(model.panel.weights)
             weights = np.ones(len(rows)) if weights is None else weights[rows]
             if given := self._fixed_values(at, len(self.covariates)):
                 rows, weights = rows[:1], np.ones(1)
-            columns = select_rows(
-                {v: transitions.columns[v] for v in self.covariates if v.name not in at}, rows
-            )
+            columns = select_rows({v: transitions.columns[v] for v in self.covariates if v.name not in at}, rows)
             columns |= given or self._fixed_values(at, 0, len(rows))
             designs, index = self.designs(columns, len(weights))
             return designs, np.bincount(index, weights) / weights.sum()
@@ -115,9 +105,7 @@ class Predictor:
     def _fixed_values(self, at: Any, needed: int, size: int = 1) -> dict[Variable, pd.Series]:
         """The scenario's values as columns, if it has at least `needed` of the variables."""
         if odd := [
-            name
-            for name, value in at.items()
-            if is_path(value) or isinstance(value, pd.Series) or pd.isna(value)
+            name for name, value in at.items() if is_path(value) or isinstance(value, pd.Series) or pd.isna(value)
         ]:
             raise ValueError(f"Here at[{odd[0]!r}] must be one value.")
         given = {
@@ -133,9 +121,7 @@ class Predictor:
         for h in range(self.n**self.model.order):
             origin = h % self.n
             designs, shares = (
-                self.at_risk(origin, at)
-                if origin in self.model._equations
-                else ([np.zeros((1, 1))], np.ones(1))
+                self.at_risk(origin, at) if origin in self.model._equations else ([np.zeros((1, 1))], np.ones(1))
             )
             used = stack[:: len(stack) * len(shares) // 20_000_000 + 1]
             parts = blocks(len(used), len(shares) * self.n, budget=1 << 20)
@@ -185,9 +171,7 @@ class Predictor:
 
     def _path(self, x: Array, designs: list[Array], courses: Array) -> Iterator[Array]:
         everywhere = self.matrices(x, designs) if designs[0].shape[1] <= 2 * len(courses) else None
-        return (
-            self.matrices(x, designs, rows) if everywhere is None else everywhere[rows] for rows in courses.T
-        )
+        return (self.matrices(x, designs, rows) if everywhere is None else everywhere[rows] for rows in courses.T)
 
     def first_states(self, x: Array, panel: Panel, at: Scenario) -> Array:
         """Each unit's distribution of the first state under the model, or its own if the fit is conditional."""
@@ -208,9 +192,7 @@ class Predictor:
         sequences = panel.sequences
         steps = np.minimum(ends[:, None] - np.arange(self.model.order)[::-1], sequences.lengths[:, None] - 1)
         states = np.where(steps < 0, GAP, sequences.codes[sequences.starts[:, None] + np.maximum(steps, 0)])
-        if len(
-            lacking := np.flatnonzero(needed & ((states == GAP).any(axis=1) | (ends >= sequences.lengths)))
-        ):
+        if len(lacking := np.flatnonzero(needed & ((states == GAP).any(axis=1) | (ends >= sequences.lengths)))):
             raise ValueError(
                 f"The formula needs {self.model.order} successive states to go on from, and unit "
                 f"{plain(panel.units[lacking[0]])!r} lacks them. Leave it out, or give start= where that is offered."
@@ -240,9 +222,7 @@ class Predictor:
             opening = 1.0 * self._one_hot(np.repeat(panel.sequences.first[:, None], order, axis=1))
         joint = sum_by(opening, member, len(courses), weights / weights.sum())
         shares = joint.sum(axis=1)
-        ensemble = Ensemble(
-            shares[shares > 0], joint[shares > 0] / shares[shares > 0, None], np.zeros((0, 0, self.n))
-        )
+        ensemble = Ensemble(shares[shares > 0], joint[shares > 0] / shares[shares > 0, None], np.zeros((0, 0, self.n)))
         if start is not None:
             # A scenario places everyone in the state, rather than picking out those who were there.
             ensemble = replace(ensemble.starting_in(start), weights=ensemble.weights)
@@ -254,14 +234,13 @@ class Predictor:
         moving = self.remember(
             "moving",
             lambda: [
-                v.name
-                for v in self.covariates
-                if not self.model.panel.has_units or varies(self.model.panel, v.name)
+                v.name for v in self.covariates if not self.model.panel.has_units or varies(self.model.panel, v.name)
             ],
         )
         if open_ones := [name for name in moving if name not in (at or {})]:
             raise ValueError(
-                f"{open_ones[0]!r} varies in time, so the chain has no long run unless it is held fixed. Give at={{{open_ones[0]!r}: ...}}."
+                f"{open_ones[0]!r} varies in time, so the chain has no long run unless it is held fixed. "
+                f"Give at={{{open_ones[0]!r}: ...}}."
             )
         ensemble, path = self._population(x, 1, None, at, long_run=True)
         return replace(ensemble, matrices=next(path))
@@ -311,9 +290,7 @@ class Predictor:
                 )
             opening = self._histories(source, np.full(len(lengths), order - 1), lengths > order)
         else:
-            opening = (draw_categories(self.first_states(x, source, at), rng) if first is None else first)[
-                :, None
-            ]
+            opening = (draw_categories(self.first_states(x, source, at), rng) if first is None else first)[:, None]
         later = np.maximum(lengths - order, 0)
         elapsed = ranges(order, later)
         designs, index = self._course(source, np.repeat(np.arange(len(later)), later), elapsed, elapsed, at)

@@ -14,7 +14,7 @@ from memarkov.numerics.arrays import Array, softmax
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """Constraints on v. Each of `mappings` (predictors, columns, v) makes predictors whose exponentials sum to at most 1.
+    """Each of `mappings` (predictors, columns, v) makes predictors whose exponentials must sum to at most 1.
 
     An ordinal block has one such predictor for each pair of neighbouring thresholds, their difference.
     """
@@ -26,8 +26,7 @@ class Region:
     @classmethod
     def of(cls, block: Block, design: Array) -> "Region | None":
         shaped = [
-            equation.mapping.reshape(len(equation.destinations) - 1, len(design), -1)
-            for equation in block.equations
+            equation.mapping.reshape(len(equation.destinations) - 1, len(design), -1) for equation in block.equations
         ]
         if isinstance(block.link, Log):
             return cls(design, shaped)
@@ -84,10 +83,7 @@ class Region:
         if self.slack(guess).min() > 1e-3 and not (positive and guess.min() <= 0):
             return guess
         rows = np.vstack(
-            [
-                np.einsum("kcv,cr->krv", mapping, self.design).reshape(-1, len(guess))
-                for mapping in self.mappings
-            ]
+            [np.einsum("kcv,cr->krv", mapping, self.design).reshape(-1, len(guess)) for mapping in self.mappings]
         )
         scale = np.abs(rows).max(axis=0) + (np.abs(rows).max(axis=0) == 0)
         limit = np.full(len(rows), -np.log(2 * max(map(len, self.mappings))))
@@ -99,6 +95,7 @@ class Region:
             raise ValueError(
                 "No positive coefficients give valid probabilities. The exponential prior suits link='neglog'."
                 if positive
-                else "No coefficients give valid probabilities at every covariate row. Add an intercept, or use link='logit'."
+                else "No coefficients give valid probabilities at every covariate row. "
+                "Add an intercept, or use link='logit'."
             )
         return (solution.x[: len(guess)] - solution.x[len(guess) :]) / scale

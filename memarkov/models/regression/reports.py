@@ -10,7 +10,7 @@ import pandas as pd
 from memarkov.base.derive import Derived
 from memarkov.base.model import Scenario
 from memarkov.data.formulas import Variable
-from memarkov.data.frames import plain
+from memarkov.data.frames import plain, product_index
 from memarkov.data.transitions import distinct_rows, select_rows, tidy
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.numerics.arrays import Array, bounds_of
@@ -42,12 +42,13 @@ class RegressionReports(_Base):
         variables, transitions = self.model._predictor.covariates, self.model._likelihood.transitions
         if not variables or len({variable.name for variable in variables}) < len(variables):
             raise ValueError("Groups need a formula with covariates, each at one time only. Use at= instead.")
-        example = distinct_rows(
-            [pd.factorize(transitions.columns[v])[0] for v in variables], len(transitions.origin)
-        )[0]
+        example = distinct_rows([pd.factorize(transitions.columns[v])[0] for v in variables], len(transitions.origin))[
+            0
+        ]
         if len(example) > MAX_GROUPS:
             raise ValueError(
-                f"The covariates form {len(example):,} groups, and the limit is {MAX_GROUPS:,}. Use at= for those that you need."
+                f"The covariates form {len(example):,} groups, and the limit is {MAX_GROUPS:,}. "
+                "Use at= for those that you need."
             )
         frame = pd.DataFrame({v.name: transitions.columns[v].iloc[example] for v in variables})
         return frame.sort_values(list(frame.columns), ignore_index=True)
@@ -71,7 +72,7 @@ class RegressionReports(_Base):
     def transition_ratio(
         self, origin: Any, destination: Any, *, at: Scenario, versus: Scenario, **options: Any
     ) -> Derived:
-        """The ratio of one transition probability under two scenarios, with its interval. The options are `derive`'s."""
+        """The ratio of one transition probability under two scenarios. The options are `derive`'s."""
         row, column = self._history(origin), self.model.structure.code(destination, "destination")
         at, versus = self._checked(at), self._checked(versus)
         return self.derive(
@@ -93,22 +94,14 @@ class RegressionReports(_Base):
         """
         model, at = self.model, self._checked({**(at or {}), covariate: None}) or {}
         history = (
-            next(a for a in model._equations if a != FIRST_STATE)
-            if origin is None
-            else self._history(origin) or 0
+            next(a for a in model._equations if a != FIRST_STATE) if origin is None else self._history(origin) or 0
         )
         state, transitions = history % len(model.panel.states), model._likelihood.transitions
         if state not in model._equations:
             raise ValueError(f"The moves from {origin!r} have no coefficients.")
         if values is None:
-            column = next(c for v, c in transitions.columns.items() if v.name == covariate)[
-                transitions.origin == state
-            ]
-            numeric = (
-                column.dtype.kind in "if"
-                and model.design.levels_of(covariate) is None
-                and column.nunique() > 20
-            )
+            column = next(c for v, c in transitions.columns.items() if v.name == covariate)[transitions.origin == state]
+            numeric = column.dtype.kind in "if" and model.design.levels_of(covariate) is None and column.nunique() > 20
             values = list(
                 np.linspace(column.min(), column.max(), 20)
                 if numeric
@@ -128,9 +121,7 @@ class RegressionReports(_Base):
 
         def curve(r: Any) -> pd.DataFrame:
             return pd.DataFrame(
-                np.add.reduceat(
-                    model._predictor.row(r._x, state, design)[moves] * shares, bounds[:-1], axis=1
-                ).T,
+                np.add.reduceat(model._predictor.row(r._x, state, design)[moves] * shares, bounds[:-1], axis=1).T,
                 index,
                 columns,
             )
@@ -141,18 +132,14 @@ class RegressionReports(_Base):
         if self.model.link not in links:
             raise ValueError(f"With link={self.model.link!r} the exponentiated coefficients are {other}().")
         table = pd.concat([self.params.where(self.bse.notna()), self.conf_int(alpha)], axis=1)
-        slopes = [
-            n
-            for n in table.index
-            if n.startswith(("b[", "pooled[", "shift[")) and not n.endswith("Intercept]")
-        ]
+        slopes = [n for n in table.index if n.startswith(("b[", "pooled[", "shift[")) and not n.endswith("Intercept]")]
         values = table.loc[slopes].to_numpy()
         with np.errstate(over="ignore"):
             ratios = np.exp(-values[:, [0, 2, 1]] if self.model.link == "neglog" else values)
         return pd.DataFrame(ratios, slopes, [name, "lower", "upper"])
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
-        """The factor by which a unit rise multiplies the odds against the reference or, if ordinal, of a later state."""
+        """The factor by which a unit rise multiplies the odds against the reference, or of a later state."""
         return self._ratios("odds_ratio", ("logit", "ordinal"), "risk_ratios", alpha)
 
     def risk_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
@@ -202,7 +189,8 @@ class RegressionReports(_Base):
             "logit": "b[origin,destination,term] acts on the log-odds of the destination against the reference.",
             "log": "The probability of each destination but the reference is exp(z b).",
             "neglog": "The probability of each destination but the reference is exp(-z b).",
-            "ordinal": f"P(destination <= k) = logistic(threshold - shift - z b), with the states in the order {', '.join(model.structure.names)}.",
+            "ordinal": "P(destination <= k) = logistic(threshold - shift - z b), with the states in the order "
+            f"{', '.join(model.structure.names)}.",
         }
         pooled = f"; pooled: {model.options['pooled']}" if model.options["pooled"] else ""
         notes = [f"Formula: {model.formula}{pooled}. {meaning[model.link]}"]
@@ -211,13 +199,14 @@ class RegressionReports(_Base):
             if origin != FIRST_STATE and equation.destinations[-1] != wanted:
                 names = model.structure.names
                 notes.append(
-                    f"From {names[origin]} the usual reference is forbidden, so it is {names[equation.destinations[-1]]}."
+                    f"From {names[origin]} the usual reference is forbidden, so it is "
+                    f"{names[equation.destinations[-1]]}."
                 )
         return notes
 
 
 class _MarginalEffects:
-    """Each effect is a weighted difference between two designs. An origin's part is redone only if its coefficients move."""
+    """Each effect is a weighted difference between two designs. Each origin's part is remembered."""
 
     def __init__(self, model: "RegressionTPM", at: Any, by_origin: bool) -> None:
         predictor, transitions = model._predictor, model._likelihood.transitions
@@ -228,9 +217,7 @@ class _MarginalEffects:
         for origin in (origin for origin in model._equations if origin != FIRST_STATE):
             rows = np.flatnonzero(transitions.origin == origin)
             columns = select_rows(transitions.columns, rows) | predictor._fixed_values(at, 0, len(rows))
-            example, index = distinct_rows(
-                [pd.factorize(column)[0] for column in columns.values()], len(rows)
-            )
+            example, index = distinct_rows([pd.factorize(column)[0] for column in columns.values()], len(rows))
             pairs = dict(
                 pair
                 for variable in predictor.covariates
@@ -242,7 +229,7 @@ class _MarginalEffects:
             )
         states, labels = model.panel.states, list(pairs)
         levels = [labels, [states[origin] for origin in self.contrasts], states]
-        self.index = pd.MultiIndex.from_product(
+        self.index = product_index(
             levels if by_origin else levels[::2], names=["covariate", *["from"] * by_origin, "to"]
         )
         self._own = lru_cache(maxsize=4 * len(self.contrasts))(self._compute)

@@ -37,9 +37,9 @@ class RegressionResults(RegressionReports, PanelResults, kind="regression"):
         if not cells:
             return ""
         return (
-            f"Separation: never seen, and fitted with probability 0, {'is' if len(cells) == 1 else 'are'} {listing(cells, 6)}. "
-            "Some coefficients are therefore infinite and have no errors; the others keep theirs. Use fit_bayes for finite "
-            "estimates, or forbidden= if a move cannot happen."
+            f"Separation: never seen, and fitted with probability 0, {'is' if len(cells) == 1 else 'are'} "
+            f"{listing(cells, 6)}. Some coefficients are therefore infinite and have no errors; "
+            "the others keep theirs. Use fit_bayes for finite estimates, or forbidden= if a move cannot happen."
         )
 
     def _where(self, origin: int, rows: Array) -> str:
@@ -82,6 +82,7 @@ class RegressionResults(RegressionReports, PanelResults, kind="regression"):
                     else "the reference has probability 0 at a covariate row"
                 )
                 notes.append(
-                    f"On a boundary: from {origins}, {what} ({count} active constraint(s)). The errors are conditional on this."
+                    f"On a boundary: from {origins}, {what} ({count} active constraint(s)). "
+                    "The errors are conditional on this."
                 )
         return notes

@@ -24,9 +24,7 @@ def plain_start(block: Block, tables: list[Table]) -> Array:
     for table in tables:
         shares, few = table.counts.sum(axis=1) + 0.5, table.design[:, :: table.design.shape[1] // 200 + 1]
         constant = (
-            np.eye(len(few))[0]
-            if (few[0] == 1).all()
-            else np.linalg.lstsq(few.T, np.ones(few.shape[1]), rcond=None)[0]
+            np.eye(len(few))[0] if (few[0] == 1).all() else np.linalg.lstsq(few.T, np.ones(few.shape[1]), rcond=None)[0]
         )
         rows.append(table.mapping)
         targets.append(np.outer(block.link.start(shares / shares.sum()), constant).ravel())
@@ -61,12 +59,8 @@ class BlockSolver:
         ]
         spanning, self.null = whiten(np.vstack(stacked))
         self.transform, self.n_null = np.hstack([spanning, self.null]), self.null.shape[1]
-        conditioned = [
-            _conditioned(table, upper, self.transform) for table, upper in zip(tables, uppers, strict=True)
-        ]
-        self.objective = TablesObjective(
-            [table for table in conditioned if table.design.shape[1]], block.link
-        )
+        conditioned = [_conditioned(table, upper, self.transform) for table, upper in zip(tables, uppers, strict=True)]
+        self.objective = TablesObjective([table for table in conditioned if table.design.shape[1]], block.link)
 
     @property
     def rank(self) -> int:
@@ -101,9 +95,7 @@ class BlockSolver:
 
     def _climb(self, objective: TablesObjective, start: Array, maxiter: int, warm_up: bool) -> Optimum:
         if warm_up and objective.n_rows > _WARM_START_ABOVE:
-            thinned = [
-                table.thinned(_THINNING if table.design.shape[1] > 2_000 else 1) for table in objective.tables
-            ]
+            thinned = [table.thinned(_THINNING if table.design.shape[1] > 2_000 else 1) for table in objective.tables]
             if sum(table.design.shape[1] for table in thinned) < objective.n_rows / 2:
                 rough = self._climb(TablesObjective(thinned, objective.link), start, 12, True)
                 if rough.converged:
@@ -139,9 +131,7 @@ class BlockSolver:
                 counts = table.counts[:, rows]
                 alive = (counts > 0) | (link.probabilities(table.eta(v, rows)) * counts.sum(axis=0) > least)
                 own = kron_gram(table.design[:, rows], link.finite_directions(1.0 * alive), len(counts) - 1)
-                information += (
-                    table.mapping[:, :rank].T @ own @ table.mapping[:, :rank] / table.design.shape[1]
-                )
+                information += table.mapping[:, :rank].T @ own @ table.mapping[:, :rank] / table.design.shape[1]
         values, vectors = np.linalg.eigh(information)
         directions = np.pad(vectors[:, values < 1e-11], ((0, self.n_null), (0, 0)))
         # A cell is emptied by these directions if it vanishes at v, but not once they are taken out of v.
@@ -150,9 +140,7 @@ class BlockSolver:
         for table in self.raw:
             now, without = (link.probabilities(table.eta(point)) for point in (theta, finite))
             size = table.counts.sum(axis=0)
-            cells.append(
-                (table.counts == 0) & (size > 0) & (now * size <= least) & (np.abs(without) > 10 * now)
-            )
+            cells.append((table.counts == 0) & (size > 0) & (now * size <= least) & (np.abs(without) > 10 * now))
         return Separation(directions, cells)
 
     def binding(self, v: Array) -> tuple[Array, Array]:

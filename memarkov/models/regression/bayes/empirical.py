@@ -20,7 +20,8 @@ def maximize_marginal(targets: list[Target], rng: np.random.Generator) -> Array:
     if all(target.exact() for target in targets):
         for block in dict.fromkeys(target.block for target in targets):
             own = [target for target in targets if target.block is block]
-            h += _exact_optimum(own) @ own[0].prior.scale_map
+            used = own[0].prior.scale_map.any(axis=0)
+            h[used] = _exact_optimum(own, own[0].prior.scale_map[:, used].argmax(axis=1))
         return h
     quiet = 0
     for _ in progress(range(60), "Empirical Bayes"):
@@ -35,21 +36,25 @@ def maximize_marginal(targets: list[Target], rng: np.random.Generator) -> Array:
         h, quiet = h + step * (gain > 0), quiet + 1 if gain < 0.01 else 0
         if quiet == 3:
             return h
-    raise AccuracyError(
-        "The hyperparameters did not settle in 60 rounds. Use fit_bayes with a prior of your choice."
-    )
+    raise AccuracyError("The hyperparameters did not settle in 60 rounds. Use fit_bayes with a prior of your choice.")
 
 
-def _exact_optimum(targets: list[Target]) -> Array:
-    """The optimum over the prior means, in which zero (an infinite rate) is an ordinary bound."""
+def _exact_optimum(targets: list[Target], owner: Array) -> Array:
+    """The optimum over the prior means, in which zero (an infinite rate) is an ordinary bound.
+
+    `owner` numbers the rate that each coefficient takes.
+    """
     exact = [posterior for target in targets if (posterior := target.exact())]
     reach = np.max([posterior.z for posterior in exact], axis=0)
-    reach, start = np.where(reach > 0, reach, 1), targets[0].prior.scale
+    leaders = np.unique(owner, return_index=True)[1]
+    reach, start = np.where(reach > 0, reach, 1)[leaders], targets[0].prior.scale[leaders]
 
     def loss(means: Array) -> tuple[float, Array]:
-        rates = reach / means
+        rates = (reach / means)[owner]
         fits = [type(posterior)(posterior.a, posterior.b, posterior.z, rates) for posterior in exact]
-        return -sum(fit.log_marginal for fit in fits), -sum(rates * fit.mean - 1 for fit in fits) / means
+        return -sum(fit.log_marginal for fit in fits), -np.bincount(
+            owner, np.sum([rates * fit.mean - 1 for fit in fits], axis=0)
+        ) / means
 
     bounds = np.column_stack([start * reach * np.exp(VANISHED), np.full(len(start), np.exp(_LARGEST))])
     guesses = [
@@ -59,10 +64,7 @@ def _exact_optimum(targets: list[Target]) -> Array:
     ]
     options = {"ftol": 1e-14, "gtol": 1e-7, "maxiter": 2_000}
     best = min(
-        (
-            optimize.minimize(loss, guess.clip(*bounds.T), jac=True, bounds=bounds, options=options)
-            for guess in guesses
-        ),
+        (optimize.minimize(loss, guess.clip(*bounds.T), jac=True, bounds=bounds, options=options) for guess in guesses),
         key=lambda fit: fit.fun,
     )
     if np.abs((best.x - (best.x - best.jac).clip(*bounds.T)) * best.x).max() > 1e-2:

@@ -48,9 +48,7 @@ class ExactPosterior:
 
     @property
     def log_marginal(self) -> float:
-        return float(
-            self._stages[-1][-1] + special.betaln(self.a + 1, self.b + 1) + np.log1p(self.a + self.b)
-        )
+        return float(self._stages[-1][-1] + special.betaln(self.a + 1, self.b + 1) + np.log1p(self.a + self.b))
 
     @cached_property
     def _repeated(self) -> list[Array]:
@@ -78,9 +76,7 @@ class ExactPosterior:
 
     @property
     def mean_probability(self) -> float:
-        return float(
-            np.exp(ExactPosterior(self.a + 1, self.b, self.z, self.rates).log_marginal - self.log_marginal)
-        )
+        return float(np.exp(ExactPosterior(self.a + 1, self.b, self.z, self.rates).log_marginal - self.log_marginal))
 
     def draws(self, size: int, rng: np.random.Generator) -> Array:
         """Independent draws: how many moves each variable took, last first, and then each variable."""

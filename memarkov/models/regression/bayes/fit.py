@@ -34,11 +34,9 @@ def fit_posterior(
             "Sampling weights give a pseudo-likelihood, whose posterior would overstate precision. Use fit()."
         )
     if (size := max((len(block.entries) for block in model.blocks), default=0)) > MAX_BLOCK:
-        raise ValueError(
-            f"{size} coefficients depend on one another here, and a posterior is limited to {MAX_BLOCK}."
-        )
+        raise ValueError(f"{size} coefficients depend on one another here, and a posterior is limited to {MAX_BLOCK}.")
     generator, holder = np.random.default_rng(0 if rng is None else rng), model._with_prior(by_group)
-    priors, hyper = _block_priors(model, prior, by_group)
+    priors, hyper = _block_priors(holder, prior, empirical)
     targets = [target for block in model.blocks for target in _targets(holder, block, priors[block])]
     shift = np.zeros(len(hyper))
     if empirical and (tuned := [t for t in targets if t.block.equations[0].origin != FIRST_STATE]):
@@ -46,6 +44,9 @@ def fit_posterior(
         targets = [target.shifted(shift) for target in targets]
     is_scale = np.array([not name.startswith("mean ") for name in hyper.index])
     if isinstance(prior, ExponentialPrior):
+        shift = np.concatenate(
+            [priors[b].scale_map @ shift for b in model.blocks if b.equations[0].origin != FIRST_STATE]
+        )
         hyper = (hyper / np.exp(shift)).where(shift > VANISHED + 1e-3, np.inf)
     else:
         hyper = pd.Series(np.where(is_scale, hyper * np.exp(shift), hyper + shift), hyper.index)
@@ -77,24 +78,47 @@ def _standardiser(block: Block, rows: CovariateRows, weights: Array | None, inte
     return matrix
 
 
-def _block_priors(
-    model: "RegressionTPM", prior: Prior, by_group: bool
-) -> tuple[dict[Block, BlockPrior], pd.Series]:
+def _rate_owners(model: "RegressionTPM", blocks: list[Block]) -> Array:
+    """For each coefficient, the one whose rate it takes, which is usually itself.
+
+    A rate fitted to one group alone cannot shrink it. So within a predictor, the coefficients of columns that
+    act in a single group each, such as a segment's indicators, share one rate.
+    """
+    owners, start = [], 0
+    for block in blocks:
+        own = np.arange(len(block.entries))
+        if model._groups is not None:
+            single = ((model._groups.design != 0).sum(axis=1) == 1)[block.columns]
+            acts = np.vstack(
+                [e.mapping.reshape(-1, len(model._groups.design), len(own)).any(axis=1) for e in block.equations]
+            )
+            _, leader, family = np.unique(np.vstack([acts, single]), axis=1, return_index=True, return_inverse=True)
+            own = np.where(single, leader[family.ravel()], own)
+        owners.append(start + own)
+        start += len(own)
+    return np.concatenate(owners)
+
+
+def _block_priors(model: "RegressionTPM", prior: Prior, empirical: bool) -> tuple[dict[Block, BlockPrior], pd.Series]:
     """Each block's prior, and the values of the hyperparameters that empirical Bayes may move."""
-    likelihood, design = model._likelihood, model.design
+    likelihood, design, by_group = model._likelihood, model.design, model._groups is not None
     moves = [block for block in model.blocks if block.equations[0].origin != FIRST_STATE]
     if not moves:
         raise ValueError("No origin has a choice of destinations, so there are no coefficients.")
     entries, columns = np.concatenate([b.entries for b in moves]), np.concatenate([b.columns for b in moves])
     names, is_intercept = (
-        [model.layout.names[i] for i in entries],
+        [(model._groups.base if model._groups else model.layout).names[i] for i in entries],
         np.array(design.names)[columns] == "Intercept",
     )
     if isinstance(prior, ExponentialPrior):
-        hyper = pd.Series(prior.rates(names, columns, design.names), names)
+        rates, owner = (
+            prior.rates(names, columns, design.names),
+            _rate_owners(model, moves) if empirical else np.arange(len(names)),
+        )
+        hyper = pd.Series(rates[owner], names)
         scales, scale_map, location_map = (
             1 / hyper.to_numpy(),
-            np.eye(len(names)),
+            np.eye(len(names))[owner],
             np.zeros((len(names), len(names))),
         )
     else:
@@ -116,18 +140,14 @@ def _block_priors(
                 if positive
                 else _standardiser(block, likelihood.rows, weights, design.names[0] == "Intercept")
             )
-            priors[block] = BlockPrior(
-                positive, matrix, np.zeros(size), scales[own], scale_map[own], location_map[own]
-            )
+            priors[block] = BlockPrior(positive, matrix, np.zeros(size), scales[own], scale_map[own], location_map[own])
         else:
             assert model.initial_design is not None
             normal, intercept = (
                 prior if isinstance(prior, NormalPrior) else NormalPrior(),
                 model.initial_design.names[0] == "Intercept",
             )
-            matrix = _standardiser(
-                block, likelihood.observed[FIRST_STATE].rows, model.panel.weights, intercept
-            )
+            matrix = _standardiser(block, likelihood.observed[FIRST_STATE].rows, model.panel.weights, intercept)
             scale, unmoved = (
                 np.where((block.columns == 0) & intercept, normal.intercept_scale, normal.scale),
                 np.zeros((size, len(hyper))),
@@ -142,15 +162,13 @@ def _targets(model: "RegressionTPM", block: Block, prior: BlockPrior) -> list[Ta
     if groups is None or block.equations[0].origin == FIRST_STATE:
         return [Target(block.entries, block, tables, Region.of(block, likelihood.rows.design), prior)]
     counts = [
-        np.array([np.bincount(groups.locate(t.design), row, minlength=len(groups)) for row in t.counts])
-        for t in tables
+        np.array([np.bincount(groups.locate(t.design), row, minlength=len(groups)) for row in t.counts]) for t in tables
     ]
     targets = []
     for g in range(len(groups)):
         row = groups.design[:, [g]]
         own = [
-            Table(row, table_counts[:, [g]], table.mapping)
-            for table, table_counts in zip(tables, counts, strict=True)
+            Table(row, table_counts[:, [g]], table.mapping) for table, table_counts in zip(tables, counts, strict=True)
         ]
         targets.append(Target(groups.entries(block, g), block, own, Region.of(block, row), prior))
     return targets
@@ -167,12 +185,8 @@ def _assemble(
         # A uniform prior on the first state's probabilities is conjugate.
         alpha = model._likelihood.first_counts(model.panel.weights) + 1
         mean[slots], draws[:, slots] = alpha / alpha.sum(), rng.dirichlet(alpha, n_draws)
-        covariances.append(
-            (slots, (np.diag(mean[slots]) - np.outer(mean[slots], mean[slots])) / (alpha.sum() + 1))
-        )
-        log_marginal += (
-            special.gammaln(alpha).sum() - special.gammaln(alpha.sum()) + special.gammaln(len(alpha))
-        )
+        covariances.append((slots, (np.diag(mean[slots]) - np.outer(mean[slots], mean[slots])) / (alpha.sum() + 1)))
+        log_marginal += special.gammaln(alpha).sum() - special.gammaln(alpha.sum()) + special.gammaln(len(alpha))
     precision, variance = 0.002 if len(targets) <= 8 else 0.02, 0.0
     for target in progress(targets, "Posterior"):
         posterior: Any = target.exact()

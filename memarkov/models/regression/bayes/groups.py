@@ -29,11 +29,12 @@ class Groups:
             (int(b.entries[0]) for b in model.blocks if b.equations[0].origin != FIRST_STATE),
             default=len(base),
         )
-        self.width = len(base) - self.shared
+        self.base, self.width = base, len(base) - self.shared
         if len(example) > MAX_GROUPS or len(example) * self.width > MAX_COEFFICIENTS:
             raise ValueError(
-                f"by_group would fit {len(example):,} groups of {self.width:,} coefficients, and the limits are {MAX_GROUPS:,} groups and "
-                f"{MAX_COEFFICIENTS:,} coefficients in all. Use discrete covariates, or the joint posterior."
+                f"by_group would fit {len(example):,} groups of {self.width:,} coefficients, and the limits are "
+                f"{MAX_GROUPS:,} groups and {MAX_COEFFICIENTS:,} coefficients in all. "
+                "Use discrete covariates, or the joint posterior."
             )
         values = pd.DataFrame(
             {
@@ -71,7 +72,8 @@ class Groups:
         found = self._keys.get_indexer(row_keys([design.T.round(12)], design.shape[1]))
         if found.min(initial=0) < 0:
             raise ValueError(
-                "With by_group, each group has its own coefficients, and these covariate values are no group's. See groups()."
+                "With by_group, each group has its own coefficients, and these covariate values are no group's. "
+                "See groups()."
             )
         return found
 

@@ -50,9 +50,7 @@ class ExponentialPrior:
             dtype=float,
         )
         if not (values.size and np.isfinite(values).all() and (values > 0).all()):
-            raise ValueError(
-                f"The rates of an ExponentialPrior must be positive and finite, not {self.rate!r}."
-            )
+            raise ValueError(f"The rates of an ExponentialPrior must be positive and finite, not {self.rate!r}.")
 
     def rates(self, names: list[str], columns: Array, column_names: list[str]) -> Array:
         """A rate for each of the named coefficients, which act on these columns of the design."""
@@ -60,13 +58,11 @@ class ExponentialPrior:
             given = dict(self.rate)
             if unknown := given.keys() - {*names, *column_names}:
                 raise ValueError(
-                    f"rate names {sorted(unknown)[0]!r}, which is no coefficient or column. The columns are {column_names}."
+                    f"rate names {sorted(unknown)[0]!r}, which is no coefficient or column. "
+                    f"The columns are {column_names}."
                 )
             rates = np.array(
-                [
-                    given.get(name, given.get(column_names[c], np.nan))
-                    for name, c in zip(names, columns, strict=True)
-                ]
+                [given.get(name, given.get(column_names[c], np.nan)) for name, c in zip(names, columns, strict=True)]
             )
             if np.isnan(rates).any():
                 raise ValueError(f"rate has no entry for {names[np.isnan(rates).argmax()]}.")
@@ -76,11 +72,7 @@ class ExponentialPrior:
             raise ValueError(
                 f"rate has {len(rates)} entries, for {len(column_names)} columns and {len(names)} coefficients."
             )
-        return (
-            rates[columns]
-            if len(rates) == len(column_names) != len(names)
-            else np.broadcast_to(rates, len(names))
-        )
+        return rates[columns] if len(rates) == len(column_names) != len(names) else np.broadcast_to(rates, len(names))
 
 
 Prior: TypeAlias = NormalPrior | ExponentialPrior
@@ -118,11 +110,7 @@ class BlockPrior:
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
         rows = self.standardise / self.scale[:, None]
-        return (
-            (-rows.sum(axis=0), np.zeros(rows.shape))
-            if self.positive
-            else (-self._z(theta) @ rows, -rows.T @ rows)
-        )
+        return (-rows.sum(axis=0), np.zeros(rows.shape)) if self.positive else (-self._z(theta) @ rows, -rows.T @ rows)
 
     def hyper_gradient(self, theta: Array, weights: Array) -> Array:
         """The weighted mean of the gradient of the log-density in h."""

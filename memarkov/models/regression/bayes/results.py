@@ -83,9 +83,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed credible intervals."""
-        ends = np.quantile(
-            self._draws[:, self._layout.free], [derive.check_alpha(alpha) / 2, 1 - alpha / 2], axis=0
-        )
+        ends = np.quantile(self._draws[:, self._layout.free], [derive.check_alpha(alpha) / 2, 1 - alpha / 2], axis=0)
         return pd.DataFrame(ends.T, self._layout.param_names)
 
     def plug_in(self) -> Any:
@@ -97,8 +95,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
         at, deviations = self._checked(at), np.sqrt(self._cov.diagonal())
         steps = 1e-5 * np.diag(deviations)[~self._layout.space.bounded]
         slopes = [
-            self.model._matrix(self._x + step, 1, at) - self.model._matrix(self._x - step, 1, at)
-            for step in steps
+            self.model._matrix(self._x + step, 1, at) - self.model._matrix(self._x - step, 1, at) for step in steps
         ]
         return self._by_origin(np.linalg.norm(slopes, axis=0) / 2e-5)
 
@@ -142,9 +139,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
     def _notes(self) -> list[str]:
         facts, notes = self._posterior, self._model_notes()
         if facts["prior"] == "ExponentialPrior":
-            effect = ", so a covariate can only lower the modelled probability" * (
-                self.model.link == "neglog"
-            )
+            effect = ", so a covariate can only lower the modelled probability" * (self.model.link == "neglog")
             notes.append(f"The exponential prior forces every coefficient above zero{effect}.")
         else:
             slope, intercept = facts["scales"]
@@ -152,9 +147,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
                 f"Normal prior: scale {slope:g} for standardised slopes and {intercept:g} for centred intercepts."
             )
         if self.model.link != "logit":
-            notes.append(
-                "The prior is restricted to the coefficients that give valid probabilities, and renormalised."
-            )
+            notes.append("The prior is restricted to the coefficients that give valid probabilities, and renormalised.")
         if facts["empirical"]:
             notes.append(
                 "The hyperparameters maximise the marginal likelihood. Neither it nor the intervals allow for that."
@@ -166,9 +159,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         name = "rate" if self._posterior["prior"] == "ExponentialPrior" else "value"
-        return [("Fitted hyperparameters", self.hyperparameters.to_frame(name))] * self._posterior[
-            "empirical"
-        ]
+        return [("Fitted hyperparameters", self.hyperparameters.to_frame(name))] * self._posterior["empirical"]
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The posterior's means, standard deviations, credible intervals and Monte Carlo errors."""
@@ -183,8 +174,14 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
             {"mean": self.params, "sd": self.bse, f"[{alpha / 2:g}": ends[0], f"{1 - alpha / 2:g}]": ends[1]}
         )
         if exact:
-            note = f"Means, deviations and the marginal likelihood are exact. Intervals come from {len(self._draws):,} independent draws."
+            note = (
+                "Means, deviations and the marginal likelihood are exact. "
+                f"Intervals come from {len(self._draws):,} independent draws."
+            )
         else:
             table["MC error"] = self.mc_error
-            note = f"By {facts['method']}, with an effective sample of at least {facts['effective_size']:,.0f}. The accuracy checks passed."
+            note = (
+                f"By {facts['method']}, with an effective sample of at least {facts['effective_size']:,.0f}. "
+                "The accuracy checks passed."
+            )
         return self._summary(f"RegressionTPM: {'empirical ' * facts['empirical']}Bayes", head, table, [note])

@@ -16,7 +16,7 @@ from memarkov.models.regression.region import Region
 from memarkov.models.regression.solver import plain_start
 from memarkov.numerics.arrays import Array, blocks, gram
 from memarkov.numerics.constrained import maximize_constrained
-from memarkov.numerics.design import whiten
+from memarkov.numerics.design import upper_factor, whiten
 from memarkov.numerics.sampling import LogDensity, Proposal, Sample, adapt, importance_sample, integrate
 
 
@@ -41,10 +41,7 @@ class Target:
 
     def exact(self) -> ExactPosterior | None:
         """The closed form, if this is the paper's case of one group and two destinations."""
-        if (
-            not (self.prior.positive and isinstance(self.block.link, Log) and len(self.tables) == 1)
-            or self.truncates
-        ):
+        if not (self.prior.positive and isinstance(self.block.link, Log) and len(self.tables) == 1) or self.truncates:
             return None
         (table,) = self.tables
         if table.counts.shape != (2, 1) or table.counts[1, 0] > MAX_COUNT:
@@ -65,9 +62,7 @@ class Target:
     @cached_property
     def cost(self) -> float:
         rows = (
-            self.region.design.shape[1] * sum(map(len, self.region.mappings))
-            if self.region and self.truncates
-            else 0
+            self.region.design.shape[1] * sum(map(len, self.region.mappings)) if self.region and self.truncates else 0
         )
         return sum(table.counts.size for table in self.tables) + rows
 
@@ -87,8 +82,7 @@ class Target:
         guess = np.linalg.solve(prior.standardise, prior.location)
         if prior.positive:
             reach = [
-                np.abs(t.mapping).reshape(-1, len(t.design), len(guess)).max(axis=0).T
-                @ np.abs(t.design).max(axis=1)
+                np.abs(t.mapping).reshape(-1, len(t.design), len(guess)).max(axis=0).T @ np.abs(t.design).max(axis=1)
                 for t in self.tables
             ]
             guess = 1 / (1 / prior.scale + sum(reach))
@@ -101,9 +95,7 @@ class Target:
         objective = _Penalised(self, self._inside)
         v = maximize_constrained(objective, None, np.zeros(len(self._inside)), 200).x
         values, vectors = np.linalg.eigh(-objective.derivatives(v)[2])
-        return objective.theta(v), objective.transform @ vectors / np.sqrt(
-            np.maximum(values, 1e-14 * values.max())
-        )
+        return objective.theta(v), objective.transform @ vectors / np.sqrt(np.maximum(values, 1e-14 * values.max()))
 
     def _integrand(self) -> tuple[LogDensity, Proposal, Callable[[Array], Array]]:
         """The density in the variables that are sampled, a first proposal, and the map to the coefficients."""
@@ -114,18 +106,14 @@ class Target:
             return softness * np.logaddexp(0, points) if self.prior.positive else points
 
         def log_density(points: Array) -> Array:
-            jacobian = (
-                (points - np.logaddexp(0, points) + np.log(softness)).sum(axis=1)
-                if self.prior.positive
-                else 0
-            )
+            jacobian = (points - np.logaddexp(0, points) + np.log(softness)).sum(axis=1) if self.prior.positive else 0
             return self.log_density(natural(points)) + jacobian
 
         if self.prior.positive:
             # A softplus removes the wall at zero, and leaves the scale linear away from it.
             centre = centre / softness + np.log(-np.expm1(-centre / softness))
             root = root / (softness * special.expit(centre))[:, None]
-        upper = np.linalg.qr(root.T, mode="r")
+        upper = upper_factor(root.T)
         return log_density, Proposal(centre, upper.T * np.sign(upper.diagonal())), natural
 
     def sample(self, rng: np.random.Generator, precision: float) -> Sample:
@@ -151,7 +139,7 @@ class _Penalised:
         rows = [prior.standardise / (start if prior.positive else prior.scale)[:, None]]
         for table in target.tables:
             few = table.design[:, :: table.design.shape[1] // 500 + 1]
-            upper = np.linalg.qr(few.T, mode="r") / np.sqrt(few.shape[1])
+            upper = upper_factor(few.T) / np.sqrt(few.shape[1])
             rows.append((upper @ table.mapping.reshape(-1, len(few), len(start))).reshape(-1, len(start)))
         self.transform = whiten(np.vstack(rows))[0]
         self.likelihood = TablesObjective(target.tables, target.block.link)
@@ -167,9 +155,7 @@ class _Penalised:
         slack = np.ones(1) if self.region is None else self.region.slack(theta)
         if slack.min() <= 0 or (prior.positive and theta.min() <= 0):
             return -np.inf
-        barriers = self._barrier_weight(slack) * np.log(slack).sum() + (
-            np.log(theta).sum() if prior.positive else 0
-        )
+        barriers = self._barrier_weight(slack) * np.log(slack).sum() + (np.log(theta).sum() if prior.positive else 0)
         return float(self.likelihood.value(theta) + prior.log_density(theta) + barriers)
 
     def derivatives(self, v: Array) -> tuple[float, Array, Array]:
@@ -182,9 +168,5 @@ class _Penalised:
             slack, normals = self.region.slack(theta), self.region.normals(theta)
             pull = self._barrier_weight(slack) / slack
             gradient = gradient + pull @ normals
-            hessian = (
-                hessian
-                - gram(normals, pull / slack)
-                + self.region.curvature(theta, np.arange(len(slack)), pull)
-            )
+            hessian = hessian - gram(normals, pull / slack) + self.region.curvature(theta, np.arange(len(slack)), pull)
         return self.value(v), gradient @ self.transform, self.transform.T @ hessian @ self.transform

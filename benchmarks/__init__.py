@@ -1,0 +1,1 @@
+"""Timings and simulation studies. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,72 @@
+"""Seeded data, made without the package."""
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+
+def step(probabilities, rng):
+    return (rng.random((len(probabilities), 1)) > probabilities.cumsum(axis=1)[:, :-1]).sum(axis=1)
+
+
+def chains(matrices, member, length, rng):
+    """Rows of states, each unit following the matrix that `member` names."""
+    rows = np.empty((len(member), length), dtype=np.int64)
+    rows[:, 0] = rng.integers(matrices.shape[1], size=len(member))
+    for t in range(1, length):
+        rows[:, t] = step(matrices[member, rows[:, t - 1]], rng)
+    return rows
+
+
+def long(rows, **columns):
+    size, length = rows.shape
+    return pd.DataFrame(
+        {"id": np.repeat(np.arange(size), length), "t": np.tile(np.arange(length), size), "y": rows.ravel()} | columns
+    )
+
+
+def sticky(n_states, size, rng, weight=2.0):
+    """Random matrices that favour staying."""
+    return np.stack([rng.dirichlet(row, size) for row in 1 + weight * np.eye(n_states)], axis=1)
+
+
+def mixture(size, length, n_states, n_classes, seed=0):
+    rng = np.random.default_rng(seed)
+    return long(chains(sticky(n_states, n_classes, rng, 1.0), rng.integers(n_classes, size=size), length, rng))
+
+
+def dirichlet(size, length, n_states, seed=0):
+    rng = np.random.default_rng(seed)
+    return long(chains(sticky(n_states, size, rng), np.arange(size), length, rng))
+
+
+def logit(size, length, n_states, continuous=0, categorical=0, seed=0):
+    """Covariates x0, x1, ... are normal, and g0, g1, ... are categoricals with four levels. All vary in time."""
+    rng = np.random.default_rng(seed)
+    x, g = rng.normal(size=(continuous, size, length)), rng.integers(4, size=(categorical, size, length))
+    slopes, effects = (
+        rng.normal(0, 0.3, (continuous, n_states, n_states)),
+        rng.normal(0, 0.3, (categorical, 4, n_states, n_states)),
+    )
+    rows = np.empty((size, length), dtype=np.int64)
+    rows[:, 0] = rng.integers(n_states, size=size)
+    for t in range(1, length):
+        origin = rows[:, t - 1]
+        eta = np.eye(n_states)[origin] + sum(x[i, :, t, None] * slopes[i, origin] for i in range(continuous))
+        rows[:, t] = step(
+            special.softmax(eta + sum(effects[i, g[i, :, t], origin] for i in range(categorical)), axis=1), rng
+        )
+    columns = {f"x{i}": values.ravel() for i, values in enumerate(x)}
+    return long(
+        rows,
+        **columns,
+        **{f"g{i}": pd.Categorical.from_codes(values.ravel(), list("abcd")) for i, values in enumerate(g)},
+    )
+
+
+def log_link(size, length, seed=0):
+    """The probability of switching is capped at 1 in one corner, so the log-linear optimum lies on the boundary."""
+    rng = np.random.default_rng(seed)
+    x = rng.random((2, size, length))
+    switch = rng.random((size, length)) < np.exp(0.2 - 1.2 * x[0] - 0.6 * x[1])
+    return long(switch.cumsum(axis=1) % 2, x0=x[0].ravel(), x1=x[1].ravel())

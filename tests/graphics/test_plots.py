@@ -1,0 +1,73 @@
+import io
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from numpy.testing import assert_allclose
+
+import memarkov as mm
+from memarkov import graphics
+from tests.support import long_frame, long_panel, mixed_rows
+
+LABELS = ["_first", r"$\bad{$", "50% <b>"]
+
+
+@pytest.fixture(scope="module", params=[2, 3])
+def panel(request):
+    frame = long_frame(mixed_rows(200, 5, request.param))
+    return long_panel(frame.assign(y=np.array(LABELS)[frame["y"]]), states=LABELS[: request.param])
+
+
+PLOTS = {
+    "sequences": lambda p, ax: graphics.plot_sequences(p, by="g", ax=ax),
+    "shares": lambda p, ax: graphics.plot_state_shares(mm.MarkovChain(p).fit(), ax=ax),
+    "occupancy": lambda p, ax: graphics.plot_occupancy(
+        mm.RegressionTPM(p, "z").fit(), 3, scenarios={"$": {"z": 0}, "b": {"z": 2}}, ax=ax
+    ),
+    "matrix": lambda p, ax: graphics.plot_transition_matrix(mm.MarkovChain(p, order=2).fit(), ax=ax),
+    "diagram": lambda p, ax: graphics.plot_transition_diagram(mm.MarkovChain(p).fit(), ax=ax),
+    "profiles": lambda p, ax: graphics.plot_class_profiles(mm.MoverStayer(p).fit(), ax=ax),
+    "beta": lambda p, ax: graphics.plot_mixing_distribution(mm.MatrixBetaMixture(p).fit(), ax=ax),
+    "classes": lambda p, ax: graphics.plot_mixing_distribution(mm.FiniteMarkovMixture(p, 2).fit(), ax=ax),
+    "effect": lambda p, ax: graphics.plot_effect(mm.RegressionTPM(p, "x + g").fit(), "x", ax=ax),
+    "levels": lambda p, ax: graphics.plot_effect(mm.RegressionTPM(p, "g").fit(), "g", ax=ax),
+    "cells": lambda p, ax: graphics.plot_cells(mm.MarkovChain(p).fit(), ax=ax),
+}
+
+
+@pytest.mark.parametrize("name", PLOTS)
+def test_plots_draw_on_the_given_axes_with_labels_as_text(name, panel):
+    figure, file = Figure(), io.StringIO()
+    assert PLOTS[name](panel, figure.add_subplot()) is figure
+    figure.savefig(file, format="svg")
+    assert all(label in file.getvalue() for label in ("_first", r"\bad{"))
+
+
+def test_plots_show_the_numbers_in_the_states_colours(union):
+    fit = mm.MatrixBetaMixture(union).fit()
+    lines = graphics.plot_occupancy(fit, 5, ax=Figure().add_subplot()).axes[0].lines
+    assert_allclose([line.get_ydata() for line in lines], fit.occupancy(5).T)
+    assert [to_hex(line.get_color()) for line in lines] == [
+        to_hex(color) for color in graphics.state_colors([0, 1]).values()
+    ]
+    curve = graphics.plot_extendibility(union, {"beta": fit}, ax=Figure().add_subplot()).axes[0].lines[-1]
+    assert_allclose(curve.get_ydata(), fit.distribution().stay_excess()[1])
+    fits = [mm.MarkovChain(union).fit(), fit]
+    bars = graphics.plot_comparison(fits, ax=Figure().add_subplot()).axes[0].patches
+    assert_allclose(
+        [bar.get_width() for bar in bars], mm.compare(fits)[["delta_aic", "delta_bic"]].T.to_numpy().ravel()
+    )
+
+
+def test_a_missing_extra_is_named():
+    code = (
+        "import sys; sys.modules['matplotlib'] = None; import memarkov as mm; "
+        "mm.graphics.plot_sequences(mm.Panel.from_sequences([[0, 1]]))"
+    )
+    assert (
+        "'plot' extra"
+        in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False).stderr
+    )

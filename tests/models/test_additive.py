@@ -1,0 +1,116 @@
+from itertools import combinations, product
+
+import numpy as np
+import pytest
+from scipy import optimize
+
+import memarkov as mm
+from tests.support import every_sequence, mixed_rows
+
+
+def test_the_papers_term_sets_and_criteria():
+    panel = mm.Panel.from_wide(mixed_rows(5657, 12))
+    first = [t for t in product(range(4), repeat=2) if sum(t) >= 2 and t != (2, 2)] + [(4, 0), (0, 4), (4, 2), (2, 4)]
+    second = [(2, 0), (0, 2), (2, 1), (1, 2), (4, 0), (0, 1, 1), (0, 3, 1), (0, 1, 3), (0, 0, 4)]
+    third = [*second, (1, 3, 0), (1, 0, 3), (1, 1, 1), (0, 2, 3)]
+    models = [
+        mm.AdditiveME(panel, terms=first),
+        *(mm.AdditiveME(panel, terms=terms, by_start=True) for terms in (second, third)),
+    ]
+    fits = [model.fit() for model in (*models, mm.SaturatedME(panel))]
+    assert [fit.df_model for fit in fits] == [19, 19, 23, 133]
+    assert fits[0].bic + 2 * fits[0].llf + 2 * 38635.9 == pytest.approx(77435.9, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_general_optimiser_does_no_better(seed):
+    rows = mixed_rows(25, 6, seed=seed)
+    fit = mm.AdditiveME(mm.Panel.from_wide(rows), max_order=3, conditional=True).fit()
+    terms, counts = fit.model.terms, np.bincount(rows @ 2 ** np.arange(6)[::-1], minlength=64)
+    moves = [np.bincount(2 * np.array(row[:-1]) + row[1:], minlength=4) for row in product((0, 1), repeat=6)]
+
+    def chances(u):
+        """Equation 11, by expanding each sequence's probability around the two means."""
+        line = np.polynomial.Polynomial
+        left, right = (
+            [np.pad((line([m, 1]) ** n[i] * line([1 - m, -1]) ** n[j]).coef, (0, 4)) for n in moves]
+            for m, i, j in ((u[0], 0, 1), (u[1], 3, 2))
+        )
+        return np.array(
+            [
+                a[0] * b[0] + sum(c * a[k] * b[r] for c, (k, r) in zip(u[2:], terms, strict=True))
+                for a, b in zip(left, right, strict=True)
+            ]
+        )
+
+    found = np.append(1 - fit.params[:2], fit.params[2:])
+    assert fit.converged and chances(found).min() > -1e-12
+    assert counts[counts > 0] @ np.log(chances(found)[counts > 0]) == pytest.approx(fit.llf)
+    if seed < 2:
+        other = optimize.minimize(
+            lambda u: -counts @ np.log(np.maximum(chances(u), 1e-12)) / 25,
+            0.9 * found,
+            method="SLSQP",
+            constraints={"type": "ineq", "fun": chances},
+            tol=1e-9,
+        )
+        assert -25 * other.fun == pytest.approx(fit.llf, abs=1e-3)
+
+
+def test_a_longer_fit_is_a_distribution_at_that_length(union):
+    usual, longer = mm.AdditiveME(union, max_order=4).fit(), mm.AdditiveME(union, max_order=4, length=12).fit()
+    assert longer.converged and longer.llf < usual.llf and "On a boundary" in str(longer.summary())
+    assert np.exp(longer.logpmf(every_sequence(2, 12))).sum() == pytest.approx(1)
+    assert (longer.predict(steps=4).to_numpy() >= 0).all()
+    for call in (
+        usual.predict,
+        lambda: usual.simulate(10, 9),
+        lambda: usual.occupancy(8),
+        lambda: usual.distribution(9),
+    ):
+        with pytest.raises(ValueError, match="length="):
+            call()
+    with pytest.raises(ValueError, match="do not define a distribution"):
+        longer.model.fix(usual.params)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"max_order": 8},
+        {"max_order": 7, "by_start": True},
+        {"terms": [(1, 0)]},
+        {"terms": [(0, 2, 0)]},
+        {"terms": [(2, 0), (2, 0)]},
+        {"terms": [(2, 0)], "max_order": 2},
+        {"length": 5},
+    ],
+)
+def test_terms_that_cannot_be_fitted(options, union):
+    with pytest.raises(ValueError, match=r"term|identified|length"):
+        mm.AdditiveME(union, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "criterion"), [({"max_order": 3}, "aic"), ({"max_order": 2, "by_start": True}, "bic")]
+)
+def test_the_search_agrees_with_trying_every_subset(options, criterion, union):
+    terms, by_start = mm.AdditiveME(union, **options).terms, "by_start" in options
+    subsets = (subset for size in range(len(terms) + 1) for subset in combinations(terms, size))
+    values = sorted(
+        getattr(mm.AdditiveME(union, terms=subset, by_start=by_start).fit(), criterion) for subset in subsets
+    )
+    search = mm.AdditiveME.select(union, criterion=criterion, **options)
+    assert search.table[criterion].tolist() == pytest.approx(values[:10])
+    assert (
+        "exhaustive" in search.method
+        and "ignore the search" in str(search)
+        and "ignore the search" in str(search.best.summary())
+    )
+
+
+def test_moves_find_what_the_exhaustive_search_finds(union, monkeypatch):
+    exhaustive = mm.AdditiveME.select(union, max_order=4)
+    monkeypatch.setattr("memarkov.models.additive.search.MAX_EXHAUSTIVE", 0)
+    stepwise = mm.AdditiveME.select(union, max_order=4)
+    assert "swap" in stepwise.method and stepwise.best.bic == pytest.approx(exhaustive.best.bic)
