@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from memarkov.base.checks import check_alpha
 from memarkov.base.fitted import Fitted
 from memarkov.numerics.arrays import Array, dense
 from memarkov.numerics.covariance import Covariance
@@ -123,12 +124,6 @@ class Quantity:
         parts[1:, ~np.isfinite(parts[0])] = np.nan
         estimate, error, lower, upper = map(self.shaped, parts)
         return Derived(estimate, error, lower, upper, method, self.alpha, failures)
-
-
-def check_alpha(alpha: float) -> float:
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1, as in 0.05 for a 95% interval, not {alpha!r}.")
-    return alpha
 
 
 def _slopes(quantity: Quantity, directions: Any) -> Array:

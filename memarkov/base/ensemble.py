@@ -43,12 +43,16 @@ class Ensemble:
         informed = None if self.informed is None else self.informed[[index]]
         return Ensemble(np.ones(1), self.initial[[index]], self.matrices[[index]], informed)
 
+    def placed_in(self, history: int) -> "Ensemble":
+        """Every member, made to open with one history."""
+        return replace(
+            self, initial=np.broadcast_to(1.0 * (np.arange(self.initial.shape[1]) == history), self.initial.shape)
+        )
+
     def starting_in(self, history: int) -> "Ensemble":
         """The members who open with one history. If none does, everyone is placed there."""
         weights = self.weights * self.initial[:, history]
-        initial = np.zeros_like(self.initial)
-        initial[:, history] = 1
-        return replace(self, weights=weights / weights.sum() if weights.any() else self.weights, initial=initial)
+        return replace(self.placed_in(history), weights=weights / weights.sum() if weights.any() else self.weights)
 
     def by_origin(self, table: Callable[[Array], Array]) -> Array:
         """The average of a table (members, origins, columns) that is computed from the members' matrices."""
@@ -160,3 +164,14 @@ def walk(
             codes[starts[:active] + step] = state
             history = state if order == 1 else (history[:active] * n_states + state) % n_states**order
     return codes
+
+
+def draw_within(table: Array, rows: Array, rng: np.random.Generator) -> Array:
+    """For each entry of `rows`, a column drawn in proportion to that row of a table of weights."""
+    drawn = np.zeros(len(rows), dtype=np.int64)
+    for row in np.flatnonzero(np.bincount(rows)):
+        if not table[row].sum() > 0:
+            raise ValueError("The fitted model has nobody who starts in that state, so it cannot simulate from there.")
+        chosen = rows == row
+        drawn[chosen] = rng.choice(table.shape[1], chosen.sum(), p=table[row] / table[row].sum())
+    return drawn

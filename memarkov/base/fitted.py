@@ -89,10 +89,9 @@ class Fitted(Quantities, Summarised):
     def _fingerprint(self) -> dict[str, Any]:
         """What `compare` checks: equal for the same observations in any order, layout or weighting."""
         left_out, used = self.model._left_out()
-        return {
-            "left_out": self.model.panel.left_out | left_out,
-            "hash": _hash_observations(self.model.panel, used),
-        }
+        # A Dask frame keeps no positions, so there only the numbers left out tell fits apart.
+        value = _hash_observations(self.model.panel, used) + (sum(left_out.values()) if used is None else 0)
+        return {"left_out": self.model.panel.left_out | left_out, "hash": value}
 
     @property
     def nobs(self) -> int:

@@ -11,7 +11,8 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from memarkov.base.ensemble import Ensemble, UnknownRowError, rows_of, walk
+from memarkov.base.checks import require_panel, whole_number
+from memarkov.base.ensemble import Ensemble, UnknownRowError, draw_within, rows_of, walk
 from memarkov.base.errors import ErrorModel, read_error_model
 from memarkov.base.layout import Layout
 from memarkov.base.structure import read_structure
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
     from memarkov.base.results import PanelResults
 
 Scenario = Mapping[Hashable, Any] | None
-# Models whose Hessian is dense refuse more coordinates than this.
-MAX_DENSE_PARAMETERS = 6_000
 MODELS: dict[str, type["PanelModel"]] = {}
 
 
@@ -44,32 +43,6 @@ class Likelihood(Protocol):
 
     def scores(self, x: Array) -> tuple[Matrix, Array]:
         """The gradients of the distinct log-probabilities, and the row that each unit has."""
-
-
-def whole_number(value: Any, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
-
-
-def check_size(coordinates: int, remedy: str) -> None:
-    if coordinates > MAX_DENSE_PARAMETERS:
-        raise ValueError(
-            f"This model would have about {coordinates:,} parameters, and the limit is {MAX_DENSE_PARAMETERS:,}. "
-            f"{remedy}"
-        )
-
-
-def require_panel(panel: Any, units: str | None = None) -> None:
-    """Check that this is a panel, and one of sequences if the named method needs `units`."""
-    if not isinstance(panel, Panel):
-        raise TypeError(
-            f"Expected a Panel, not a {type(panel).__name__}. Build one with Panel.from_long or Panel.from_wide."
-        )
-    if units and panel.is_count_table:
-        raise ValueError(
-            f"{units} needs each unit's sequence, and a count table has none. Use MarkovChain or RegressionTPM."
-        )
 
 
 class PanelModel(GenericLikelihoodModel):
@@ -444,20 +417,13 @@ class PanelModel(GenericLikelihoodModel):
         other.__dict__.update(self.__dict__)
         return other
 
+    def __deepcopy__(self, memo: Any) -> Self:
+        # Nothing that a model holds is ever changed in place.
+        return self.__copy__()
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.df_model} parameters, on {repr(self.panel)[len('<Panel: ') :]}"
 
 
 def _rebuild(cls: type[PanelModel], panel: Panel, options: dict[str, Any]) -> PanelModel:
     return cls(panel, **options)
-
-
-def draw_within(table: Array, rows: Array, rng: np.random.Generator) -> Array:
-    """For each entry of `rows`, a column drawn in proportion to that row of a table of weights."""
-    drawn = np.zeros(len(rows), dtype=np.int64)
-    for row in np.flatnonzero(np.bincount(rows)):
-        if not table[row].sum() > 0:
-            raise ValueError("The fitted model has nobody who starts in that state, so it cannot simulate from there.")
-        chosen = rows == row
-        drawn[chosen] = rng.choice(table.shape[1], chosen.sum(), p=table[row] / table[row].sum())
-    return drawn

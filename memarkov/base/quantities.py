@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from memarkov.base.checks import require_panel, whole_number
 from memarkov.base.ensemble import Ensemble, UnknownRowError
-from memarkov.base.model import PanelModel, Scenario, require_panel, whole_number
+from memarkov.base.model import PanelModel, Scenario
 from memarkov.data.covariates import Covariates
 from memarkov.data.frames import product_index
 from memarkov.data.panel import Panel
@@ -106,18 +107,14 @@ class Quantities:
         With several closed classes there is no single answer: `by_class=True` gives a row for each.
         """
         at, states = self._checked(at), self.model.panel.state_index("state")
-        classes = self._classes(at)
-        closed = classes[classes["closed"] & classes["known"]]
+        closed = self._closed_classes(at)
         if by_class:
-            rows = [
-                self._evaluate(lambda x, h=members[0]: self._everyone_in(x, at, h).limit())  # type: ignore[misc]
-                for members in closed["members"]
-            ]
-            return pd.DataFrame(rows, pd.Index(closed["states"].map(listing), name="class"), states)
+            rows = [self._evaluate(partial(self._limit_from, history=members[0], at=at)) for members in closed]
+            return pd.DataFrame(rows, self._class_names(closed), states)
         if len(closed) > 1:
             raise ValueError(
                 f"There are {len(closed)} closed classes "
-                f"({listing('{' + listing(s) + '}' for s in closed['states'])}), so the long run depends on the "
+                f"({listing(f'{{{name}}}' for name in self._class_names(closed))}), so the long run depends on the "
                 "start. Use by_class=True for one distribution each, and absorption_probabilities()."
             )
         return pd.Series(self._evaluate(lambda x: self._limit(x, at)), states, name="stationary")
@@ -125,42 +122,38 @@ class Quantities:
     def _limit(self, x: Array, at: Scenario) -> Array:
         return self._ensemble(x, at).limit()
 
-    def _everyone_in(self, x: Array, at: Scenario, history: int) -> Ensemble:
-        ensemble = self._ensemble(x, at)
-        return replace(ensemble.starting_in(history), weights=ensemble.weights)
+    def _limit_from(self, x: Array, history: int, at: Scenario) -> Array:
+        return self._ensemble(x, at).placed_in(history).limit()
 
-    def _classes(self, at: Scenario) -> pd.DataFrame:
+    def _closed_classes(self, at: Scenario) -> list[Array]:
         square, unknown = self._ensemble(self._x, at).union()
         leader, closed = chains.classify(square)
+        return [np.flatnonzero(leader == first) for first in np.unique(leader[closed & ~unknown])]
+
+    def _class_names(self, classes: list[Array]) -> pd.Index:
         labels = self._origins().tolist()
-        members = [np.flatnonzero(leader == first) for first in np.unique(leader)]
-        return pd.DataFrame(
-            {
-                "states": [[labels[h] for h in group] for group in members],
-                "closed": [bool(closed[group[0]]) for group in members],
-                "known": [not unknown[group[0]] for group in members],
-                "members": members,
-            }
-        )
+        names = [labels[group[0]] if len(group) == 1 else listing(labels[h] for h in group) for group in classes]
+        return pd.Index(names, name="class", tupleize_cols=False)
 
     def communicating_classes(self, at: Scenario = None) -> pd.DataFrame:
         """The sets of states that reach one another, whether each is closed, and its period."""
-        at = self._checked(at)
-        classes, square = self._classes(at), self._ensemble(self._x, at).union()[0]
-        period = pd.Series([chains.period(square, members) or None for members in classes["members"]], dtype="Int64")
-        closed = classes["closed"].astype("boolean")
-        return classes[["states"]].assign(closed=closed.where(classes["known"]), period=period.where(classes["known"]))
+        square, unknown = self._ensemble(self._x, self._checked(at)).union()
+        (leader, closed), labels, rows = chains.classify(square), self._origins().tolist(), []
+        for first in np.unique(leader):
+            members = np.flatnonzero(leader == first)
+            known = (None, None) if unknown[first] else (closed[first], chains.period(square, members) or None)
+            rows.append(([labels[h] for h in members], *known))
+        return pd.DataFrame(rows, columns=["states", "closed", "period"]).astype(
+            {"closed": "boolean", "period": "Int64"}
+        )
 
     def absorption_probabilities(self, at: Scenario = None) -> pd.DataFrame:
         """The probability of ending in each closed class, from each origin."""
-        classes = self._classes(self._checked(at))
-        closed = classes[classes["closed"] & classes["known"]]
-        if closed.empty:
+        if not (closed := self._closed_classes(self._checked(at))):
             raise UnknownRowError
-        masks = np.array([np.isin(np.arange(len(self._origins())), members) for members in closed["members"]])
+        masks = np.array([np.isin(np.arange(len(self._origins())), members) for members in closed])
         table = self._long_run(at, lambda square: np.minimum(chains.limit(square) @ masks.T, 1))
-        names = [states[0] if len(states) == 1 else listing(states) for states in closed["states"]]
-        return pd.DataFrame(table, self._origins(), pd.Index(names, name="class", tupleize_cols=False))
+        return pd.DataFrame(table, self._origins(), self._class_names(closed))
 
     def mean_first_passage(self, at: Scenario = None) -> pd.DataFrame:
         """The mean steps to first reach each state, or to return to it: infinite unless that is certain."""

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from memarkov.base.checks import whole_number
 from memarkov.base.errors import ErrorModel
-from memarkov.base.model import PanelModel, whole_number
+from memarkov.base.model import PanelModel
 from memarkov.numerics.arrays import Array, Seed
 from memarkov.numerics.newton import Optimum
 from memarkov.report import progress

@@ -11,6 +11,7 @@ from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.base.wrapper import ResultsWrapper
 
 from memarkov.base import boundary, derive, wald
+from memarkov.base.checks import check_alpha
 from memarkov.base.errors import ErrorModel
 from memarkov.base.fitted import Fitted, with_errors
 from memarkov.base.layout import with_constants
@@ -147,7 +148,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     def _intervals(self, alpha: float) -> Array:
         x, errors = self._x, self._covariance.errors
-        half = np.array([[-1], [1]]) * special.ndtri(1 - derive.check_alpha(alpha) / 2) * errors
+        half = np.array([[-1], [1]]) * special.ndtri(1 - check_alpha(alpha) / 2) * errors
         probability = self._layout.space.bounded
         p = np.where(probability, np.clip(x, 1e-300, 1 - 1e-16), 0.5)
         ends = np.where(probability, special.expit(special.logit(p) + half / (p * (1 - p))), x + half)

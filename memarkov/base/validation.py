@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.model import PanelModel, require_panel, whole_number
+from memarkov.base.checks import require_panel, whole_number
+from memarkov.base.model import PanelModel
 from memarkov.numerics.arrays import Seed, divide
 from memarkov.report import progress, warn
 

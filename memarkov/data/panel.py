@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,13 @@ import pandas as pd
 
 from memarkov.data import partitions
 from memarkov.data.audit import audit
-from memarkov.data.clock import Clock, skeleton
+from memarkov.data.clock import Clock
 from memarkov.data.columns import unit_weights
 from memarkov.data.covariates import Covariates
-from memarkov.data.frames import EmptyDataError, as_frame, describe_columns, get_column, snapshot
-from memarkov.data.grid import Arrangement, arrange_long, arrange_wide, place
+from memarkov.data.readers import read_counts, read_long, read_sequences, read_wide
 from memarkov.data.sequences import Sequences, distinct
-from memarkov.data.states import GAP, encode_states, recode
-from memarkov.numerics.arrays import Array, bounds_of, ranges, scramble
+from memarkov.data.states import GAP, recode
+from memarkov.numerics.arrays import Array, ranges, scramble
 from memarkov.report import Summary, count, listing
 
 
@@ -95,21 +93,7 @@ class Panel:
         if partitions.is_partitioned(data):
             options = {"state": state, "unit": unit, "time": time, "step": step, "states": states}
             return partitions.reduce(cls, data, options | {"freq_weights": freq_weights, "weights": weights})
-        frame = as_frame(data)
-        column = get_column(frame, state, "the state")
-        if state in (unit, time):
-            raise ValueError(
-                f"Column {state!r} cannot be both the state and the unit or time: each value would be a state."
-            )
-        ids = pd.Series(np.zeros(len(frame), dtype=np.int8)) if unit is None else get_column(frame, unit, "unit=")
-        times = None if time is None else get_column(frame, time, "time=")
-        (codes,), labels = encode_states({state: column}, states)
-        if not len(frame) or codes.max() == GAP:
-            raise EmptyDataError(f"Column {state!r} has no observed state.")
-        arranged = arrange_long(ids, times, codes, ("unit" if unit is None else unit, time), step)
-        panel = cls._placed(codes, labels, arranged, snapshot(frame, [state, unit, time]), per_unit=False)
-        panel = replace(panel, state_name=state, time_name=panel.time_name if time is None else time)
-        return panel._weighted(freq_weights, weights, states is not None or column.dtype == "category")
+        return cls(**read_long(data, state, unit, time, step, states))._weighted(freq_weights, weights, states)
 
     @classmethod
     def from_wide(
@@ -139,25 +123,8 @@ class Panel:
         step, states, freq_weights, weights
             As in `from_long`.
         """
-        frame = as_frame(data)
-        if isinstance(columns, str):
-            raise ValueError(f"columns= takes a list of column names, not the single name {columns!r}.")
-        named = [name for name in (unit, freq_weights, weights) if isinstance(name, str | int)]
-        labels = _wave_columns(frame, named) if columns is None else list(columns)
-        if not labels or len(set(labels)) < len(labels):
-            raise ValueError(f"columns= must name each wave once, but it is {listing(map(repr, labels)) or 'empty'}.")
-        waves = {label: get_column(frame, label, "a wave") for label in labels}
-        coded, found = encode_states(waves, states)
-        units = frame.index if unit is None else pd.Index(get_column(frame, unit, "unit="), name=unit)
-        if unit is not None and units.dropna().has_duplicates:
-            raise ValueError(
-                f"Unit {units[units.duplicated() & units.notna()][0]} has more than one row in column {unit!r}."
-            )
-        arranged, order = arrange_wide(units, labels, times, step)
-        codes = np.stack([coded[column] for column in order], axis=1).ravel()
-        panel = cls._placed(codes, found, arranged, snapshot(frame, [*labels, unit]), per_unit=True)
-        declared = states is not None or any(wave.dtype == "category" for wave in waves.values())
-        return panel._weighted(freq_weights, weights, declared)
+        fields = read_wide(data, columns, times, step, unit, states, [freq_weights, weights])
+        return cls(**fields)._weighted(freq_weights, weights, states)
 
     @classmethod
     def from_sequences(
@@ -179,23 +146,7 @@ class Panel:
         """
         if isinstance(sequences, pd.DataFrame) or getattr(sequences, "ndim", 1) == 2:
             return cls.from_wide(sequences, states=states, freq_weights=freq_weights, weights=weights)
-        sequences = pd.Series(sequences, dtype=object) if isinstance(sequences, dict) else sequences
-        items = list(sequences)
-        for kind in set(map(type, items)):
-            if issubclass(kind, str | bytes | set | dict) or not hasattr(kind, "__len__"):
-                raise ValueError(
-                    f"Each sequence must be a list of labels, but one is the {kind.__name__} "
-                    f"{next(item for item in items if type(item) is kind)!r}. Write [labels] for a single sequence; "
-                    "to split strings, use list(text) or text.split()."
-                )
-        units = sequences.index if isinstance(sequences, pd.Series) else pd.RangeIndex(len(items))
-        bounds = bounds_of(np.fromiter(map(len, items), np.int64, len(items)))
-        flat = np.fromiter(chain.from_iterable(items), object, bounds[-1])
-        (codes,), labels = encode_states({"sequences": pd.Series(flat, dtype=object)}, states)
-        offsets = None if np.diff(bounds).all() else ranges(0, np.diff(bounds))
-        arranged = Arrangement(units, bounds, None, offsets, np.zeros(len(items), dtype=np.int64), None)
-        panel = cls._placed(codes, labels, arranged, pd.DataFrame(index=units), per_unit=True)
-        return panel._weighted(freq_weights, weights, states is not None)
+        return cls(**read_sequences(sequences, states))._weighted(freq_weights, weights, states)
 
     @classmethod
     def from_counts(
@@ -218,23 +169,8 @@ class Panel:
         states : list, optional
             As in `from_long`.
         """
-        frame = as_frame(data)
-        ends = {
-            origin: get_column(frame, origin, "origin="),
-            destination: get_column(frame, destination, "destination="),
-        }
-        if len(ends) < 2:
-            raise ValueError("origin= and destination= must be different columns.")
-        coded, labels = encode_states(ends, states)
-        codes = np.stack(coded, axis=1)
-        counted = get_column(frame, count, "count=").notna().to_numpy()
-        if len(broken := np.flatnonzero((codes == GAP).any(axis=1) & (counted | (codes != GAP).any(axis=1)))):
-            raise ValueError(
-                f"Row {frame.index[broken[0]]} lacks its {origin!r} or its {destination!r}. Fill it in or drop it."
-            )
-        arranged = arrange_wide(frame.index, [0, 1], None, None)[0]
-        panel = cls._placed(codes.ravel(), labels, arranged, snapshot(frame, [origin, destination]), per_unit=True)
-        return replace(panel, is_count_table=True, state_name=destination, unit_name="row")._weighted(count, None, True)
+        panel = cls(**read_counts(data, origin, destination, count, states))
+        return panel._weighted(count, None, panel.states)
 
     @classmethod
     def from_codes(cls, sequences: Sequences, states: list[Any]) -> "Panel":
@@ -242,40 +178,17 @@ class Panel:
         units = pd.RangeIndex(len(sequences))
         return cls(sequences, states, units, np.zeros(len(units), dtype=np.int64), Covariates.none(len(units)))
 
-    @classmethod
-    def _placed(
-        cls, codes: Array, states: list[Any], arranged: Arrangement, frame: pd.DataFrame, per_unit: bool
-    ) -> "Panel":
-        sequences, rows, kept, entry = place(codes, len(states), arranged)
-        supplied = len(arranged.units)
-        covariates = Covariates(frame, kept if per_unit else rows, per_unit, supplied, kept, arranged.interleaved)
-        left_out = {
-            "empty rows": arranged.empty_rows,
-            "units with no observed state": supplied - len(sequences),
-        }
-        return cls(
-            sequences,
-            states,
-            arranged.units if kept is None else arranged.units[kept],
-            entry,
-            covariates,
-            arranged.clock,
-            unit_name="unit" if arranged.units.name is None else arranged.units.name,
-            time_name="time" if "time" not in frame.columns else "time_step",
-            left_out={reason: number for reason, number in left_out.items() if number},
-        )
-
-    def _weighted(self, freq_weights: Any, weights: Any, states_declared: bool) -> "Panel":
+    def _weighted(self, freq_weights: Any, weights: Any, declared: Sequence[Any] | None) -> "Panel":
         frequencies, sampling = unit_weights(self, freq_weights, weights)
         panel = replace(self, frequencies=frequencies, sampling_weights=sampling)
-        if frequencies is None or frequencies.all() or states_declared:
+        if frequencies is None or frequencies.all() or declared is not None:
             return panel
         # A unit of frequency zero is no unit, so it must not add a state.
-        codes = self.sequences.codes
-        real = np.isin(np.arange(len(self.states)), codes[np.repeat(frequencies > 0, self.sequences.lengths)])
-        kept = np.flatnonzero(np.logical_and.reduceat(np.append(real, True)[codes], self.sequences.starts))
+        codes, every = self.sequences.codes, np.arange(len(self.states))
+        real = np.isin(every, codes[np.repeat(frequencies > 0, self.sequences.lengths)]) | ~np.isin(every, codes)
         if real.all():
             return panel
+        kept = np.flatnonzero(np.logical_and.reduceat(np.append(real, True)[codes], self.sequences.starts))
         dropped = {"units of frequency zero in states that no other has": len(self.units) - len(kept)}
         panel = replace(panel.take(kept), left_out=self.left_out | dropped)
         return panel.with_states([label for label, seen in zip(self.states, real, strict=True) if seen])
@@ -441,23 +354,3 @@ class Panel:
         notes += [f", step {self.clock.describe()}"] if self.clock and self.clock.step else []
         plural = "s" * (self.n_sequences != 1)
         return f"<Panel: {count(self.n_sequences)} sequence{plural} of length {length}, {states}{''.join(notes)}>"
-
-
-def _wave_columns(frame: pd.DataFrame, named: list[Any]) -> list[Hashable]:
-    """Every column but those `named`, unless some do not look like waves."""
-    labels = [label for label in frame.columns if label not in named]
-    if len(labels) == 1 and isinstance(labels[0], str):
-        raise ValueError(f"A wide table needs a column for each wave. {describe_columns(frame)}")
-    shapes = pd.Series([skeleton(label) for label in labels], dtype=object)
-    numbered = shapes.str.contains("#") & (shapes != "unnamed: #")
-    usual = shapes[numbered].mode()
-    if len(usual) and (shapes == usual.iloc[0]).mean() >= 0.5:
-        wave_like = shapes == usual.iloc[0]
-    else:
-        wave_like = numbered if numbered.any() else ~shapes.str.fullmatch("id|unit|index|unnamed: #")
-    if odd := [label for label, like in zip(labels, wave_like, strict=True) if not like]:
-        raise ValueError(
-            f"Column(s) {listing(map(repr, odd))} do not look like waves, and their values would be taken as states. "
-            f"Pass columns= with the waves. {describe_columns(frame)}"
-        )
-    return labels

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.model import Scenario, require_panel
+from memarkov.base.checks import require_panel
+from memarkov.base.model import Scenario
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP, sort_labels
@@ -73,7 +74,7 @@ def _state_counts(panel: Panel, length: int) -> Array:
     sequences, n = panel.sequences, len(panel.states)
     weights = None if panel.weights is None else np.repeat(panel.weights, sequences.lengths)
     cells = ranges(0, sequences.lengths) * (n + 1) + sequences.codes + 1
-    return np.bincount(cells, weights, minlength=length * (n + 1)).reshape(-1, n + 1)[:length, 1:]
+    return np.bincount(cells, weights, minlength=sequences.lengths.max() * (n + 1)).reshape(-1, n + 1)[:length, 1:]
 
 
 def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
@@ -83,6 +84,7 @@ def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
     ----------
     data : Panel or results
         The fitted lines are for the same units, lengths, gaps and covariates, by simulation.
+        The plot ends where fewer than 20 units are left.
     ax : matplotlib Axes, optional
     rng : Generator or int
 
@@ -92,12 +94,15 @@ def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
     """
     panel = data if isinstance(data, Panel) else data.model.panel
     require_panel(panel, "plot_state_shares")
-    ax, steps, states = style.axes(ax), np.arange(panel.max_length), panel.states
+    counts = _state_counts(panel, panel.max_length)
+    # The shares of the last few units of a ragged panel are noise.
+    steps = np.arange(np.flatnonzero(counts.sum(axis=1) >= min(20, counts[0].sum() / 2))[-1] + 1)
+    ax, states = style.axes(ax), panel.states
 
     def shares(counts: Array) -> pd.DataFrame:
         return pd.DataFrame(divide(counts, counts.sum(axis=1, keepdims=True), np.nan), columns=panel.state_index())
 
-    observed = shares(_state_counts(panel, len(steps)))
+    observed = shares(counts[: len(steps)])
     if data is panel:
         handles, labels = style.state_lines(ax, steps, observed, None, states), states
     else:

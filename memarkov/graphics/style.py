@@ -49,7 +49,7 @@ def axes(ax: Any, width: float = 7.0, height: float = 4.2) -> Any:
             raise ImportError(
                 "Plots need matplotlib. Install memarkov with the 'plot' extra, or pip install matplotlib."
             ) from error
-        ax = pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+        ax = pyplot.subplots(figsize=(width, height), layout="compressed")[1]
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.base.model import require_panel, whole_number
+from memarkov.base.checks import require_panel, whole_number
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.inference.hypothesis import HypothesisTest, generator, is_sparse, refuse_sampling_weights

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from memarkov.base.model import require_panel, whole_number
+from memarkov.base.checks import require_panel, whole_number
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.states import GAP

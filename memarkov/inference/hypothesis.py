@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.model import PanelModel, whole_number
+from memarkov.base.checks import whole_number
+from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import Array, Seed
 from memarkov.report import Summarised, Summary, Table, progress

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.base.derive import check_alpha
+from memarkov.base.checks import check_alpha, require_panel
 from memarkov.base.layout import ZERO
-from memarkov.base.model import require_panel
 from memarkov.base.results import PanelResults
 from memarkov.data.completions import cell_keys
 from memarkov.data.panel import Panel

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from memarkov.base.derive import check_alpha
+from memarkov.base.checks import check_alpha, check_size
 from memarkov.base.ensemble import Ensemble, power, rows_of, walk
 from memarkov.base.layout import ONE, ZERO, LayoutBuilder, with_constants
-from memarkov.base.model import PanelModel, Scenario, check_size
+from memarkov.base.model import PanelModel, Scenario
 from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
 from memarkov.data.completions import share_out
 from memarkov.data.frames import product_index

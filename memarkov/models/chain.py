@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from memarkov.base.checks import check_size, whole_number
 from memarkov.base.ensemble import Ensemble, power
 from memarkov.base.layout import ONE, ZERO, LayoutBuilder, selection, with_constants
-from memarkov.base.model import PanelModel, Scenario, check_size, whole_number
+from memarkov.base.model import PanelModel, Scenario
 from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences

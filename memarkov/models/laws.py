@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from memarkov.base.ensemble import Ensemble, UnknownRowError
-from memarkov.base.model import Likelihood, PanelModel, Scenario, draw_within
+from memarkov.base.ensemble import Ensemble, UnknownRowError, draw_within
+from memarkov.base.model import Likelihood, PanelModel, Scenario
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from memarkov.base.model import check_size
+from memarkov.base.checks import check_size
 from memarkov.data.panel import Panel
 from memarkov.models.finite_mixture.results import MixtureResults
 from memarkov.models.finite_mixture.searched import SearchedMixture

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from memarkov.base.checks import check_size
 from memarkov.base.layout import ZERO, LayoutBuilder, selection, with_constants
-from memarkov.base.model import check_size
 from memarkov.base.results import PanelResults
 from memarkov.data.completions import cell_keys, complete, walks
 from memarkov.data.panel import Panel

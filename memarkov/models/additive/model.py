@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from memarkov.base.checks import whole_number
 from memarkov.base.errors import read_error_model
 from memarkov.base.layout import ONE, LayoutBuilder, selection, with_constants
-from memarkov.base.model import Scenario, whole_number
+from memarkov.base.model import Scenario
 from memarkov.base.results import PanelResults
 from memarkov.base.selection import Selection, check_criterion
 from memarkov.data.panel import Panel

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from memarkov.base.model import whole_number
+from memarkov.base.checks import whole_number
 from memarkov.base.structure import Structure
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.distribution import order_index

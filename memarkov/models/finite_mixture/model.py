@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from memarkov.base.ensemble import rows_of, walk
+from memarkov.base.checks import check_size, whole_number
+from memarkov.base.ensemble import draw_within, rows_of, walk
 from memarkov.base.layout import with_constants
-from memarkov.base.model import Scenario, check_size, draw_within, whole_number
+from memarkov.base.model import Scenario
 from memarkov.base.selection import Selection
 from memarkov.data.completions import walks
 from memarkov.data.formulas import Design

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy import special
 
 from memarkov.base import derive
+from memarkov.base.checks import whole_number
 from memarkov.base.fitted import with_errors
-from memarkov.base.model import Scenario, whole_number
+from memarkov.base.model import Scenario
 from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
 from memarkov.data.frames import product_index
 from memarkov.data.sequences import distinct

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from memarkov.base.checks import whole_number
 from memarkov.base.errors import read_error_model
-from memarkov.base.model import whole_number
 from memarkov.models.finite_mixture.classes import ClassMixture
 from memarkov.models.finite_mixture.em import BatchedEM
 from memarkov.models.finite_mixture.search import polish, search

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
+from memarkov.base.checks import check_size
 from memarkov.base.ensemble import Ensemble
 from memarkov.base.errors import ErrorModel
 from memarkov.base.layout import ONE, LayoutBuilder
-from memarkov.base.model import PanelModel, Scenario, check_size
+from memarkov.base.model import PanelModel, Scenario
 from memarkov.data.formulas import Design, Variable
 from memarkov.data.panel import Panel
 from memarkov.data.scenarios import unit_scenario

@@ -225,7 +225,7 @@ class Predictor:
         ensemble = Ensemble(shares[shares > 0], joint[shares > 0] / shares[shares > 0, None], np.zeros((0, 0, self.n)))
         if start is not None:
             # A scenario places everyone in the state, rather than picking out those who were there.
-            ensemble = replace(ensemble.starting_in(start), weights=ensemble.weights)
+            ensemble = ensemble.placed_in(start)
         return ensemble, self._path(x, designs, courses[shares > 0])
 
     def ensemble(self, x: Array, at: Scenario) -> Ensemble:

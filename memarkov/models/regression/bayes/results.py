@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from memarkov.base import derive
+from memarkov.base.checks import check_alpha, whole_number
 from memarkov.base.fitted import Fitted
-from memarkov.base.model import Scenario, whole_number
+from memarkov.base.model import Scenario
 from memarkov.data.panel import Panel
 from memarkov.models.regression.reports import RegressionReports
 from memarkov.numerics.arrays import Array, Matrix, dense
@@ -83,7 +84,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed credible intervals."""
-        ends = np.quantile(self._draws[:, self._layout.free], [derive.check_alpha(alpha) / 2, 1 - alpha / 2], axis=0)
+        ends = np.quantile(self._draws[:, self._layout.free], [check_alpha(alpha) / 2, 1 - alpha / 2], axis=0)
         return pd.DataFrame(ends.T, self._layout.param_names)
 
     def plug_in(self) -> Any:
