@@ -65,7 +65,8 @@ def observe(truth, design, rng):
 
 
 def derived(results):
-    return results.occupancy(3, start=0, at=dict.fromkeys(results.model._columns, 1.0)).loc[3, 1]
+    start = 0 if results.model.order == 1 else None
+    return results.occupancy(3, start=start, at=dict.fromkeys(results.model._columns, 1.0)).loc[3, 1]
 
 
 def coverage(name, design, replicates):

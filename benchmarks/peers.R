@@ -1,0 +1,58 @@
+# The R peers of benchmarks.peers. Usage: Rscript peers.R NAME FILE [CLASSES]
+# Prints the seconds from the long frame to the fit, and the log-likelihood of the sequences.
+arguments <- commandArgs(trailingOnly = TRUE)
+package <- sub("_.*", "", arguments[1])
+if (!suppressMessages(require(package, character.only = TRUE, quietly = TRUE))) quit(status = 3)
+frame <- read.csv(arguments[2])
+
+as_rows <- function(frame) matrix(frame$y, ncol = max(frame$t) + 1, byrow = TRUE)
+
+# For each unit and origin of a binary panel: its moves to 1 and to 0.
+unit_counts <- function(frame) {
+  rows <- as_rows(frame)
+  before <- rows[, -ncol(rows)]
+  after <- rows[, -1]
+  counts <- do.call(rbind, lapply(0:1, function(a) {
+    data.frame(id = seq_len(nrow(rows)), origin = a,
+               up = rowSums(before == a & after == 1), down = rowSums(before == a & after == 0))
+  }))
+  counts[counts$up + counts$down > 0, ]
+}
+
+beta_binomial <- function(counts, weight) {
+  sum(sapply(0:1, function(a) {
+    own <- counts[counts$origin == a, ]
+    w <- weight[counts$origin == a]
+    fit <- VGAM::vglm(cbind(up, down) ~ 1, VGAM::betabinomialff, data = own, weights = w)
+    VGAM::vcov(fit)
+    shape <- VGAM::Coef(fit)
+    sum(w * (lbeta(shape[1] + own$up, shape[2] + own$down) - lbeta(shape[1], shape[2])))
+  }))
+}
+
+peers <- list(
+  markovchain = function() markovchain::markovchainFit(as_rows(frame), byrow = TRUE)$estimate@transitionMatrix,
+  VGAM_collapsed = function() {
+    counts <- unit_counts(frame)
+    key <- (counts$origin * 1000 + counts$up) * 1000 + counts$down
+    first <- !duplicated(key)
+    beta_binomial(counts[first, ], tabulate(match(key, key[first])))
+  },
+  flexmix = function() {
+    set.seed(1)
+    counts <- unit_counts(frame)
+    starts <- as_rows(frame)[, 1]
+    counts <- rbind(counts, data.frame(id = seq_along(starts), origin = 2, up = starts, down = 1 - starts))
+    fit <- flexmix::flexmix(cbind(up, down) ~ 0 + factor(origin) | id, data = counts, k = as.integer(arguments[3]),
+                            model = flexmix::FLXMRglm(family = "binomial"), control = list(minprior = 0))
+    fit@logLik - sum(lchoose(counts$up + counts$down, counts$up))
+  }
+)
+
+seconds <- system.time(result <- peers[[arguments[1]]]())[["elapsed"]]
+if (seconds < 2) seconds <- min(seconds, replicate(3, system.time(peers[[arguments[1]]]())[["elapsed"]]))
+if (is.matrix(result)) {
+  rows <- as_rows(frame)
+  result <- sum(log(result[cbind(c(rows[, -ncol(rows)]), c(rows[, -1])) + 1]))
+}
+cat(sprintf("%.6f %.6f\n", seconds, result))

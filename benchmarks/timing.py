@@ -1,0 +1,37 @@
+"""Measuring time and memory."""
+
+import gc
+import platform
+import time
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import scipy
+import statsmodels
+
+
+def best_time(function, repeats=5, budget=10.0):
+    """The result and the least of several timings, stopping early once `budget` seconds are spent."""
+    times = []
+    while len(times) < repeats and sum(times) < budget:
+        gc.collect()
+        start = time.perf_counter()
+        result = function()
+        times.append(time.perf_counter() - start)
+    return result, min(times)
+
+
+def peak_megabytes(function):
+    """The most memory that a call holds at once, beyond what was there before."""
+    tracemalloc.start()
+    try:
+        function()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()
+
+
+def environment():
+    versions = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, scipy, pd, statsmodels))
+    return f"Python {platform.python_version()}, {versions}, {platform.machine()}"
