@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from tqdm import tqdm
 
 import memarkov as mm
 from benchmarks import data
@@ -185,7 +186,11 @@ def main():
     tests = [partial(rejections, name, arguments.replicates) for name in TESTS if arguments.only in name]
     with ProcessPoolExecutor(arguments.workers) as pool:
         for jobs in filter(None, (intervals, tests)):
-            print(pd.DataFrame(pool.map(run, jobs)).round(1).to_string(index=False), end="\n\n", flush=True)
+            print(
+                pd.DataFrame(tqdm(pool.map(run, jobs), total=len(jobs))).round(1).to_string(index=False),
+                end="\n\n",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

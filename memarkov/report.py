@@ -135,11 +135,7 @@ class Summary(StatsmodelsSummary):
     """
 
     def __init__(
-        self,
-        title: str,
-        facts: Sequence[Sequence[str]],
-        tables: Sequence[Table] = (),
-        notes: Sequence[str] = (),
+        self, title: str, facts: Sequence[Sequence[str]], tables: Sequence[Table] = (), notes: Sequence[str] = ()
     ) -> None:
         super().__init__()
         half = (len(facts) + 1) // 2

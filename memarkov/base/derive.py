@@ -35,12 +35,7 @@ class Derived:
 
     def summary_frame(self) -> pd.DataFrame:
         """A row for each value: estimate, standard error and interval."""
-        parts = {
-            "estimate": self.estimate,
-            "std_error": self.std_error,
-            "lower": self.lower,
-            "upper": self.upper,
-        }
+        parts = {"estimate": self.estimate, "std_error": self.std_error, "lower": self.lower, "upper": self.upper}
         index = None
         if isinstance(self.estimate, pd.DataFrame):
             rows, columns = self.estimate.index, self.estimate.columns

@@ -18,8 +18,9 @@ class UnknownRowError(ValueError):
 
     def __init__(self) -> None:
         super().__init__(
-            "This depends on moves from a state (or history) that nobody was at risk of leaving: its row of "
-            "transition_matrix() is NaN. If nobody can leave it, declare it with absorbing=."
+            "This depends on a row of transition_matrix() that is NaN: "
+            "nobody was at risk of leaving that state, or nobody with these covariates. "
+            "If nobody can leave it, declare it with absorbing=."
         )
 
 
@@ -136,11 +137,7 @@ def rows_of(matrices: Array, member: Array) -> Callable[[Array, int, Array], Arr
 
 
 def walk(
-    bounds: Array,
-    opening: Array,
-    n_states: int,
-    rows: Callable[[Array, int, Array], Array],
-    rng: np.random.Generator,
+    bounds: Array, opening: Array, n_states: int, rows: Callable[[Array, int, Array], Array], rng: np.random.Generator
 ) -> Array:
     """Simulate the codes of units with these bounds, all units at once and one step at a time.
 

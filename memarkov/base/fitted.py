@@ -124,10 +124,7 @@ class Fitted(Quantities, Summarised):
     def _details(self) -> dict[str, Any]:
         """The parts of the summary that need the model."""
         panel = self.model.panel
-        facts = [
-            ("States", str(len(panel.states))),
-            *([("Time step", panel.clock.describe())] if panel.clock else []),
-        ]
+        facts = [("States", str(len(panel.states))), *([("Time step", panel.clock.describe())] if panel.clock else [])]
         notes = [*self._notes(), *self.model.structure.notes()]
         if note := left_out_note(replace(panel, left_out=panel.left_out | self.model._left_out()[0])):
             notes.append(note)

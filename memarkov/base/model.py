@@ -133,14 +133,7 @@ class PanelModel(GenericLikelihoodModel):
                 raise TypeError(f"{cls._formula_option}= is already the right-hand side of the formula.")
             options[cls._formula_option] = right
         panel = Panel.from_long(
-            data,
-            state,
-            unit=unit,
-            time=time,
-            step=step,
-            states=states,
-            freq_weights=freq_weights,
-            weights=weights,
+            data, state, unit=unit, time=time, step=step, states=states, freq_weights=freq_weights, weights=weights
         )
         return cls(panel, **options)
 
@@ -184,13 +177,7 @@ class PanelModel(GenericLikelihoodModel):
         return (ensemble if start is None else ensemble.starting_in(start)).occupancy(steps)
 
     def _draw(
-        self,
-        x: Array,
-        source: Panel,
-        bounds: Array,
-        first: Array | None,
-        at: Scenario,
-        rng: np.random.Generator,
+        self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator
     ) -> Array:
         """Codes for the units of `source` within new bounds, from the given first states if any."""
         ensemble, n = self._ensemble(x, at), len(self.panel.states)

@@ -58,7 +58,10 @@ class Quantities:
         if at is None:
             return None
         if not hasattr(at, "keys"):
-            raise TypeError(f"at= takes a dict of covariate values, not {at!r}. A number of steps goes in steps=.")
+            raise TypeError(
+                f"at= takes a dict of covariate values, not {at!r}."
+                + " A number of steps goes in steps=." * isinstance(at, int)
+            )
         if unknown := [name for name in at if name not in self.model._columns]:
             uses = (
                 f"uses only {listing(map(repr, self.model._columns))}" if self.model._columns else "has no covariates"
@@ -164,10 +167,7 @@ class Quantities:
 
     def first_passage(self, target: Any, steps: int, *, at: Scenario = None) -> pd.DataFrame:
         """The probability of having reached `target` by each step (rows), from each origin (columns)."""
-        arrived, steps = (
-            self._is_state(self.model.structure.code(target, "target")),
-            whole_number(steps, "steps"),
-        )
+        arrived, steps = (self._is_state(self.model.structure.code(target, "target")), whole_number(steps, "steps"))
 
         def table(square: Array) -> Array:
             reached, columns = np.zeros(square.shape[:-1]), []
@@ -193,9 +193,7 @@ class Quantities:
             return lengths[..., None]
 
         return pd.Series(
-            self._evaluate(lambda x: self._ensemble(x, at).by_origin(table))[:, 0],
-            self._origins(),
-            name="mean spell",
+            self._evaluate(lambda x: self._ensemble(x, at).by_origin(table))[:, 0], self._origins(), name="mean spell"
         )
 
     def occupancy(self, steps: int, *, start: Any = None, at: Scenario = None) -> pd.DataFrame:

@@ -48,6 +48,10 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             self.llf = float(optimum.value)
 
     @property
+    def _results(self) -> "PanelResults":
+        return self
+
+    @property
     def converged(self) -> bool:
         """Whether the optimality conditions hold."""
         return self._optimum is not None and bool(self._optimum.converged)
@@ -178,12 +182,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         return pd.DataFrame(dense(root @ root.T), self._layout.param_names, self._layout.param_names)
 
     def cov_params(
-        self,
-        r_matrix: Any = None,
-        column: Any = None,
-        scale: Any = None,
-        cov_p: Any = None,
-        other: Any = None,
+        self, r_matrix: Any = None, column: Any = None, scale: Any = None, cov_p: Any = None, other: Any = None
     ) -> Any:
         """The covariance of `params`, zero for those on a boundary. The arguments are statsmodels'."""
         full = self._labelled(self._root() * np.sqrt(scale or 1))
@@ -244,8 +243,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             np.where(o.details.get("undetermined", False), np.nan, o.x) for o in self._refits(nrep, rng) if o.converged
         ]
         frame = pd.DataFrame(
-            np.reshape(draws, (len(draws), len(self._x)))[:, self._layout.free],
-            columns=self._layout.param_names,
+            np.reshape(draws, (len(draws), len(self._x)))[:, self._layout.free], columns=self._layout.param_names
         )
         frame.loc[:, self._unusable()] = np.nan
         if store:

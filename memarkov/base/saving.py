@@ -51,21 +51,9 @@ _SCALARS: dict[str, tuple[Any, Any, Any]] = {
     "bytes": (bytes, bytes.hex, bytes.fromhex),
     "tuple": (tuple, list, tuple),
     "dict": (dict, lambda v: [list(pair) for pair in v.items()], dict),
-    "range": (
-        pd.RangeIndex,
-        lambda v: [v.start, v.stop, v.step, v.name],
-        lambda v: pd.RangeIndex(*v[:3], name=v[3]),
-    ),
-    "levels": (
-        pd.MultiIndex,
-        lambda v: [v.get_level_values(i) for i in range(v.nlevels)],
-        pd.MultiIndex.from_arrays,
-    ),
-    "index": (
-        pd.Index,
-        lambda v: [pd.Series(v), v.name],
-        lambda v: pd.Index(v[0], tupleize_cols=False).rename(v[1]),
-    ),
+    "range": (pd.RangeIndex, lambda v: [v.start, v.stop, v.step, v.name], lambda v: pd.RangeIndex(*v[:3], name=v[3])),
+    "levels": (pd.MultiIndex, lambda v: [v.get_level_values(i) for i in range(v.nlevels)], pd.MultiIndex.from_arrays),
+    "index": (pd.Index, lambda v: [pd.Series(v), v.name], lambda v: pd.Index(v[0], tupleize_cols=False).rename(v[1])),
     "frame": (
         pd.DataFrame,
         lambda v: [v.index, v.columns, [column for _, column in v.items()]],

@@ -33,11 +33,7 @@ class Selection(Summarised):
             ("Criterion", name),
             ("Parameters of the best", str(self.best.df_model)),
         ]
-        notes = [
-            f"Search: {self.method}.",
-            *self.notes,
-            _CHOSEN,
-        ]
+        notes = [f"Search: {self.method}.", *self.notes, _CHOSEN]
         return Summary("Model search", facts, [Table.from_frame(self.table, digits=3)], notes)
 
 

@@ -10,7 +10,7 @@ from statsmodels.stats.contrast import WaldTestResults
 
 from memarkov.data.formulas import parse_constraints
 from memarkov.numerics.arrays import Array, dense
-from memarkov.report import listing
+from memarkov.report import listing, warn
 
 
 class WaldTests:
@@ -70,15 +70,12 @@ class WaldTests:
         return stock.wald_test(hypothesis, invcov=invcov, use_f=use_f, df_constraints=df_constraints, scalar=scalar)
 
     def wald_test_terms(
-        self,
-        skip_single: bool = False,
-        extra_constraints: Any = None,
-        combine_terms: Any = None,
-        scalar: bool = True,
+        self, skip_single: bool = False, extra_constraints: Any = None, combine_terms: Any = None, scalar: bool = True
     ) -> Any:
         """Test each term of the formula jointly across all origins and destinations, or all classes.
 
-        A term with a coefficient that has no standard error gets NaN. The arguments are statsmodels'.
+        Coefficients that have no standard error are left out of their term's test, with a warning. The arguments
+        are statsmodels'.
         """
         terms = self._terms()
         if not terms and not extra_constraints:
@@ -87,16 +84,16 @@ class WaldTests:
         for part in combine_terms or []:
             groups[part] = np.concatenate([where for name, where in terms.items() if part in name])
         lacking, size, rows = self.bse.isna().to_numpy(), len(self.params), {}
-        hypotheses = {
-            name: None if lacking[where].any() else 1.0 * (np.arange(size) == where[:, None])
-            for name, where in groups.items()
-        }
+        if omitted := [name for name, where in groups.items() if lacking[where].any()]:
+            warn(
+                f"The tests of {listing(omitted)} leave out coefficients that are infinite or undetermined. "
+                "See summary()."
+            )
+        hypotheses = {name: 1.0 * (np.arange(size) == where[~lacking[where], None]) for name, where in groups.items()}
         for name, hypothesis in (hypotheses | dict(extra_constraints or [])).items():
-            test = None if hypothesis is None else self.wald_test(hypothesis)
+            test = self.wald_test(hypothesis) if len(hypothesis) else None
             rows[name] = (
-                (np.nan, np.nan, len(groups[name]))
-                if test is None
-                else (test.statistic, float(test.pvalue), int(test.df_denom))
+                (np.nan, np.nan, 0) if test is None else (test.statistic, float(test.pvalue), int(test.df_denom))
             )
         table = pd.DataFrame(rows.values(), list(rows), ["statistic", "pvalue", "df_constraint"])
         return WaldTestResults(None, "chi2", None, table=table)

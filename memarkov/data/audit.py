@@ -18,11 +18,7 @@ def audit(panel: "Panel") -> Summary:
     """Units are counted with their frequency weights; only the transition counts use sampling weights."""
     n, counts = len(panel.states), panel.transition_counts()
     totals = panel.sequences.totals(panel.frequencies)
-    facts = [
-        ("State", str(panel.state_name)),
-        ("States", str(n)),
-        ("Transitions", count(totals[n : n + n * n].sum())),
-    ]
+    facts = [("State", str(panel.state_name)), ("States", str(n)), ("Transitions", count(totals[n : n + n * n].sum()))]
     tables = []
     if not panel.is_count_table:
         facts += _sequence_facts(panel, totals[n + n * n :].sum())

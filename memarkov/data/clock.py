@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.data.frames import factorize, is_plain_integer, is_text, plain
+from memarkov.data.time_text import read_counter, read_text
 from memarkov.numerics.arrays import Array
 from memarkov.report import listing
 
@@ -16,6 +17,7 @@ _MONTHS = {"m": 1, "me": 1, "ms": 1, "month": 1, "q": 3, "qe": 3, "qs": 3, "quar
 _MONTHS |= {"y": 12, "ye": 12, "ys": 12, "year": 12}
 _DAY = 86_400_000_000
 _MONTH_END = 31
+_MONDAY = np.datetime64("1970-01-05")
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,8 @@ class Clock:
     """How ticks stand for times. `step` is in ticks, and None until two times of one unit show it.
 
     The kinds and their ticks: "number" (itself), "month" (months since 1970, on the day in `detail`),
-    "instant" and "duration" (microseconds), "period" (ordinals of the frequency in `detail`) and "category"
-    (positions in the list in `detail`).
+    "instant" and "duration" (microseconds), "business" (weekdays), "period" (ordinals of the frequency in `detail`)
+    and "category" (positions in the list in `detail`).
     """
 
     kind: str = "number"
@@ -41,6 +43,8 @@ class Clock:
                 return days.astype("datetime64[us]")
             case "instant":
                 return ticks.astype("datetime64[us]")
+            case "business":
+                return np.busday_offset(_MONDAY, ticks).astype("datetime64[us]")
             case "duration":
                 return ticks.astype("timedelta64[us]")
             case "period":
@@ -62,6 +66,8 @@ class Clock:
                 return f"{step // _DAY} day{'s' * (step != _DAY)}"
             case "period":
                 return f"{step} x {self.detail}"
+            case "business":
+                return "1 business day"
             case "category":
                 return f"{step} category"
         return f"{step:g}"
@@ -71,7 +77,11 @@ def read_times(values: pd.Series, name: Hashable, step: Any) -> tuple[Array, Arr
     """Ticks, the mask of missing times if there are any, and the clock with the step that was given."""
     if is_plain_integer(values):
         return values.to_numpy().astype(np.int64, copy=False), None, _with_step(Clock(), step, name)
-    if isinstance(values.dtype, pd.CategoricalDtype) and values.cat.ordered:
+    if (
+        isinstance(values.dtype, pd.CategoricalDtype)
+        and values.cat.ordered
+        and _are_named_waves(values.cat.categories, name)
+    ):
         codes = values.cat.codes.to_numpy().astype(np.int64)
         ticks, clock = codes, Clock("category", 1, [plain(label) for label in values.cat.categories])
     else:
@@ -81,11 +91,26 @@ def read_times(values: pd.Series, name: Hashable, step: Any) -> tuple[Array, Arr
     return ticks, (codes < 0) if (codes < 0).any() else None, _with_step(clock, step, name)
 
 
+def _are_named_waves(categories: pd.Index, name: Hashable) -> bool:
+    """Whether ordered categories are one step each. Numbers and dates have their own spacing."""
+    counter = read_counter(categories.astype(str)) if is_text(categories) else categories
+    if counter is not None and not counter.is_monotonic_increasing:
+        raise ValueError(
+            f"The categories of {name!r} are out of order: {listing(categories)}. "
+            "Reorder them, or pass the plain values."
+        )
+    return is_text(categories) or isinstance(categories, pd.IntervalIndex)
+
+
 def _read_distinct(times: pd.Index, name: Hashable, step: Any) -> tuple[Array, Clock]:
     if not len(times):
         return np.zeros(0, dtype=np.int64), Clock()
     if is_text(times) or isinstance(times.dtype, pd.ArrowDtype):
-        times = _parse(pd.Index(times.tolist(), tupleize_cols=False), name)
+        times = pd.Index(times.tolist(), tupleize_cols=False)
+        if times.inferred_type in ("date", "datetime"):
+            times = pd.to_datetime(times)
+        elif is_text(times):
+            times = read_text(times, name)
     if isinstance(times, pd.PeriodIndex):
         return times.asi8, Clock("period", detail=times.freqstr)
     if isinstance(times, pd.TimedeltaIndex):
@@ -100,35 +125,6 @@ def _read_distinct(times: pd.Index, name: Hashable, step: Any) -> tuple[Array, C
     return (times.to_numpy(dtype=np.int64) if (numbers % 1 == 0).all() else numbers), Clock()
 
 
-def _parse(times: pd.Index, name: Hashable) -> pd.Index:
-    """Text whose reading is unambiguous: one counter in a fixed frame, ISO dates, or quarters."""
-    if times.inferred_type in ("date", "datetime"):
-        return pd.to_datetime(times)
-    if not is_text(times):
-        return times
-    text = times.astype(str).str.strip()
-    parts = text.str.extract(r"^(\D*)(\d+)(?:\.0)?(\D*)$")
-    if parts.notna().all(axis=None) and parts[0].nunique() == parts[2].nunique() == 1:
-        counter = pd.Index(parts[1].astype(np.int64))
-        # The hyphen of "t-1" may be a minus sign, which would reverse the order.
-        if parts[0].iloc[0].strip().lower() not in ("-", "t-") and "ago" not in parts[2].iloc[0]:
-            return counter
-    if text.str.fullmatch(r"\d{4}-\d\d(-\d\d([ T].*)?)?").all():
-        dates = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
-        if dates.notna().all():
-            zoned = text.str.contains(r"[ T].*[+-]\d").any()
-            local = pd.to_datetime(text.str[:19], format="ISO8601") if zoned else dates
-            return local if (local == local.normalize()).all() else dates
-    if text.str.fullmatch(r"\d{4}-?[Qq][1-4]").all():
-        return pd.PeriodIndex(text, freq="Q")
-    odd = text[~np.asarray(text.str.fullmatch(r"\d+"), dtype=bool)]
-    raise ValueError(
-        f"Time column {name!r} holds text such as {listing(map(repr, odd), 3)}, whose order cannot be known. Convert "
-        "it: pandas.to_datetime(column, format='%d/%m/%Y') or your own format for dates, pandas.to_numeric for "
-        "numbers, or pandas.Categorical(column, categories=[...], ordered=True) for named waves."
-    )
-
-
 def _read_dates(dates: pd.DatetimeIndex, step: Any) -> tuple[Array, Clock]:
     local = dates.tz_localize(None)
     daily = (local - local.normalize()).nunique() == 1
@@ -136,6 +132,11 @@ def _read_dates(dates: pd.DatetimeIndex, step: Any) -> tuple[Array, Clock]:
     dates = local if daily or dates.tz is None else dates.tz_convert(None)
     day = _MONTH_END if local.is_month_end.all() else int(local.day.max())
     monthly = daily and (local.day == np.minimum(day, local.days_in_month)).all()
+    if step == "B":
+        days = local.to_numpy().astype("datetime64[D]")
+        if not np.is_busday(days).all():
+            raise ValueError(f"step='B' is for Monday to Friday, and {days[~np.is_busday(days)][0]} is not.")
+        return np.busday_count(_MONDAY, days), Clock("business", 1)
     if _months_in(step) or (step is None and monthly):
         return np.asarray((local.year - 1970) * 12 + local.month - 1, dtype=np.int64), Clock("month", detail=day)
     return dates.as_unit("us").asi8, Clock("instant")
@@ -150,8 +151,10 @@ def _months_in(step: Any) -> int:
 
 
 def _with_step(clock: Clock, step: Any, name: Hashable) -> Clock:
-    if step is None:
+    if step is None or clock.kind == "business":
         return clock
+    if clock.kind == "period" and isinstance(step, str) and clock.detail.startswith(step):
+        step = 1
     numeric = isinstance(step, int | float | np.integer | np.floating) and not isinstance(step, np.timedelta64)
     if numeric == (clock.kind in ("month", "instant", "duration")):
         example = "'7D' or '1M'" if numeric else "1"
@@ -197,41 +200,8 @@ def check_not_calendar_codes(ticks: Array, name: Hashable) -> None:
     for scale, width, most in ((1, 100, 53), (1, 10, 4), (1, 10_000, 1231), (100, 100, 12), (10, 10, 4)):
         year, part = np.divmod(np.round(times * scale, 6), width)
         dated = ((year >= 1800) & (year <= 2200) & (part >= 1) & (part <= most) & (part % 1 == 0)).all()
-        if dated and year.min() < year.max():
+        if dated and np.ptp(times // 100 if width == 10_000 else year):
             raise ValueError(
                 f"The times in {name!r}, such as {plain(times[0])}, look like dates written as numbers. Convert them, "
                 "as in pandas.to_datetime(column.astype(str), format='%Y%m'), or give step= if they are plain numbers."
             )
-
-
-def times_in_labels(labels: list[Hashable]) -> pd.Series | None:
-    """The times that the column labels of a wide frame spell out, if they do."""
-    index = pd.Index(labels, tupleize_cols=False)
-    if index.inferred_type not in ("string", "mixed", "mixed-integer"):
-        return pd.Series(index)
-    text = index.astype(str).str.strip()
-    for pattern, order in (
-        (r"([A-Za-z]{3})[a-z]*[\W_]?(\d\d|\d{4})$", [0, 1]),
-        (r"(\d{4})[\W_]?([A-Za-z]{3})[a-z]*$", [1, 0]),
-    ):
-        parts = text.str.extract(pattern)[order]
-        if parts.notna().all(axis=None):
-            year = "%y" if len(parts.iloc[0, 1]) == 2 else "%Y"
-            dates = pd.to_datetime(parts.iloc[:, 0] + parts.iloc[:, 1], format=f"%b{year}", errors="coerce")
-            if dates.notna().all():
-                return dates
-    if text.str.contains(r"\d{4}-\d\d(?:-\d\d)?$|\d{4}-?[Qq][1-4]$").all():
-        return pd.Series(text.str.extract(r"(\d{4}-\d\d(?:-\d\d)?|\d{4}-?[Qq][1-4])$")[0])
-    if len({skeleton(label) for label in text}) > 1:
-        return None
-    fields = np.array([[float(number) for number in re.findall(r"\d+", label)] for label in text])
-    varying = [field for field in fields.T if np.ptp(field)]
-    rising = [field for field in varying if (np.diff(field) > 0).all()]
-    # Of several counters, as in w1_1994, w2_1996, w3_2006, the least even is the calendar.
-    chosen = max(rising, key=lambda field: np.ptp(np.diff(field)), default=varying[0] if len(varying) == 1 else None)
-    return None if chosen is None else pd.Series(chosen)
-
-
-def skeleton(label: Hashable) -> str:
-    """A label without its numbers."""
-    return re.sub(r"\d+", "#", str(label).strip().casefold())

@@ -17,7 +17,7 @@ def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
     """One value for each unit, none missing, from a column name, a Series, a dict or an array."""
     panel.require_units(role)
     covariates = panel.covariates
-    given = pd.Series(given) if isinstance(given, dict) else given
+    given = pd.Series(given).rename_axis([panel.unit_name]) if isinstance(given, dict) else given
     if isinstance(given, str | int):
         if given == panel.unit_name and given not in covariates.frame.columns:
             return pd.Series(panel.units.to_flat_index())
@@ -46,22 +46,27 @@ def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
 
 
 def _align(panel: "Panel", values: pd.Series, role: str) -> pd.Series:
-    rows, by_unit = panel.covariates.frame.index, values.index.name == panel.unit_name
-    if values.index.equals(rows) and not (by_unit and len(rows) == len(panel.units)):
-        return _constant_within_units(panel, values, role)
-    if values.index.has_duplicates:
-        raise ValueError(
-            f"The index of {role} repeats {values.index[values.index.duplicated()][0]}, so it cannot be aligned."
-        )
-    like_rows = not by_unit and rows.is_unique and rows.isin(values.index).all()
-    if like_rows and (panel.covariates.per_unit or len(rows) > len(panel.units)):
-        if not panel.covariates.per_unit and len(values) > len(rows) and panel.units.isin(values.index).all():
+    """A Series may be indexed by unit or like the table. If it could be either, they must agree."""
+    frame, index = panel.covariates.frame, values.index
+    same_rows = index.equals(frame.index)
+    if index.has_duplicates and not same_rows:
+        raise ValueError(f"The index of {role} repeats {index[index.duplicated()][0]}, so it cannot be aligned.")
+    if index.name == panel.unit_name and index.is_unique:
+        return values.reindex(panel.units)
+    if not same_rows and not (frame.index.is_unique and frame.index.isin(index).all()):
+        return values.reindex(panel.units)
+    by_row = _constant_within_units(panel, values if same_rows else values.reindex(frame.index), role)
+    surely_rows = len(index) == len(frame) and (
+        values.name in frame.columns or len(frame) > panel.covariates.n_supplied
+    )
+    if not surely_rows and index.is_unique and panel.units.isin(index).all():
+        by_unit = values.reindex(panel.units).reset_index(drop=True)
+        if not by_unit.equals(by_row.astype(by_unit.dtype)):
             raise ValueError(
                 f"The index of {role} could be the units or the rows. Name it {panel.unit_name!r} if it is the units, "
                 "or pass a column name."
             )
-        return _constant_within_units(panel, values.reindex(rows), role)
-    return values.reindex(panel.units)
+    return by_row
 
 
 def _constant_within_units(panel: "Panel", column: pd.Series, role: str) -> pd.Series:

@@ -135,10 +135,7 @@ def _convolve(cells: Array, owner: Array, bridge: Array, bridges: list[Walks], l
         if (work := work + per_pattern.sum()) > limit or per_pattern.sum() > limit // 4 + MAX_WORK:
             raise WorkLimitError(limit)
         crossing = np.repeat(crossing, np.diff(paths.indptr))
-        parent, added = (
-            np.repeat(paths.indices, sizes[crossing]),
-            ranges(bounds_of(sizes)[crossing], sizes[crossing]),
-        )
+        parent, added = (np.repeat(paths.indices, sizes[crossing]), ranges(bounds_of(sizes)[crossing], sizes[crossing]))
         keys = keys[parent] + bridge_keys[added]
         example, index = distinct(keys)
         if len(example) * cells.shape[1] > _MAX_TABLE_ENTRIES or paths.data.max(initial=0) > 1e280 / ways.max():

@@ -6,7 +6,9 @@ transform learn from all the data, while the design matrix is built for the dist
 
 import ast
 import builtins
-from collections.abc import Collection, Hashable, Mapping
+import re
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -35,11 +37,18 @@ class Variable(NamedTuple):
 Columns = Mapping[Variable, pd.Series]
 
 
+def sides(formula: str) -> tuple[str | None, str]:
+    """The left side if there is a tilde outside all brackets, and the right side."""
+    found = re.fullmatch(r"((?:[^~()]|\([^()]*\))*)~(.*)", formula, re.DOTALL)
+    return (found[1].strip(), found[2].strip()) if found else (None, formula.strip())
+
+
 def split_formula(formula: str) -> tuple[str, str]:
     """The state column and the right-hand side. A bare name has the right-hand side "1"."""
     if not isinstance(formula, str):
         raise TypeError(f"A formula is text such as 'state ~ x', not a {type(formula).__name__}.")
-    left, _, right = (part.strip() for part in formula.partition("~"))
+    left, right = sides(formula)
+    left, right = (left, right) if left is not None else (right, "1")
     if not left:
         raise ValueError(f"The formula {formula!r} needs the state column on its left, as in 'state ~ x'.")
     if left.startswith(("Q(", "C(")) and left.endswith(")"):
@@ -98,6 +107,11 @@ class _ColumnFinder(ast.NodeTransformer):
             inner = self.visit(node.args[0])
             self.lag -= steps[0]
             return inner
+        if (used := getattr(node.func, "attr", None)) in ("fillna", "isna", "isnull", "notna", "notnull", "isnan"):
+            raise ValueError(
+                f"Rows with missing covariates are left out before a formula runs, so {used} would do nothing. "
+                "Compute it as a column first."
+            )
         if called is None:
             return self.generic_visit(node)
         self.others.add(called)
@@ -115,21 +129,32 @@ class _Factor:
     state: dict[str, Any] = field(default_factory=dict)
     levels: list[Any] | None = None
     contrast: Any = None
-    row_wise: bool = True
 
     @property
     def is_direct(self) -> bool:
         return self.code.code.isidentifier() or self.code.code.startswith(("C(_column_0)", "C(_column_0,"))
 
     def _inputs(self, columns: Columns, rows: Any = slice(None)) -> dict[str, pd.Series]:
-        return {key: columns[variable].iloc[rows].reset_index(drop=True) for key, variable in self.variables.items()}
+        inputs = {key: columns[variable].iloc[rows].reset_index(drop=True) for key, variable in self.variables.items()}
+        for key, column in inputs.items():
+            if column.dtype == object:
+                inputs[key] = column.infer_objects()
+            elif not self.is_direct and column.dtype == "category" and column.cat.categories.dtype.kind in "biuf":
+                # Inside an expression, numeric labels are numbers.
+                inputs[key] = column.astype(column.cat.categories.dtype)
+        return inputs
 
-    def _run(self, inputs: dict[str, pd.Series]) -> Any:
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
         try:
             with np.errstate(all="ignore"):
-                return self.code.eval(self.state, inputs)
+                yield
         except patsy.PatsyError as error:
             raise ValueError(f"Cannot evaluate {self.name} in the formula: {error.__cause__ or error}") from error
+
+    def _run(self, inputs: dict[str, pd.Series]) -> Any:
+        with self._explaining():
+            return self.code.eval(self.state, inputs)
 
     def learn(self, columns: Columns, copies: Array | None, environment: patsy.EvalEnvironment) -> Any:
         """Fix the transforms and levels from the data, and return the values."""
@@ -143,14 +168,18 @@ class _Factor:
                 )
             taught = self._inputs(columns, np.repeat(np.arange(len(copies)), copies.astype(np.int64)))
         for turn in range(passes):
-            self.code.memorize_chunk(self.state, turn, taught)
-            self.code.memorize_finish(self.state, turn)
+            with self._explaining():
+                self.code.memorize_chunk(self.state, turn, taught)
+                self.code.memorize_finish(self.state, turn)
         value = self._run(inputs)
         if self._is_categorical(value):
             self._learn_levels(value, copies)
         result = self._coded(value, len(next(iter(inputs.values()))))
-        if not self.code.code.isidentifier():
-            self.row_wise = self._agrees_on_few_rows(columns, result)
+        if not self.is_direct and not self._is_row_wise(columns, inputs, result):
+            raise ValueError(
+                f"{self.name} depends on other rows, and a formula sees only the rows of the moves, in another order. "
+                "Use center(), standardize() or lag(), or compute it as a column first."
+            )
         return result
 
     def _is_categorical(self, value: Any) -> bool:
@@ -185,21 +214,26 @@ class _Factor:
         ordered = isinstance(data.dtype, pd.CategoricalDtype)
         self.levels = [plain(c) for c in data.cat.categories if plain(c) in set(seen)] if ordered else sort_labels(seen)
 
-    def _agrees_on_few_rows(self, columns: Columns, result: Any) -> bool:
-        """Whether a row's value is its own, unlike that of `x - x.mean()`."""
-        rows = np.array([len(result) - 1, len(result) // 3])
-        try:
-            again = self._coded(self._run(self._inputs(columns, rows)), len(rows))
-        except ValueError:
-            return False
-        return bool(np.allclose(again, result[rows], rtol=1e-9, atol=0))
+    def _is_row_wise(self, columns: Columns, inputs: dict[str, pd.Series], result: Array) -> bool:
+        """Whether extreme rows have the same value when taken alone, unlike in `x - x.mean()` or `x.cumsum()`."""
+        numbers = [
+            result.reshape(len(result), -1)[:, 0],
+            *(c.to_numpy() for c in inputs.values() if c.dtype.kind in "if"),
+        ]
+        for row in {len(result) - 1, *(int(pick(values)) for values in numbers for pick in (np.argmin, np.argmax))}:
+            try:
+                if not np.allclose(
+                    self.evaluate({v: columns[v].iloc[[row]] for v in self.variables.values()}),
+                    result[row],
+                    1e-9,
+                    1e-12,
+                ):
+                    return False
+            except ValueError:
+                return False
+        return True
 
     def evaluate(self, columns: Columns) -> Any:
-        if not self.row_wise:
-            raise ValueError(
-                f"{self.name} depends on other rows, so it has no value for new data. Use center(), standardize() "
-                "or lag(), or compute it as a column first."
-            )
         inputs = self._inputs(columns)
         return self._coded(self._run(inputs), len(next(iter(inputs.values()))))
 
@@ -214,7 +248,10 @@ class _Factor:
             except (TypeError, ValueError) as error:
                 raise ValueError(f"{self.name} was fitted as a number, but here it is not: {error}") from error
             if not np.isfinite(numbers).all():
-                raise ValueError(f"{self.name} is infinite or undefined in {(~np.isfinite(numbers)).sum():,} row(s).")
+                raise ValueError(
+                    f"{self.name} is infinite or undefined in {(~np.isfinite(numbers)).sum():,} row(s). "
+                    "Check the data, and any values in at=."
+                )
             return numbers
         codes, found = factorize(pd.Series(value))
         position = {label: code for code, label in enumerate(self.levels)}
@@ -244,7 +281,7 @@ class Design:
         namespace: Mapping[str, Any] | None = None,
     ) -> None:
         try:
-            terms = patsy.ModelDesc.from_formula(formula.rpartition("~")[2].strip() or "1").rhs_termlist
+            terms = patsy.ModelDesc.from_formula(sides(formula)[1] or "1").rhs_termlist
             self._pooled = patsy.ModelDesc.from_formula(f"0 + {pooled.lstrip('~ ')}").rhs_termlist if pooled else []
         except patsy.PatsyError as error:
             raise ValueError(f"Cannot read the formula: {error}") from error

@@ -22,13 +22,26 @@ def as_frame(data: Any) -> pd.DataFrame:
         return data
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise TypeError(f"Expected a table, not the text or path {data!r}. Read it with pandas.read_csv first.")
-    return data.to_pandas() if hasattr(data, "to_pandas") else pd.DataFrame(data)
+    if hasattr(type(data), "compute") or hasattr(type(data), "collect"):
+        raise TypeError(f"This {type(data).__name__} is lazy. Call its collect() or compute() first.")
+    if not hasattr(data, "to_pandas"):
+        return pd.DataFrame(data)
+    frame = data.to_pandas()
+    # An Arrow dictionary lists its values as they came, which is no order of states.
+    for name in frame.select_dtypes("category"):
+        if not frame[name].cat.ordered:
+            frame[name] = frame[name].cat.set_categories(sorted(frame[name].dropna().unique()))
+    return frame
 
 
 def snapshot(frame: pd.DataFrame, without: list[Hashable]) -> pd.DataFrame:
-    """The other columns, safe from later edits to the user's frame."""
+    """The other columns and index levels, safe from later edits to the user's frame."""
     rest = frame.drop(columns=[name for name in without if name in frame.columns])
-    return rest if _COPIES_ON_WRITE else rest.copy()
+    rest = rest if _COPIES_ON_WRITE else rest.copy()
+    for name in frame.index.names:
+        if name is not None and name not in without and name not in frame.columns:
+            rest[name] = frame.index.get_level_values(name)
+    return rest
 
 
 def get_column(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:

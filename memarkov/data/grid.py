@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.data.clock import Clock, check_not_calendar_codes, count_steps, read_times, times_in_labels
+from memarkov.data.clock import Clock, check_not_calendar_codes, count_steps, read_times
 from memarkov.data.frames import EmptyDataError, factorize, is_plain_integer, is_text, plain
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
+from memarkov.data.time_text import times_in_labels, uneven_labels
 from memarkov.numerics.arrays import Array, blocks, bounds_of, ranges
 from memarkov.report import listing
 
@@ -81,6 +82,8 @@ def _read_units(unit: pd.Series, name: Hashable) -> tuple[Array | None, Array, p
     owner, units = factorize(unit)
     if is_text(units):
         stripped = units.astype(str).str.strip()
+        if stripped.str.startswith("0").any():
+            stripped = stripped.str.replace(r"^0+(\d+)$", r"\1", regex=True)
         if (units.inferred_type != "string" or (stripped != units).any()) and stripped.has_duplicates:
             alike = units[stripped == stripped[stripped.duplicated()][0]]
             raise ValueError(
@@ -168,6 +171,10 @@ def _on_grid(base: Arrangement, ticks: Array, interval: Any, clock: Clock, name:
 def arrange_wide(units: pd.Index, labels: list[Hashable], times: Any, step: Any) -> tuple[Arrangement, Array]:
     """The arrangement of a wide table read row by row, and the order in which to read its columns."""
     given = times is not None
+    if isinstance(times, dict | pd.Series) and set(times.keys()) >= set(labels):
+        times = [times[label] for label in labels]
+    elif isinstance(times, dict | set):
+        raise ValueError("times= must be a list in the order of the columns, or be keyed by them all.")
     if given and len(times) != len(labels):
         raise ValueError(f"times= has {len(times)} entries for {len(labels)} columns of states.")
     values = pd.Series(times) if given else times_in_labels(labels)
@@ -177,11 +184,8 @@ def arrange_wide(units: pd.Index, labels: list[Hashable], times: Any, step: Any)
     intervals = np.diff(ticks[order] if given else ticks)
     if given and (missing is not None or not intervals.all()):
         raise ValueError("times= must give each column its own time, with none missing.")
-    if not given and ((intervals <= 0).any() or not np.allclose(intervals, intervals[:1])):
-        raise ValueError(
-            f"The columns {listing(map(repr, labels), 30)} do not count up evenly. Pass times= with the time of each "
-            "(the unseen waves become gaps), or times=range(n) if each column is one step after the one before."
-        )
+    if not given and ((intervals <= 0).any() or not (step or np.allclose(intervals, intervals[:1]))):
+        raise uneven_labels(labels)
     steps, clock = count_steps(intervals, clock, "times", scheduled=True)
     offsets = None if (steps == 1).all() else np.tile(bounds_of(steps), len(units))
     bounds = np.arange(len(units) + 1) * len(labels)
@@ -219,9 +223,4 @@ def place(codes: Array, n_states: int, arranged: Arrangement) -> tuple[Sequences
     placed[positions] = codes[inside]
     source[positions] = inside if rows is None else rows[inside]
     entry = arranged.entry[kept] + offsets[first] * ((arranged.clock and arranged.clock.step) or 1)
-    return (
-        Sequences(placed, new_bounds, n_states),
-        source,
-        kept if len(kept) < len(bounds) - 1 else None,
-        entry,
-    )
+    return (Sequences(placed, new_bounds, n_states), source, kept if len(kept) < len(bounds) - 1 else None, entry)

@@ -128,12 +128,7 @@ class Panel:
 
     @classmethod
     def from_sequences(
-        cls,
-        sequences: Any,
-        *,
-        states: Sequence[Any] | None = None,
-        freq_weights: Any = None,
-        weights: Any = None,
+        cls, sequences: Any, *, states: Sequence[Any] | None = None, freq_weights: Any = None, weights: Any = None
     ) -> "Panel":
         """A panel from lists of labels, of any lengths, with None or NaN for a missing state.
 
@@ -150,13 +145,7 @@ class Panel:
 
     @classmethod
     def from_counts(
-        cls,
-        data: Any,
-        *,
-        origin: Hashable,
-        destination: Hashable,
-        count: Hashable,
-        states: Sequence[Any] | None = None,
+        cls, data: Any, *, origin: Hashable, destination: Hashable, count: Hashable, states: Sequence[Any] | None = None
     ) -> "Panel":
         """A panel from a tidy table of transition counts, for `MarkovChain` and `RegressionTPM`.
 
@@ -267,7 +256,7 @@ class Panel:
     def to_long(self) -> pd.DataFrame:
         """A frame with a row for each observed state: unit, time, state and the other columns.
 
-        Weights are in the columns `freq_weights` and `weights`.
+        Weights are in the columns `freq_weights` and `weights`, with an underscore added if that name is taken.
         """
         self.require_units("to_long")
         positions = np.flatnonzero(self.sequences.codes != GAP)
@@ -282,7 +271,7 @@ class Panel:
             columns.setdefault(name, self.covariates.lookup(column, index))
         for name, values in (("freq_weights", self.frequencies), ("weights", self.sampling_weights)):
             if values is not None:
-                columns.setdefault(name, values[units])
+                columns[f"{name}_" if name in columns else name] = values[units]
         return pd.DataFrame(columns)
 
     def summary(self) -> Summary:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.data.clock import skeleton
 from memarkov.data.covariates import Covariates
 from memarkov.data.frames import EmptyDataError, as_frame, describe_columns, get_column, snapshot
 from memarkov.data.grid import Arrangement, arrange_long, arrange_wide, place
 from memarkov.data.states import GAP, encode_states
+from memarkov.data.time_text import skeleton
 from memarkov.numerics.arrays import Array, bounds_of, ranges
 from memarkov.report import listing
 
@@ -46,14 +46,16 @@ def read_wide(
     weights: list[Any],
 ) -> Fields:
     frame = as_frame(data)
-    if isinstance(columns, str):
-        raise ValueError(f"columns= takes a list of column names, not the single name {columns!r}.")
+    if isinstance(columns, str | set):
+        raise ValueError(f"columns= takes a list of column names in time order, not {columns!r}.")
     named = [name for name in (unit, *weights) if isinstance(name, str | int)]
     labels = _wave_columns(frame, named) if columns is None else list(columns)
     if not labels or len(set(labels)) < len(labels):
         raise ValueError(f"columns= must name each wave once, but it is {listing(map(repr, labels)) or 'empty'}.")
     waves = {label: get_column(frame, label, "a wave") for label in labels}
     coded, found = encode_states(waves, states)
+    if states is None:
+        _check_waves_agree(waves)
     units = frame.index if unit is None else pd.Index(get_column(frame, unit, "unit="), name=unit)
     if unit is not None and units.dropna().has_duplicates:
         raise ValueError(
@@ -61,12 +63,12 @@ def read_wide(
         )
     arranged, order = arrange_wide(units, labels, times, step)
     codes = np.stack([coded[column] for column in order], axis=1).ravel()
-    return _placed(codes, found, arranged, snapshot(frame, [*labels, unit]), per_unit=True)
+    return _placed(codes, found, arranged, snapshot(frame, [*labels, units.name]), per_unit=True)
 
 
 def read_sequences(sequences: Any, states: States) -> Fields:
     sequences = pd.Series(sequences, dtype=object) if isinstance(sequences, dict) else sequences
-    items = list(sequences)
+    items = sequences.to_pylist() if hasattr(sequences, "to_pylist") else list(sequences)
     for kind in set(map(type, items)):
         if issubclass(kind, str | bytes | set | dict) or not hasattr(kind, "__len__"):
             raise ValueError(
@@ -86,10 +88,7 @@ def read_sequences(sequences: Any, states: States) -> Fields:
 def read_counts(data: Any, origin: Hashable, destination: Hashable, count: Hashable, states: States) -> Fields:
     """Each row becomes a sequence of two states, whose frequency is the count."""
     frame = as_frame(data)
-    ends = {
-        origin: get_column(frame, origin, "origin="),
-        destination: get_column(frame, destination, "destination="),
-    }
+    ends = {origin: get_column(frame, origin, "origin="), destination: get_column(frame, destination, "destination=")}
     if len(ends) < 2:
         raise ValueError("origin= and destination= must be different columns.")
     coded, labels = encode_states(ends, states)
@@ -127,6 +126,30 @@ def _unused(name: Hashable, frame: pd.DataFrame) -> Hashable:
     return _unused(f"{name}_", frame) if name in frame.columns else name
 
 
+def _check_waves_agree(waves: dict[Hashable, pd.Series]) -> None:
+    """Refuse a row of totals, and a column that is coded unlike the others."""
+    few = {name: wave.iloc[:5_000].dropna().unique() for name, wave in waves.items()}
+    sizes = pd.Series({name: len(values) for name, values in few.items()})
+    if sizes.max() > max(15, 4 * sizes.median()):
+        raise ValueError(
+            f"Column {sizes.idxmax()!r} has far more values than the other waves. "
+            "Leave it out with columns=, or pass states=."
+        )
+    is_word = {
+        name: all(isinstance(v, str) and v.strip() for v in values) for name, values in few.items() if len(values)
+    }
+    numeric = [name for name in is_word if pd.api.types.is_numeric_dtype(waves[name])]
+    if numeric and any(is_word.values()):
+        raise ValueError(
+            f"Column {max(is_word, key=is_word.__getitem__)!r} holds text and {numeric[0]!r} numbers. "
+            "Code them alike, or pass states=."
+        )
+    if len(numeric) == len(waves) and len(next(iter(waves.values()))) > 4:
+        last = np.array([wave.iloc[-1:].sum() for wave in waves.values()], dtype=float)
+        if last.max() > 2 and np.array_equal(2 * last, [wave.sum() for wave in waves.values()]):
+            raise ValueError("The last row holds the totals of the columns. Drop it, or pass states=.")
+
+
 def _wave_columns(frame: pd.DataFrame, named: list[Any]) -> list[Hashable]:
     """Every column but those `named`, unless some do not look like waves."""
     labels = [label for label in frame.columns if label not in named]
@@ -142,6 +165,6 @@ def _wave_columns(frame: pd.DataFrame, named: list[Any]) -> list[Hashable]:
     if odd := [label for label, like in zip(labels, wave_like, strict=True) if not like]:
         raise ValueError(
             f"Column(s) {listing(map(repr, odd))} do not look like waves, and their values would be taken as states. "
-            f"Pass columns= with the waves. {describe_columns(frame)}"
+            f"Pass columns= with the waves, or unit= with the id. {describe_columns(frame)}"
         )
     return labels

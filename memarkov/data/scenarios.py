@@ -1,6 +1,6 @@
 """Covariates at steps that may not have been observed: a scenario, laid over what is known of each unit."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,22 +16,49 @@ from memarkov.numerics.arrays import Array
 
 def is_path(value: Any) -> bool:
     """Whether a value in `at` gives one entry for each step."""
-    return isinstance(value, list | tuple | range | np.ndarray | pd.Index) and np.ndim(value) == 1
+    return isinstance(value, list | tuple | range | np.ndarray | pd.Index | pd.DataFrame) and np.ndim(value) > 0
 
 
-def given_values(panel: Panel, name: Hashable, value: Any, units: Array, step: Array) -> pd.Series:
-    """What `at[name]` says for some units and steps, the first step ahead being 1."""
-    if isinstance(value, pd.Series):
-        values = value.reindex(panel.units).iloc[units]
-    elif is_path(value):
-        if step.max(initial=1) > len(value):
-            raise ValueError(f"at[{name!r}] has {len(value)} value(s), and {step.max()} steps need one each.")
-        values = pd.Series(list(value)).iloc[np.maximum(step, 1) - 1]
+def is_single(value: Any) -> bool:
+    return not (is_path(value) or isinstance(value, pd.Series | dict) or callable(value) or pd.isna(value))
+
+
+def given_values(panel: Panel, name: Hashable, value: Any, units: Array, step: Array, horizon: int | None) -> pd.Series:
+    """What `at[name]` says for some units and steps, the first step ahead being 1 and the last `horizon`."""
+    value = pd.Series(value).rename_axis([panel.unit_name]) if isinstance(value, dict) else value
+    if isinstance(value, pd.Series | pd.DataFrame):
+        index, rows = value.index, panel.covariates.frame.index
+        like_rows = (index.equals(rows) or isinstance(index, pd.RangeIndex)) and len(
+            index
+        ) > panel.covariates.n_supplied
+        if index.has_duplicates or (like_rows and index.name != panel.unit_name):
+            raise ValueError(
+                f"at[{name!r}] must be indexed by unit, not by row. To change each row's own value, give a function, "
+                "such as lambda v: v + 1."
+            )
+        value = value.reindex(panel.units)
+    if is_path(value):
+        size = np.shape(value)[-1]
+        if (np.ndim(value) > 1 and not isinstance(value, pd.DataFrame)) or size != (horizon or size):
+            raise ValueError(
+                f"at[{name!r}] has shape {np.shape(value)}, and a list needs one value for each of the {horizon} "
+                "step(s) ahead. For each unit's own, give a Series indexed by unit, or a frame of units by steps."
+            )
+        values = (
+            pd.Series(value.to_numpy()[units, np.maximum(step, 1) - 1])
+            if isinstance(value, pd.DataFrame)
+            else pd.Series(list(value)).iloc[np.maximum(step, 1) - 1]
+        )
     else:
-        values = pd.Series([value]).iloc[np.zeros(len(units), dtype=np.int64)]
+        values = value.iloc[units] if isinstance(value, pd.Series) else pd.Series([value]).repeat(len(units))
     if len(missing := np.flatnonzero(values.isna())):
         raise ValueError(f"at[{name!r}] has no value for unit {plain(panel.units[units[missing[0]]])!r}.")
     return tidy(values.reset_index(drop=True))
+
+
+def transformed(function: Callable[[pd.Series], Any], values: pd.Series) -> pd.Series:
+    """What a function in `at` makes of a covariate's own values. Missing ones stay missing."""
+    return tidy(pd.Series(np.asarray(function(values))).where(values.notna().to_numpy()))
 
 
 def known_values(panel: Panel, name: Hashable, units: Array, elapsed: Array) -> pd.Series:
@@ -68,10 +95,12 @@ def scenario_columns(
         name, lag = variable
         if name not in at:
             columns[variable] = known_values(panel, name, units, elapsed - lag)
-        elif is_time(panel, name) and np.ndim(at[name]) == 0:
+        elif callable(at[name]):
+            columns[variable] = transformed(at[name], known_values(panel, name, units, elapsed - lag))
+        elif is_time(panel, name) and is_single(at[name]):
             columns[variable] = _moving_time(panel, name, at[name], step - lag - 1)
         else:
-            values = given_values(panel, name, at[name], units, step - lag)
+            values = given_values(panel, name, at[name], units, step - lag, int(step.max(initial=0)))
             if keep_past and lag:
                 past = known_values(panel, name, units, elapsed - lag)
                 values = tidy(values.astype(object).where(step > lag, past.astype(object)))
@@ -104,5 +133,10 @@ def unit_scenario(
 ) -> dict[Variable, pd.Series]:
     """Each variable at every unit's first observation, unless `at` gives it."""
     units = np.arange(len(panel.units))
-    given = {v: given_values(panel, v.name, at[v.name], units, np.ones_like(units)) for v in variables if v.name in at}
-    return given | unit_columns(panel, [v for v in variables if v not in given], role, constant)
+    given = {
+        v: given_values(panel, v.name, at[v.name], units, np.ones_like(units), 1 if constant else None)
+        for v in variables
+        if v.name in at and not callable(at[v.name])
+    }
+    own = unit_columns(panel, [v for v in variables if v not in given], role, constant)
+    return given | {v: transformed(at[v.name], column) if v.name in at else column for v, column in own.items()}

@@ -122,7 +122,7 @@ class Sequences:
         for back in range(1, width):
             complete[back:] &= self.codes[:-back] != GAP
             complete[self.starts[self.lengths >= back] + back - 1] = False
-            values[back:] += self.codes[:-back] * np.int64(self.n_states**back)
+            values[back:] += self.codes[:-back].astype(np.int64) * self.n_states**back
         positions = np.flatnonzero(complete)
         return positions, values[positions]
 

@@ -27,6 +27,10 @@ def encode_states(columns: dict[Hashable, pd.Series], states: Sequence[Any] | No
         order = _default_order(list(columns.values()), seen)
         _check_count(len(order), f"Column {max(read, key=lambda name: len(read[name][1]))!r} and the others have")
         check_labels(order, _describe(list(read)), "list them all in states=")
+        if totals := [label for label in order if _canonical(label) in ("total", "totals", "grand total")]:
+            raise ValueError(
+                f"{_describe(list(read))} has {totals[0]!r}, as a row of totals would. Drop it, or pass states=."
+            )
     else:
         order = declared_states(states)
     position = {label: code for code, label in enumerate(order)}
@@ -91,6 +95,7 @@ def _canonical(label: Any) -> Any:
         return label
     text = " ".join(unicodedata.normalize("NFKC", label).replace("\ufeff", "").replace("\u200b", "").split())
     text = text.strip("'\"").casefold()
+    text = text if text in _PLACEHOLDERS else text.rstrip(".,;")
     with contextlib.suppress(ValueError):
         if np.isfinite(value := float(text.replace(",", "."))):
             return value

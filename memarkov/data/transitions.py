@@ -66,6 +66,8 @@ def tidy(column: pd.Series) -> pd.Series:
     if not is_text(column) and dtype.kind != "b":
         return column
     codes, found = factorize(column)
+    if found.inferred_type == "boolean":
+        return pd.Series(np.array([*map(bool, found), None], dtype=object)[codes], dtype=object).infer_objects()
     if found.inferred_type in ("integer", "floating", "mixed-integer-float", "decimal"):
         return pd.Series(np.append(found.to_numpy(dtype=float), np.nan)[codes])
     labels = pd.Index(sort_labels(list(found)), dtype=object, tupleize_cols=False)

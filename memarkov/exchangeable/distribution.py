@@ -279,9 +279,7 @@ class ExchangeableDistribution:
             raise RuntimeError(f"The linear programme was not solved: {solution.message}")
         w = np.maximum(solution.x[: len(longer)], 0)
         return Extension(
-            length,
-            max(solution.fun, 0) / 2e6,
-            ExchangeableDistribution(length, w / w.sum(), states=self.states),
+            length, max(solution.fun, 0) / 2e6, ExchangeableDistribution(length, w / w.sum(), states=self.states)
         )
 
     def sample(self, n_units: int, *, rng: Seed = None) -> Panel:

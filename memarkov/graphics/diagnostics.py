@@ -42,11 +42,7 @@ def plot_cells(results: Any, *, ax: Any = None) -> Any:
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_ticks(np.sqrt(ticks), [f"{tick:,}" for tick in ticks])
     ax.set(
-        xlabel="Expected units in the cell",
-        ylabel="Observed",
-        xlim=(0, roots[-1]),
-        ylim=(0, roots[-1]),
-        aspect="equal",
+        xlabel="Expected units in the cell", ylabel="Observed", xlim=(0, roots[-1]), ylim=(0, roots[-1]), aspect="equal"
     )
     style.legend(ax, handles, states, "First state")
     return ax.figure
@@ -77,11 +73,7 @@ def plot_extendibility(
         own = table.xs(state, level="first")
         ax.vlines(own.index + 0.1 * i, own["lower"], own["upper"], color=colors[state], alpha=0.6)
         handles += ax.plot(
-            own.index + 0.1 * i,
-            own["estimate"].to_numpy(),
-            style.marker(i),
-            color=colors[state],
-            markersize=5,
+            own.index + 0.1 * i, own["estimate"].to_numpy(), style.marker(i), color=colors[state], markersize=5
         )
     for i, fit in enumerate(fits.values()):
         excess, line = fit.distribution().stay_excess(), style.LINE_STYLES[i % len(style.LINE_STYLES)]

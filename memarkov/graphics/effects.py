@@ -30,7 +30,7 @@ def plot_effect(
     origin : state, optional
         By default the first that has coefficients.
     values : list, optional
-        By default the covariate's levels, or a grid over its range among the moves from that origin.
+        By default the covariate's levels, or a grid over the middle 98% of the moves from that origin.
     at : dict, optional
         Values for other covariates. The rest are averaged over the sample.
     alpha : float

@@ -70,7 +70,8 @@ def plot_transition_diagram(source: Any, *, threshold: float | None = None, ax: 
     ----------
     source : results or DataFrame
     threshold : float, optional
-        Moves less probable are not drawn, and the plot says so. By default, the 30 most probable are drawn.
+        Moves less probable are not drawn, and the plot says so. By default at most 30 are drawn and, with over
+        four states, none under a tenth of the largest.
     ax : matplotlib Axes, optional
     **options
         For `transition_matrix`.
@@ -87,7 +88,11 @@ def plot_transition_diagram(source: Any, *, threshold: float | None = None, ax: 
     from matplotlib.colors import to_rgb
 
     ranked = np.sort(moves[moves > 0])[::-1]
-    threshold = (ranked[29] if len(ranked) > 30 else 0) if threshold is None else threshold
+    threshold = (
+        (max(ranked[:30][-1] if len(ranked) > 30 else 0, ranked[0] / 10 * (n > 4)) if len(ranked) else 0)
+        if threshold is None
+        else threshold
+    )
     angles = (np.pi if n == 2 else np.pi / 2) - 2 * np.pi * np.arange(n) / n
     places, colors = (
         np.column_stack([np.cos(angles), np.sin(angles)]),
@@ -120,6 +125,7 @@ def plot_transition_diagram(source: Any, *, threshold: float | None = None, ax: 
                 va="center",
                 fontsize=9,
                 bbox=box,
+                zorder=5,
             )
     ax.scatter(*places.T, s=(2 * radius) ** 2, c=colors, zorder=3)
     for place, color, label, stay in zip(places, colors, matrix.index, np.diag(matrix), strict=True):

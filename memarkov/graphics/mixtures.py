@@ -29,10 +29,7 @@ def plot_class_profiles(results: MixtureResults, *, steps: int | None = None, ax
         raise TypeError("plot_class_profiles needs a model with classes, such as FiniteMarkovMixture.")
     panel, shares = results.model.panel, results.shares
     steps = max(int(np.median(panel.sequences.lengths)) - 1, 1) if steps is None else steps
-    ax, colors = (
-        style.axes(ax, min(3.5 + 1.6 * len(shares), 14)),
-        list(style.state_colors(panel.states).values()),
-    )
+    ax, colors = (style.axes(ax, min(3.5 + 1.6 * len(shares), 14)), list(style.state_colors(panel.states).values()))
     for h, (label, share) in enumerate(shares.items()):
         if share > 0:
             table = results.occupancy(steps, component=label)
@@ -51,9 +48,7 @@ def plot_class_profiles(results: MixtureResults, *, steps: int | None = None, ax
             va="bottom",
         )
     ax.set_xticks(
-        (np.arange(len(shares))[:, None] * 1.12 + [0, 1]).ravel(),
-        ["0", str(steps)] * len(shares),
-        fontsize="small",
+        (np.arange(len(shares))[:, None] * 1.12 + [0, 1]).ravel(), ["0", str(steps)] * len(shares), fontsize="small"
     )
     ax.set(
         xlabel="Steps since the first observation",
@@ -99,18 +94,10 @@ def plot_mixing_distribution(results: Any, *, ax: Any = None) -> Any:
         a, b = (np.maximum(part * (1 - dispersion) / dispersion, 1e-300) for part in (mean, 1 - mean))
         for tail, width in ((0.05, 1.5), (0.25, 8)):
             ax.hlines(
-                rows,
-                special.betaincinv(a, b, tail),
-                special.betaincinv(a, b, 1 - tail),
-                colors=colors,
-                linewidth=width,
+                rows, special.betaincinv(a, b, tail), special.betaincinv(a, b, 1 - tail), colors=colors, linewidth=width
             )
         ax.scatter(mean, rows, s=28, facecolor="white", edgecolor=style.INK, zorder=3)
-        keys = [
-            style.key(marker="o", linestyle="", markerfacecolor="white"),
-            style.key(linewidth=6),
-            style.key(),
-        ]
+        keys = [style.key(marker="o", linestyle="", markerfacecolor="white"), style.key(linewidth=6), style.key()]
         style.legend(ax, keys, ["mean", "50% of units", "90% of units"])
     else:
         for h, (label, share) in enumerate(results.shares.items()):

@@ -62,7 +62,10 @@ def plot_sequences(panel: Panel, *, by: Any = None, ax: Any = None) -> Any:
     )
     edges = np.append(0, np.bincount(group[chosen], minlength=len(names)).cumsum())
     ax.hlines(edges[1:-1], *extent[:2], color="white", linewidth=3)
-    ax.set_yticks((edges[1:] + edges[:-1])[: len(names)] / 2, [style.text(name) for name in names])
+    ax.set_yticks(
+        (edges[1:] + edges[:-1])[: len(names)] / 2,
+        [style.text(f"{by} = {name}" if isinstance(by, str) else name) for name in names],
+    )
     ax.set(xlabel="Steps since the first observation", ylabel=f"{panel.n_sequences:,} sequences")
     style.whole_ticks(ax.xaxis)
     entries = [*panel.states, "unobserved"][: len(panel.states) + bool((grid == len(panel.states)).any())]

@@ -8,18 +8,7 @@ import numpy as np
 # Okabe and Ito's colours, then Paul Tol's muted and light ones: all designed for colour-blind readers.
 _COLORS = (
     *("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000"),
-    *(
-        "#332288",
-        "#999933",
-        "#882255",
-        "#44AA99",
-        "#AAAAAA",
-        "#FFAABB",
-        "#117733",
-        "#99DDFF",
-        "#663300",
-        "#DDCC77",
-    ),
+    *("#332288", "#999933", "#882255", "#44AA99", "#AAAAAA", "#FFAABB", "#117733", "#99DDFF", "#663300", "#DDCC77"),
 )
 _MARKERS = "osD^vP*X<>ph"
 LINE_STYLES = ("-", "--", ":", "-.")
@@ -105,11 +94,6 @@ def state_lines(
         lines += ax.plot(x, np.asarray(estimate[state]), color=colors[state], **cue | style)
         if band is not None:
             ax.fill_between(
-                x,
-                np.asarray(band[0][state]),
-                np.asarray(band[1][state]),
-                color=colors[state],
-                alpha=0.15,
-                linewidth=0,
+                x, np.asarray(band[0][state]), np.asarray(band[1][state]), color=colors[state], alpha=0.15, linewidth=0
             )
     return lines

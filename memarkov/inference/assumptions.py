@@ -61,12 +61,7 @@ def order_test(
 
 
 def stationarity_test(
-    panel: Panel,
-    *,
-    periods: int | None = None,
-    statistic: str = "pearson",
-    nrep: int | None = None,
-    rng: Seed = None,
+    panel: Panel, *, periods: int | None = None, statistic: str = "pearson", nrep: int | None = None, rng: Seed = None
 ) -> HypothesisTest:
     """Test that the transition matrix is the same at all times.
 
@@ -249,8 +244,7 @@ def _independence(
             for t in tables
         )
         return np.sum(
-            [_discrepancy(drawn, mean, statistic) for drawn, mean in zip(draws, expected, strict=True)],
-            axis=0,
+            [_discrepancy(drawn, mean, statistic) for drawn, mean in zip(draws, expected, strict=True)], axis=0
         )
 
     observed = float(sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True)))
@@ -290,12 +284,7 @@ def _conclude(
         )
     if not whole_number(nrep, "nrep", 0):
         return HypothesisTest(
-            name,
-            hypothesis,
-            observed,
-            float(special.chdtrc(df, observed)),
-            df,
-            f"{form} statistic, chi-squared",
+            name, hypothesis, observed, float(special.chdtrc(df, observed)), df, f"{form} statistic, chi-squared"
         )
     random = generator(rng)
     extreme = sum(

@@ -52,7 +52,12 @@ def check_comparable(fits: Mapping[Any, Fitted]) -> None:
                 for key, out in left.items()
                 if out
             ]
-            remedy = " With gaps='truncate' and complete covariates, all models use the same ones." * bool(reasons)
+            causes = " ".join(reasons)
+            remedy = " Give every model gaps='truncate'." * ("gap" in causes)
+            remedy += (
+                " Fill in the covariates; lag(x, 2) always loses each unit's first move, so test it with "
+                "wald_test_terms()." * ("covariate" in causes)
+            )
             raise ValueError(" ".join([f"{pair}: they use different observations or weights.", *reasons]) + remedy)
 
 
@@ -86,9 +91,7 @@ def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
     check_comparable(named)
     index = pd.Index(list(named), name="model", tupleize_cols=False)
     table = pd.DataFrame(
-        [(fit.llf, fit.df_model, fit.aic, fit._bic) for fit in named.values()],
-        index,
-        ["llf", "df_model", "aic", "bic"],
+        [(fit.llf, fit.df_model, fit.aic, fit._bic) for fit in named.values()], index, ["llf", "df_model", "aic", "bic"]
     )
     for name in ("aic", "bic"):
         table[f"delta_{name}"] = table[name] - table[name].min()

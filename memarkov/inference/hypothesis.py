@@ -39,10 +39,7 @@ class HypothesisTest(Summarised):
         facts += [] if self.df is None else [("Degrees of freedom", str(self.df))]
         tables = [Table.from_frame(self.table)] if self.table is not None and len(self.table) <= 12 else []
         return Summary(
-            self.name,
-            facts,
-            tables,
-            [f"Null hypothesis: {self.hypothesis}.", f"Method: {self.method}.", *self.notes],
+            self.name, facts, tables, [f"Null hypothesis: {self.hypothesis}.", f"Method: {self.method}.", *self.notes]
         )
 
 
@@ -88,7 +85,4 @@ def parametric_bootstrap(
         if extreme == _ENOUGH:
             break
     pvalue = extreme / done if extreme == _ENOUGH else (extreme + 1) / (done + 1)
-    return (
-        pvalue,
-        f"parametric bootstrap, {done} replicates" + f" ({failed} more could not be fitted)" * bool(failed),
-    )
+    return (pvalue, f"parametric bootstrap, {done} replicates" + f" ({failed} more could not be fitted)" * bool(failed))

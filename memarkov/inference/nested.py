@@ -82,12 +82,7 @@ def lr_test(restricted: Any, full: Any, *, nrep: int | None = None, rng: Seed = 
         where = BOUNDARY
     if where == INTERIOR and not nrep:
         return HypothesisTest(
-            "Likelihood-ratio test",
-            hypothesis,
-            statistic,
-            float(special.chdtrc(df, statistic)),
-            df,
-            "chi-squared",
+            "Likelihood-ratio test", hypothesis, statistic, float(special.chdtrc(df, statistic)), df, "chi-squared"
         )
 
     def ratio(panel: Panel, random: np.random.Generator) -> float:

@@ -137,20 +137,10 @@ def goodness_of_fit(results: Any, *, nrep: int | None = None, rng: Seed = None) 
         and not is_sparse(table["expected"].to_numpy()[saturated.slots != ZERO] * _complete_share(saturated))
     ):
         return HypothesisTest(
-            name,
-            hypothesis,
-            statistic,
-            float(special.chdtrc(df, statistic)),
-            df,
-            "deviance, chi-squared",
-            table,
+            name, hypothesis, statistic, float(special.chdtrc(df, statistic)), df, "deviance, chi-squared", table
         )
     pvalue, method = parametric_bootstrap(
-        results,
-        statistic,
-        lambda panel, random: deviance(maximum(model, panel, random), random),
-        nrep or 199,
-        rng,
+        results, statistic, lambda panel, random: deviance(maximum(model, panel, random), random), nrep or 199, rng
     )
     return HypothesisTest(name, hypothesis, statistic, pvalue, df if regular else None, f"deviance, {method}", table)
 
@@ -185,8 +175,7 @@ def extendibility_test(panel: Panel, *, nrep: int = 199, rng: Seed = None) -> Hy
 
     def ratio(data: Panel, random: np.random.Generator) -> float:
         return max(
-            2 * (maximum(saturated, data, random).llf - NonparametricMixture(data)._solve(data.weights, 0.02)[1]),
-            0.0,
+            2 * (maximum(saturated, data, random).llf - NonparametricMixture(data)._solve(data.weights, 0.02)[1]), 0.0
         )
 
     statistic = max(2 * (saturated.fit().llf - mixture.llf), 0.0)
@@ -224,8 +213,7 @@ def extendibility_table(data: Any, *, alpha: float = 0.05) -> pd.DataFrame:
         # Of a cell's sequences, the share whose first j moves stay put. The other stays lie in later runs.
         runs, j = cells.table[:, 4 - a] + 1, np.arange(data.max_length)[:, None]
         share = np.cumprod(
-            np.vstack([cells.first == a, divide(stays - j[:-1], stays + runs - 1.0 - j[:-1]).clip(0, 1)]),
-            axis=0,
+            np.vstack([cells.first == a, divide(stays - j[:-1], stays + runs - 1.0 - j[:-1]).clip(0, 1)]), axis=0
         )
         total = share[:, model.slots >= 0] @ fit._x
         given = divide(total, total[:1], np.nan)
@@ -239,11 +227,6 @@ def extendibility_table(data: Any, *, alpha: float = 0.05) -> pd.DataFrame:
         divide(np.full(1, -np.log(alpha / 2)), starters, np.nan),
     )
     table = pd.DataFrame(
-        {
-            "estimate": excess,
-            "std_error": errors,
-            "lower": excess - half,
-            "upper": excess + np.hypot(half, none_seen),
-        }
+        {"estimate": excess, "std_error": errors, "lower": excess - half, "upper": excess + np.hypot(half, none_seen)}
     )
     return table.assign(violated=table["upper"] < 0)

@@ -57,8 +57,9 @@ class BetaLikelihood(ProductLikelihood):
         sequences, width = self.sequences, self.n + self.n**2
         for units, positions in sequences.chunks(width):
             size = units.stop - units.start
-            places = np.repeat(np.arange(size), sequences.lengths[units]) + sequences.events.ids[positions] * np.int64(
-                size
+            places = (
+                np.repeat(np.arange(size), sequences.lengths[units])
+                + sequences.events.ids[positions].astype(np.int64) * size
             )
             yield np.bincount(places, minlength=width * size).reshape(width, size)
 
@@ -81,10 +82,7 @@ class BetaLikelihood(ProductLikelihood):
             factors = ranges(starts[column], tallies[cell, column])
             parts.append(
                 assemble(
-                    self.sign[factors],
-                    np.repeat(cell, tallies[cell, column]),
-                    factors,
-                    (len(tallies), len(self.sign)),
+                    self.sign[factors], np.repeat(cell, tallies[cell, column]), factors, (len(tallies), len(self.sign))
                 )
             )
         counts = (

@@ -181,11 +181,7 @@ class MatrixBetaMixture(PanelModel):
 
     def _likelihood_of(self, panel: Panel) -> BetaLikelihood:
         return BetaLikelihood(
-            panel.sequences,
-            self.structure.moves,
-            self.initial_slots,
-            self.matrix_slots,
-            self.dispersion_slots,
+            panel.sequences, self.structure.moves, self.initial_slots, self.matrix_slots, self.dispersion_slots
         )
 
     def _rows(self, x: Array) -> tuple[Array, Array]:
@@ -209,10 +205,7 @@ class MatrixBetaMixture(PanelModel):
             dispersion = self._rows(best.x)[1]
             for a in np.flatnonzero(self.dispersion_slots[:, 1] >= 0):
                 for other in (0.0, 0.3, 0.7, 1.0):
-                    row, x = (
-                        np.append(self.matrix_slots[a], self.dispersion_slots[a]),
-                        np.append(best.x, [0, 0]),
-                    )
+                    row, x = (np.append(self.matrix_slots[a], self.dispersion_slots[a]), np.append(best.x, [0, 0]))
                     x[row] = with_constants(self._start(other) if other == 0 else best.x)[row]
                     x[self.dispersion_slots[a]] = 1 - other, other
                     if other != dispersion[a] and objective.value(x[:-2]) > best.value + 1e-8:
@@ -233,13 +226,7 @@ class MatrixBetaMixture(PanelModel):
         return self.structure.masked(self._rows(x)[0]) if steps == 1 else super()._matrix(x, steps, at)
 
     def _draw(
-        self,
-        x: Array,
-        source: Panel,
-        bounds: Array,
-        first: Array | None,
-        at: Scenario,
-        rng: np.random.Generator,
+        self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator
     ) -> Array:
         alpha, n, parts = dirichlet.concentrations(*self._rows(x)), len(source.states), []
         first = rng.choice(n, len(bounds) - 1, p=self._initial(x)) if first is None else first
@@ -253,10 +240,7 @@ class MatrixBetaMixture(PanelModel):
 
     def _posterior(self, x: Array, panel: Panel) -> tuple[Any, Array, Array]:
         """Each pattern's posterior over completions, their Dirichlet parameters, and each unit's pattern."""
-        likelihood, n = (
-            self._likelihood if panel is self.panel else self._likelihood_of(panel),
-            len(panel.states),
-        )
+        likelihood, n = (self._likelihood if panel is self.panel else self._likelihood_of(panel), len(panel.states))
         cells = dense(likelihood.completions.cells)[:, n:].reshape(-1, n, n)
         if likelihood.paths is None:
             shares = sparse.eye_array(len(cells), format="csr")

@@ -234,9 +234,7 @@ class MarkovChain(PanelModel):
             empty = space.sums(counts) == 0
             x = divide(counts + empty, space.sums(counts + empty))
             return Optimum(
-                x,
-                self._objective_with(weights).value(x),
-                details={"undetermined": empty} if empty.any() else {},
+                x, self._objective_with(weights).value(x), details={"undetermined": empty} if empty.any() else {}
             )
         # Only gaps make the likelihood multimodal, and only where a row has few moves that were seen directly.
         thin = start is None and (space.sums(counts).min(initial=np.inf) < 30 or hidden > counts.sum() / 4)

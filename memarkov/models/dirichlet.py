@@ -8,6 +8,8 @@ from scipy import linalg, special
 from memarkov.numerics.arrays import Array, divide, safe_log, softmax
 
 _GAUSS_NODES = 48
+# Gamma quantiles are slow, so they are computed at these normal scores and interpolated.
+_SCORES = np.linspace(-4.5, 4.5, 129)
 
 
 def concentrations(mean: Array, dispersion: Array) -> Array:
@@ -38,34 +40,39 @@ def _gauss_rule(mean: Array, dispersion: float) -> tuple[Array, Array]:
 
 
 @lru_cache(maxsize=4)
-def _uniforms(n_states: int) -> Array:
+def _positions(n_states: int) -> tuple[Array, Array]:
+    """Fixed Sobol points (origins, destinations, points), as a cell of `_SCORES` and a position within it."""
     from scipy.stats import qmc
 
     points = qmc.Sobol(n_states**2, rng=np.random.default_rng(0)).random(4096 if n_states <= 20 else 1024)
-    return np.clip(points, 1e-12, 1 - 1e-12).reshape(-1, n_states, n_states)
+    places = np.interp(special.ndtri(points.T), _SCORES, np.arange(len(_SCORES)) * (1 - 1e-9)).reshape(
+        n_states, n_states, -1
+    )
+    return places.astype(np.int64) + len(_SCORES) * np.arange(n_states)[:, None], places % 1
 
 
 @lru_cache(maxsize=128)
 def _quasi_random_rows(origin: int, mean: tuple[float, ...], dispersion: float) -> Array:
     """Fixed points carried through the quantile function, so that they vary smoothly with the parameters."""
-    uniforms, target = _uniforms(len(mean))[:, origin], np.array(mean)
+    (cell, within), target = (part[origin] for part in _positions(len(mean))), np.array(mean)[:, None]
     if dispersion < 1e-10 or target.max() == 1:
-        return np.tile(target, (len(uniforms), 1))
-    alpha = np.maximum(concentrations(target, np.array(dispersion)), 1e-300)
-    gammas = special.gammaincinv(alpha, uniforms)
-    logs = np.where(gammas > 1e-50, safe_log(gammas), (np.log(uniforms) + special.gammaln(alpha + 1)) / alpha)
-    rows = np.maximum(softmax(logs, axis=1)[0], 1e-30) * (target > 0)
+        return np.tile(target, cell.shape[1])
+    alpha, levels = np.maximum(concentrations(target, np.array(dispersion)), 1e-300), special.ndtr(_SCORES)
+    gammas = special.gammaincinv(alpha, levels)
+    grid = np.where(gammas > 1e-50, safe_log(gammas), (np.log(levels) + special.gammaln(alpha + 1)) / alpha).ravel()
+    logs = grid[cell] + within * np.diff(grid)[cell]
+    rows = np.maximum(softmax(logs, axis=0)[0], 1e-30) * (target > 0)
     # Raking to the exact mean removes most of the error that remains.
     for _ in range(4):
-        rows *= divide(target, rows.mean(axis=0))
-        rows /= rows.sum(axis=1, keepdims=True)
+        rows *= divide(target, rows.mean(axis=1, keepdims=True))
+        rows /= rows.sum(axis=0)
     return rows
 
 
 def quadrature(mean: Array, dispersion: Array) -> tuple[Array, Array]:
     """Weights and transition matrices that stand for the whole law."""
     if len(mean) > 2:
-        matrices = np.stack([_quasi_random_rows(a, tuple(mean[a]), dispersion[a]) for a in range(len(mean))], axis=1)
+        matrices = np.stack([_quasi_random_rows(a, tuple(mean[a]), dispersion[a]).T for a in range(len(mean))], axis=1)
         return np.full(len(matrices), 1 / len(matrices)), matrices
     (w0, rows0), (w1, rows1) = map(_gauss_rule, mean, dispersion)
     return np.outer(w0, w1).ravel(), np.stack([np.repeat(rows0, len(w1), axis=0), np.tile(rows1, (len(w0), 1))], axis=1)

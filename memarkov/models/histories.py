@@ -77,20 +77,13 @@ class Stretches:
         for alpha, rest in zip(self._forward(table), onward, strict=False):
             moves[: len(rest)] += alpha[: len(rest), :, None] * rest
         return np.hstack(
-            [
-                beta * self.start_mask * self.opens[:, None],
-                moves.reshape(len(self), self.size - self.n_histories),
-            ]
+            [beta * self.start_mask * self.opens[:, None], moves.reshape(len(self), self.size - self.n_histories)]
         )
 
     def curvature(self, table: Array, weights: Array) -> Array:
         """The weighted sum of Hessians, by carrying the derivative of the forward probabilities along."""
         n_h, n = self.n_histories, self.n_states
-        alphas, onward, square = (
-            self._forward(table),
-            self._backward(table)[1],
-            chains.lift(self._matrix(table)),
-        )
+        alphas, onward, square = (self._forward(table), self._backward(table)[1], chains.lift(self._matrix(table)))
         half, history = np.zeros((n_h, self.size, n)), np.arange(n_h)
         for block in blocks(len(self), n_h * self.size, budget=1 << 20):
             tangent = np.zeros((block.stop - block.start, self.size, n_h))

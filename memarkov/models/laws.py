@@ -75,13 +75,7 @@ class LawModel(PanelModel):
         return table
 
     def _draw(
-        self,
-        x: Array,
-        source: Panel,
-        bounds: Array,
-        first: Array | None,
-        at: Scenario,
-        rng: np.random.Generator,
+        self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator
     ) -> Array:
         lengths, n = np.diff(bounds), len(source.states)
         self._check_length(lengths.max())

@@ -176,10 +176,7 @@ class NonparametricMixture(ClassMixture):
         for a, (_, problem) in problems.items():
             points, shares, reached = problem.solve(*problem.first_guess(), precision)
             first = 1 if self.conditional else problem.weights.sum() / total
-            support[a], value = (
-                (points, shares * first),
-                value + reached + problem.weights.sum() * np.log(first),
-            )
+            support[a], value = ((points, shares * first), value + reached + problem.weights.sum() * np.log(first))
         return support, value
 
     def _from_support(self, support: Support, radius: float) -> tuple[Self, Array]:
@@ -226,12 +223,7 @@ class NonparametricMixture(ClassMixture):
             if best is None or certificate < best.residual:
                 certified = certificate < _CERTIFIED
                 best = Optimum(
-                    optimum.x,
-                    optimum.value,
-                    certified,
-                    optimum.iterations,
-                    certificate,
-                    {"certificate": certificate},
+                    optimum.x, optimum.value, certified, optimum.iterations, certificate, {"certificate": certificate}
                 )
             if best.residual < _CERTIFIED / 5:
                 break

@@ -57,8 +57,7 @@ class MixingProblem:
         heights = np.full((len(angles[0]) + 2, len(angles[1]) + 2), -1.0)
         inner = heights[1:-1, 1:-1] = (left.T * coefficients) @ right
         around = np.maximum(
-            np.maximum(heights[:-2, 1:-1], heights[2:, 1:-1]),
-            np.maximum(heights[1:-1, :-2], heights[1:-1, 2:]),
+            np.maximum(heights[:-2, 1:-1], heights[2:, 1:-1]), np.maximum(heights[1:-1, :-2], heights[1:-1, 2:])
         )
         i, j = np.nonzero((inner >= around) & (inner >= min(0.97, inner.max())))
         top = np.argsort(-inner[i, j])[:40]

@@ -199,9 +199,7 @@ def temper(log_density: LogDensity, proposal: Proposal, size: int, rng: np.rando
             ):
                 break
     return Sample(
-        points.reshape(_RUNS, each, d),
-        np.repeat(log_integrals[:, None], each, axis=1),
-        "sequential Monte Carlo",
+        points.reshape(_RUNS, each, d), np.repeat(log_integrals[:, None], each, axis=1), "sequential Monte Carlo"
     )
 
 

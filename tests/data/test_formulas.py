@@ -37,6 +37,15 @@ def test_a_lag_of_the_state_gives_the_second_order_chain():
     assert lagged.simulate(rng=0).nobs == 400
 
 
+def test_booleans_and_lagged_states_are_numbers_inside_expressions():
+    frame = FRAME.assign(b=FRAME["x"] > 0, n=1 * (FRAME["x"] > 0), y2=FRAME.groupby("id")["y"].shift(2))
+    for dtype in ("bool", "boolean"):
+        assert fit("y ~ I(lag(b, 2) * z) + I(~b)", frame.astype({"b": dtype})).llf == pytest.approx(
+            fit("y ~ I(lag(n, 2) * z) + n", frame).llf
+        )
+    assert fit("y ~ I(lag(y, 2) * z)").llf == pytest.approx(fit("y ~ I(y2 * z)", frame).llf)
+
+
 def test_local_names_and_transforms_carry_to_new_values():
     def bend(values):
         return np.abs(values - knot)
@@ -54,6 +63,11 @@ def test_local_names_and_transforms_carry_to_new_values():
         ("y ~ w", "'w', which is neither a column"),
         ("y ~ x + I(2 * x) + z", r"collinear: x, I\(2 \* x\)"),
         ("y ~ np.log(x)", "undefined in"),
+        ("y ~ I(z > z.mean())", "depends on other rows"),
+        ("y ~ x.groupby(id).cumsum()", "depends on other rows"),
+        ("y ~ x.fillna(0)", "left out before"),
+        ("y ~ center(g)", "Cannot evaluate"),
+        ("y ~ x + I(1 * lag(y))", "collinear within every origin"),
         ("y ~ lag(x, 0)", "whole number"),
         ("y ~ x +", "Cannot read"),
         ("~ x", "state column"),
@@ -65,11 +79,7 @@ def test_mistakes_are_named(formula, message):
 
 
 def test_predictions_refuse_what_the_fit_cannot_know():
-    for formula, at, message in (
-        ("y ~ g", {"g": "c"}, "fitted levels"),
-        ("y ~ g", {"gg": "a"}, "uses only 'g'"),
-        ("y ~ I(x - x.mean())", {"x": 1}, "other rows"),
-    ):
+    for formula, at, message in (("y ~ g", {"g": "c"}, "fitted levels"), ("y ~ g", {"gg": "a"}, "uses only 'g'")):
         with pytest.raises(ValueError, match=message):
             fit(formula).transition_matrix(at)
 

@@ -43,8 +43,9 @@ def test_padding_means_nothing():
     assert chain("AB..", ".BA.", "AAB").llf == chain("AB", "BA", "AAB").llf
 
 
-def test_a_wave_that_nobody_has_is_a_gap():
-    assert timed([1, 2, 4, 5]).transition_counts().to_numpy().tolist() == [[0, 2], [0, 0]]
+@pytest.mark.parametrize("times", [[1, 2, 4, 5], pd.Categorical([1, 2, 4, 5], ordered=True)])
+def test_a_wave_that_nobody_has_is_a_gap(times):
+    assert timed(times).transition_counts().to_numpy().tolist() == [[0, 2], [0, 0]]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,8 @@ def test_a_wave_that_nobody_has_is_a_gap():
         (pd.Categorical(["pre", "mid", "post", "late"], ["pre", "mid", "post", "late"], ordered=True), "1 category"),
         (["wave8", "wave9", "wave10", "wave11"], "1"),
         (["2020-11-01", "2020-12-01", "2021-01-01", "2021-02-01"], "1 month"),
+        (["30 Jan 2020", "31 Jan 2020", "1 Feb 2020", "2 Feb 2020"], "1 day"),
+        (["-2", "-1", "0", "1"], "1"),
         (["2020Q3", "2020Q4", "2021Q1", "2021Q2"], "1 x Q-DEC"),
         (pd.array([1, 2, 3, 4], dtype="Int64"), "1"),
     ],
@@ -77,6 +80,11 @@ def test_even_times_have_no_gaps(times, step):
 def test_a_step_can_be_given():
     assert timed([1990, 1992, 1994, 1996], step=1).transition_counts().to_numpy().sum() == 0
     assert timed(pd.to_datetime(["2020-01-03", "2020-02-11", "2020-03-02", "2020-05-30"]), step="M").max_length == 5
+    weekdays = pd.bdate_range("2020-01-02", periods=4)
+    assert (
+        timed(weekdays, step="B").to_long()["t"].tolist() == weekdays.tolist()
+        and timed(weekdays, step="B").max_length == 4
+    )
     with pytest.raises(ValueError, match="whole multiples"):
         timed([1, 2, 3, 4], step=2)
 
@@ -90,6 +98,11 @@ def test_a_step_can_be_given():
         ([0, 1.0027, 2.0027, 3.0931], "time=None"),
         ([0, 29, 57, 91], "irregular"),
         ([202011, 202012, 202101, 202102], "dates written as numbers"),
+        ([20200130, 20200131, 20200201, 20200202], "dates written as numbers"),
+        (["day -4", "day -3", "day -2", "day -1"], "cannot be known"),
+        ([f"{i} months before" for i in (4, 3, 2, 1)], "cannot be known"),
+        (["FY98", "FY99", "FY00", "FY01"], "cannot be known"),
+        (pd.Categorical(["wave8", "wave9", "wave10", "wave11"], ordered=True), "out of order"),
         ([1, 2, NAN, 4], "missing in 1 row"),
     ],
 )
@@ -106,6 +119,12 @@ def test_times_that_cannot_be_trusted(times, message):
         ["t1", "t10", "t2"],
         ["Jan.94", "Feb.94", "Jun.94"],
         ["w1_1994", "w2_1996", "w3_2006"],
+        ["y1994", "y1996", "yr2006"],
+        ["2019m11", "2019m12", "2020m6"],
+        ["Q3 2019", "Q4 2019", "Q3 2020"],
+        ["t0.5", "t1.0", "t4.0"],
+        ["Apr", "Feb", "Jan"],
+        ["01/02/2020", "01/03/2020", "15/01/2021"],
     ],
 )
 def test_uneven_waves_ask_for_times(labels):
@@ -113,6 +132,42 @@ def test_uneven_waves_ask_for_times(labels):
     with pytest.raises(ValueError, match="times="):
         mm.Panel.from_wide(frame)
     assert mm.Panel.from_wide(frame, times=[1994, 1996, 2006]).max_length == 7
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Nov", "Dec", "Jan"],
+        ["11/2019", "12/2019", "01/2020"],
+        ["base", "m3", "m6"],
+        ["first", "second", "last"],
+        ["Dec.99", "Jan.00", "Feb.00"],
+    ],
+)
+def test_even_waves_are_single_steps(labels):
+    assert mm.Panel.from_wide(pd.DataFrame([["A", "B", "A"]], columns=labels), labels).max_length == 3
+
+
+def test_times_may_be_keyed_by_column():
+    panel = mm.Panel.from_wide(pd.DataFrame({"a": [0], "b": [1], "c": [2]}), times={"c": 4, "a": 1, "b": 2})
+    assert panel.to_long()[["time", "state"]].to_numpy().tolist() == [[1, 0], [2, 1], [4, 2]]
+
+
+def test_wide_tables_with_strays():
+    waves = pd.DataFrame(mixed_rows(40, 3), columns=list("abc"))
+    strays = {
+        "totals": pd.concat([waves, waves.sum().to_frame().T]),
+        "far more values": waves.assign(person=np.arange(40) % 20),
+        "holds text": waves.assign(c=np.where(waves["c"], "yes", "no")),
+    }
+    for cause, frame in strays.items():
+        with pytest.raises(ValueError, match=cause):
+            mm.Panel.from_wide(frame)
+
+
+def test_a_column_called_state_stays_a_covariate():
+    frame = pd.DataFrame(mixed_rows(60, 3)).assign(state=["Ohio", "Utah"] * 30)
+    assert "b[0,1,state[T.Utah]]" in mm.RegressionTPM(mm.Panel.from_wide(frame, [0, 1, 2]), "state").fit().params
 
 
 def test_an_id_column_is_not_taken_as_a_wave():

@@ -171,3 +171,32 @@ def test_time_moves_along_the_horizon():
     assert fit.derive(lambda r: r.occupancy(5).loc[5, 1]).std_error == pytest.approx(
         np.sqrt(slope @ fit.cov_params() @ slope), rel=1e-5
     )
+
+
+def test_scenarios_by_row_unit_and_step():
+    fit = mm.RegressionTPM(long_panel(TWO), "x").fit()
+    doubled = mm.RegressionTPM(long_panel(TWO.assign(x=2 * TWO["x"])), "x").fix(fit.params)
+    assert_allclose(fit.occupancy(5, at={"x": lambda v: 2 * v}), doubled.occupancy(5))
+    assert_allclose(fit.transition_matrix({"x": lambda v: 2 * v}), doubled.transition_matrix())
+    observed = TWO.pivot(index="id", columns="t", values="x")
+    assert_allclose(fit.occupancy(5, at={"x": observed.loc[::-1, 1:]}), fit.occupancy(5))
+    for mistake in (TWO["x"], observed[5].to_numpy(), [0, 1, 1, 1], observed):
+        with pytest.raises(ValueError, match="indexed by unit"):
+            fit.predict(steps=3, at={"x": mistake})
+
+
+def test_simulation_takes_states_as_given_where_covariates_are_missing():
+    frame = TWO[(TWO["t"] != 2) | (TWO["id"] % 2 == 0)]
+    drawn = mm.RegressionTPM(long_panel(frame), "x").fit().simulate(rng=0).to_long()
+    same = drawn["y"].to_numpy() == frame["y"].to_numpy()
+    assert same[(frame["t"] == 3) & (frame["id"] % 2 == 1)].all() and same[frame["t"] == 4].mean() < 0.9
+
+
+def test_what_the_data_do_not_determine_is_left_out():
+    frame = TWO.assign(y=TWO["y"].where(TWO["z"] < 2, 1 * (TWO["t"] == 5) * TWO["y"]), top=1 * (TWO["z"] == 2))
+    fit = mm.RegressionTPM(long_panel(frame), "top").fit()
+    assert fit.marginal_effects().estimate.isna().tolist() == [False, False, True, True]
+    with pytest.warns(UserWarning, match="top leave out"):
+        assert fit.wald_test_terms().table.loc["top", "statistic"] == pytest.approx(fit.tvalues["b[0,1,top]"] ** 2)
+    with pytest.warns(UserWarning, match="5 transitions with a missing covariate"):
+        fit.logpmf(long_panel(frame.assign(top=frame["top"].where(frame["id"] > 0))))

@@ -93,6 +93,13 @@ def test_what_sampling_weights_withhold():
         assert mm.compare([chain, beta])["bic"].isna().all()
 
 
+def test_weights_that_could_belong_to_rows_or_units():
+    frame = pd.DataFrame({"id": [2, 0, 1], "t1": list("aab"), "t2": list("abb")})
+    assert mm.Panel.from_wide(frame, unit="id", freq_weights={0: 1, 1: 10, 2: 100}).frequencies.tolist() == [100, 1, 10]
+    with pytest.raises(ValueError, match="the units or the rows"):
+        mm.Panel.from_wide(frame, unit="id", freq_weights=pd.Series([1, 10, 100]))
+
+
 def test_weights_align_by_their_index():
     frame = weighted_frame(2).sample(frac=1, random_state=0)
     by_unit, wanted = frame.groupby("id")["w"].first(), mm.MarkovChain(long_panel(frame, weights="w")).fit().llf

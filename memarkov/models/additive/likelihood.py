@@ -122,10 +122,7 @@ class AdditiveLikelihood:
         cells = dense(completions.cells).astype(np.int64)
         first = dense(sequences.patterns.counts[:, [1]])[:, 0].astype(np.int64)
         for states in starts:
-            patterns, own = (
-                np.flatnonzero(np.isin(first, states)),
-                np.flatnonzero(np.isin(cells[:, 1], states)),
-            )
+            patterns, own = (np.flatnonzero(np.isin(first, states)), np.flatnonzero(np.isin(cells[:, 1], states)))
             paths = None if completions.paths is None else sparse.csr_array(completions.paths[patterns][:, own])
             parts.append(Part(patterns, Ratios(cells[own, 2:], order), paths))
         return cls(parts, slots, terms, initial, first, sequences.patterns.index)

@@ -33,10 +33,7 @@ class AdditiveResults(PanelResults, kind="additive"):
     model: "AdditiveME"
 
     def _extra_facts(self) -> list[tuple[str, str]]:
-        return [
-            ("Ind.Ass. 1", "no" if self.model.by_start else "yes"),
-            ("Valid to length", str(self.model.length)),
-        ]
+        return [("Ind.Ass. 1", "no" if self.model.by_start else "yes"), ("Valid to length", str(self.model.length))]
 
     def _notes(self) -> list[str]:
         notes = [

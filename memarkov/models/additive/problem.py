@@ -43,9 +43,7 @@ class Problem:
         spread = np.sqrt(slopes**2 @ data.weights / max(data.weights.sum(), 1e-300))
         if not spread.all():
             spread = np.where(
-                spread > 0,
-                spread,
-                np.abs(data.limits.slopes(self.origin, terms)[self.moving]).max(axis=1) + 1,
+                spread > 0, spread, np.abs(data.limits.slopes(self.origin, terms)[self.moving]).max(axis=1) + 1
             )
         self.transform = np.eye(len(self.origin))[:, self.moving] / spread
         self._spread = spread
@@ -54,11 +52,7 @@ class Problem:
         """The problem with only some of the terms, all of which are usable."""
         other, entries = copy.copy(self), np.array([0, 1, *(2 + i for i in kept)])
         columns = np.flatnonzero(np.isin(self.moving, entries))
-        other.terms, other.origin, other._spread = (
-            self.terms[:, kept],
-            self.origin[entries],
-            self._spread[columns],
-        )
+        other.terms, other.origin, other._spread = (self.terms[:, kept], self.origin[entries], self._spread[columns])
         other.moving, other.transform = (
             np.searchsorted(entries, self.moving[columns]),
             self.transform[entries][:, columns],

@@ -14,11 +14,7 @@ Term = tuple[int, ...]
 
 
 def read_terms(
-    terms: Iterable[Sequence[int]] | None,
-    max_order: int | None,
-    by_start: bool,
-    panel: Panel,
-    structure: Structure,
+    terms: Iterable[Sequence[int]] | None, max_order: int | None, by_start: bool, panel: Panel, structure: Structure
 ) -> list[Term]:
     """The terms in their standard order: (k, r), or (start, k, r) with `by_start`."""
     if terms is not None and max_order is not None:

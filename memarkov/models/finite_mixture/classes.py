@@ -50,10 +50,7 @@ class ClassMixture(PanelModel):
             if not shared_initial and not self.conditional:
                 tables[h, 1 : 1 + n] = structure.initial_slots(builder, f"{label},", starts[h])
             tables[h, 1 + n :] = structure.matrix_slots(builder, f"{label},", moves[h] if moves else None).ravel()
-        self.class_labels, self.slots = (
-            labels,
-            ClassSlots(tables, membership.reshape(d - 1, len(odds or [])), n),
-        )
+        self.class_labels, self.slots = (labels, ClassSlots(tables, membership.reshape(d - 1, len(odds or [])), n))
         self._shares_follow_first = self.conditional and not shared_initial
         self._set_layout(builder.build())
 

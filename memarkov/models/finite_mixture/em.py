@@ -118,9 +118,6 @@ class BatchedEM:
                 far = a + 2 * length * change + length**2 * bend
                 far, after = step(np.where(bounded, self.normalised(far**2), far), True)
                 gained = (after >= before - 1e-7 * np.abs(before))[:, None]
-                current, longest = (
-                    np.where(gained, far, twice),
-                    np.where(gained, 2 * length + 2, length / 2 + 1),
-                )
+                current, longest = (np.where(gained, far, twice), np.where(gained, 2 * length + 2, length / 2 + 1))
             points[block], values[block] = current, self.expect(current)[1]
         return points, values

@@ -73,20 +73,12 @@ class FiniteMarkovMixture(SearchedMixture):
         namespace: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
-        self.n_components, self.shared_initial = (
-            whole_number(n_components, "n_components"),
-            bool(shared_initial),
-        )
+        self.n_components, self.shared_initial = (whole_number(n_components, "n_components"), bool(shared_initial))
         check_size(
-            self.n_components * (len(panel.states) + 1) * len(panel.states),
-            "Use fewer classes, or merge rare states.",
+            self.n_components * (len(panel.states) + 1) * len(panel.states), "Use fewer classes, or merge rare states."
         )
         self.membership = None if membership is None else Design(membership, column_names(panel), namespace=namespace)
-        self.options |= {
-            "n_components": self.n_components,
-            "shared_initial": shared_initial,
-            "membership": membership,
-        }
+        self.options |= {"n_components": self.n_components, "shared_initial": shared_initial, "membership": membership}
         self.options["namespace"] = self.membership and self.membership.namespace
         self._lay_out(list(range(self.n_components)), self.shared_initial, odds=self._learn_membership())
         self._check_identified()
@@ -97,8 +89,7 @@ class FiniteMarkovMixture(SearchedMixture):
             return None
         self._own_design: tuple[Panel, Array] | None = None
         self.membership.learn(
-            unit_columns(self.panel, self.membership.variables, "membership=", constant=True),
-            self.panel.frequencies,
+            unit_columns(self.panel, self.membership.variables, "membership=", constant=True), self.panel.frequencies
         )
         by_first = self.conditional and not self.shared_initial
         self._first_columns = np.flatnonzero(self._first_shares)[1:] if by_first else np.zeros(0, dtype=np.int64)
@@ -160,13 +151,7 @@ class FiniteMarkovMixture(SearchedMixture):
         return replace(optimum, x=self._aligned(optimum.x, x))
 
     def _draw(
-        self,
-        x: Array,
-        source: Panel,
-        bounds: Array,
-        first: Array | None,
-        at: Scenario,
-        rng: np.random.Generator,
+        self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator
     ) -> Array:
         if (design := self._membership_design(source, at, first)) is None:
             return super()._draw(x, source, bounds, first, at, rng)

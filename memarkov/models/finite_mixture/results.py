@@ -75,10 +75,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         """The share in each state at each step: of the population, or of one `component`."""
         table = super().occupancy(steps, start=start, at=at)
         if component is not None:
-            member, history = (
-                self._ensemble(self._x, at).member(self._class_number(component)),
-                self._history(start),
-            )
+            member, history = (self._ensemble(self._x, at).member(self._class_number(component)), self._history(start))
             table[:] = (member if history is None else member.starting_in(history)).occupancy(steps)
         return table
 
@@ -112,10 +109,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         example, index = distinct(sequences.keys)
         copies, pattern = np.bincount(index, panel.copies), likelihood.index[example]
         seen = np.add.reduceat(sequences.codes != GAP, sequences.starts, dtype=np.int64)[example]
-        posterior, logs = (
-            likelihood.posterior(self._x)[0][:, pattern],
-            likelihood.joint_logs(self._x)[:, pattern],
-        )
+        posterior, logs = (likelihood.posterior(self._x)[0][:, pattern], likelihood.joint_logs(self._x)[:, pattern])
         for h, (label, share) in enumerate(self.shares.items()):
             members = np.flatnonzero((posterior.argmax(axis=0) == h) & (posterior[h] > 0) & (copies > 0))
             score = np.exp((logs[h, members] - np.log(max(share, 1e-300))) / seen[members]) * posterior[h, members]
@@ -172,22 +166,18 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         tables = [("Classes (standard errors)", classes)]
         for h, slots in enumerate(model.slots.matrices(model.slots.tables) if shown else []):
             if (slots >= 0).any():
-                table = self._slot_table(
-                    slots,
-                    self._origins(),
-                    model.panel.state_index(),
-                    self._informed_rows[h],
-                )
+                table = self._slot_table(slots, self._origins(), model.panel.state_index(), self._informed_rows[h])
                 tables.append((f"Class {model.class_labels[h]}: transition matrix, origins by destinations", table))
         return tables
 
     def _notes(self) -> list[str]:
         notes, found, labels = [], self.mle_retvals, self.model.class_labels
         if "starts" in found and len(labels) > 1:
-            moves = f" and {found['moves']} merge-and-resplit moves" * bool(found["moves"])
-            notes.append(
-                f"The best value was found {found['best_found']} time(s) in {found['starts']} random starts{moves}."
+            runs = (
+                f"{found['starts'] + found['moves']} runs ({found['starts']} from random starts, the rest from "
+                "merge-and-resplit moves)"
             )
+            notes.append(f"The best value was found in {found['best_found']} of {runs}.")
             if found["best_found"] == 1:
                 notes[-1] += " A better one may exist: try a large n_starts."
         empty = self.shares.to_numpy() * self.nobs < 1e-3

@@ -63,12 +63,7 @@ def polish(objective: MixtureObjective, layout: Layout, point: Array, maxiter: i
 
 
 def _finish(
-    objective: MixtureObjective,
-    layout: Layout,
-    points: Array,
-    values: Array,
-    seeds: list[Array],
-    maxiter: int,
+    objective: MixtureObjective, layout: Layout, points: Array, values: Array, seeds: list[Array], maxiter: int
 ) -> Optimum:
     """Finish the leader, and those so close behind that EM may have ranked them wrongly."""
     best = polish(objective, layout, points[0], maxiter)

@@ -44,13 +44,7 @@ def select_classes(
     for size, model in enumerate(progress(models, "Numbers of classes"), start=1):
         seeds = [with_extra_class(model, models[size - 2], fits[size - 1]._x)] if size > 1 else []
         fit = fits[size] = model._results(model._search(model.panel.weights, generator, 300, seeds=seeds), errors)
-        rows[size] = {
-            "llf": fit.llf,
-            "df_model": fit.df_model,
-            "aic": fit.aic,
-            "bic": fit._bic,
-            "icl": fit.icl,
-        }
+        rows[size] = {"llf": fit.llf, "df_model": fit.df_model, "aic": fit.aic, "bic": fit._bic, "icl": fit.icl}
         rows[size] |= {"entropy": fit.entropy, "smallest_share": fit.shares.min(), "converged": fit.converged}
         if folds:
             rows[size]["log_score"] = cross_validate(fit, folds=folds, rng=int(split)).log_score

@@ -75,7 +75,7 @@ class Observed:
         if self.rows.index is None:
             chosen = self.outcome == np.arange(n_outcomes, dtype=self.outcome.dtype)[:, None]
             return chosen if weights is None else chosen * weights
-        cells = self.outcome * np.int64(size) + self.rows.index
+        cells = self.outcome.astype(np.int64) * size + self.rows.index
         return np.bincount(cells, weights, minlength=(n_outcomes + 1) * size).reshape(-1, size)[:-1].astype(float)
 
 
@@ -128,9 +128,7 @@ class Table:
 
     def thinned(self, step: int) -> "Table":
         return replace(
-            self,
-            design=np.ascontiguousarray(self.design[:, ::step]),
-            counts=self.counts[:, ::step] * float(step),
+            self, design=np.ascontiguousarray(self.design[:, ::step]), counts=self.counts[:, ::step] * float(step)
         )
 
 
@@ -264,10 +262,7 @@ class _WholeObjective:
         return self._first_value(x) + sum(part.value(x[entries]) for entries, part in self._parts)
 
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
-        value, gradient = (
-            self._first_value(x),
-            divide(self._first @ selection(self.likelihood.initial, len(x)), x),
-        )
+        value, gradient = (self._first_value(x), divide(self._first @ selection(self.likelihood.initial, len(x)), x))
         hessian = np.diag(-divide(gradient, x))
         for entries, part in self._parts:
             own, gradient[entries], hessian[np.ix_(entries, entries)] = part.derivatives(x[entries])

@@ -13,16 +13,10 @@ from memarkov.base.ensemble import Ensemble
 from memarkov.base.errors import ErrorModel
 from memarkov.base.layout import ONE, LayoutBuilder
 from memarkov.base.model import PanelModel, Scenario
-from memarkov.data.formulas import Design, Variable
+from memarkov.data.formulas import Design, Variable, sides
 from memarkov.data.panel import Panel
 from memarkov.data.scenarios import unit_scenario
-from memarkov.data.transitions import (
-    MISSING_COVARIATE,
-    Transitions,
-    column_names,
-    read_transitions,
-    unit_columns,
-)
+from memarkov.data.transitions import MISSING_COVARIATE, Transitions, column_names, read_transitions, unit_columns
 from memarkov.exchangeable.cells import BinaryCells
 from memarkov.models.regression.bayes.fit import fit_posterior
 from memarkov.models.regression.bayes.groups import Groups
@@ -150,11 +144,7 @@ class RegressionTPM(PanelModel):
     def _check_options(self, formula: str, link: str, reference: Any, thresholds: str, initial: str | None) -> None:
         if not isinstance(formula, str):
             raise TypeError(f"The formula is text such as 'x + z', not a {type(formula).__name__}.")
-        if (
-            (left := formula.rpartition("~")[0].strip())
-            and left != str(self.panel.state_name)
-            and not self.panel.is_count_table
-        ):
+        if (left := sides(formula)[0]) and left != str(self.panel.state_name) and not self.panel.is_count_table:
             raise ValueError(
                 f"The formula's left side is {left!r}, but the panel's state is {self.panel.state_name!r}. "
                 "Give only the right side."
@@ -182,15 +172,17 @@ class RegressionTPM(PanelModel):
             raise ValueError(f"lag({name}, {self.order}) gives more than the limit of {MAX_HISTORIES} histories.")
         transitions = read_transitions(panel, self.design.variables)
         if not len(transitions.origin):
+            frame = panel.covariates.frame
+            empty = [name for name in self._columns if name in frame.columns and frame[name].isna().all()]
             raise ValueError(
-                f"No adjacent pair of states has complete covariates ({listing(map(repr, self._columns))})."
+                "No adjacent pair of states has complete covariates. Check "
+                f"{listing(map(repr, empty or self._columns or [name]))}."
             )
         values = self.design.learn(transitions.columns, transitions.weigh(panel.frequencies))
         self._past_levels = {v: set(column.unique()) for v, column in transitions.columns.items() if v.name == name}
         if self.initial_design:
             self.initial_design.learn(
-                unit_columns(panel, self.initial_design.variables, "initial=", constant=False),
-                panel.frequencies,
+                unit_columns(panel, self.initial_design.variables, "initial=", constant=False), panel.frequencies
             )
         left = np.bincount(transitions.origin, transitions.weigh(panel.weights), minlength=len(panel.states)) > 0
         self.structure = replace(self.structure, known=left | (self.structure.allowed.sum(axis=1) == 1))
@@ -291,6 +283,19 @@ class RegressionTPM(PanelModel):
         likelihood = self._likelihood
         weights = likelihood.rows.weigh(likelihood.transitions.weigh(self.panel.weights))
         check_rank(likelihood.rows.design[:, weights > 0], self.design.names, "the formula")
+        designs = [seen.rows.design for origin, seen in likelihood.observed.items() if origin != FIRST_STATE]
+        constant = np.flatnonzero(np.all([np.ptp(design, axis=1) == 0 for design in designs], axis=0))
+        if (
+            len(designs) > 1
+            and len(constant) > 1
+            and self.design.names[0] == "Intercept"
+            and not self.design.is_pooled[0]
+        ):
+            raise ValueError(
+                f"{listing(self.design.names[c] for c in constant[1:])}: collinear within every origin. "
+                "Each origin has its own intercept, so the previous state is already in the model. "
+                f"For the one before, write lag({self.panel.state_name}, 2)."
+            )
         if self.initial_design:
             check_rank(likelihood.observed[FIRST_STATE].rows.design, self.initial_design.names, "initial=")
 
@@ -372,13 +377,7 @@ class RegressionTPM(PanelModel):
         return self._predictor.forecast(x, panel, steps, at)
 
     def _draw(
-        self,
-        x: Array,
-        source: Panel,
-        bounds: Array,
-        first: Array | None,
-        at: Scenario,
-        rng: np.random.Generator,
+        self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator
     ) -> Array:
         return self._predictor.draw(x, source, bounds, first, at, rng)
 

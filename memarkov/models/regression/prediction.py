@@ -15,9 +15,9 @@ from memarkov.base.model import Scenario
 from memarkov.data.formulas import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
-from memarkov.data.scenarios import is_path, scenario_columns
+from memarkov.data.scenarios import is_path, is_single, scenario_columns, transformed
 from memarkov.data.states import GAP
-from memarkov.data.transitions import distinct_rows, select_rows, tidy, varies
+from memarkov.data.transitions import complete_rows, distinct_rows, select_rows, tidy, varies
 from memarkov.models.regression.likelihood import check_valid
 from memarkov.numerics import chains
 from memarkov.numerics.arrays import Array, blocks, draw_categories, ranges, sum_by
@@ -40,8 +40,11 @@ class Predictor:
         self._remembered: dict[bytes, Any] = {}
 
     def remember(self, key: Any, build: Callable[[], T]) -> T:
+        """`key` ends with a scenario, or is plain. A function in a scenario may change, so that is never remembered."""
+        if isinstance(key, tuple) and any(map(callable, (key[-1] or {}).values())):
+            return build()
         if (name := pickle.dumps(key)) not in self._remembered:
-            if len(self._remembered) > 16:
+            if len(self._remembered) > 64:
                 self._remembered.clear()
             self._remembered[name] = build()
         return self._remembered[name]
@@ -89,31 +92,27 @@ class Predictor:
 
         def build() -> tuple[list[Array], Array]:
             transitions = model._likelihood.transitions
-            rows = np.flatnonzero(transitions.origin == origin) if origin >= 0 else np.arange(len(transitions.origin))
+            rows = np.flatnonzero(transitions.origin == origin)[: 1 if complete else None]
             weights = transitions.weigh(model.panel.weights)
-            weights = np.ones(len(rows)) if weights is None else weights[rows]
-            if given := self._fixed_values(at, len(self.covariates)):
-                rows, weights = rows[:1], np.ones(1)
-            columns = select_rows({v: transitions.columns[v] for v in self.covariates if v.name not in at}, rows)
-            columns |= given or self._fixed_values(at, 0, len(rows))
-            designs, index = self.designs(columns, len(weights))
+            weights = np.ones(len(rows)) if weights is None or complete else weights[rows]
+            columns = select_rows({v: transitions.columns[v] for v in self.covariates}, rows)
+            designs, index = self.designs(self.under(at, columns, len(rows)), len(rows))
             return designs, np.bincount(index, weights) / weights.sum()
 
-        complete = all(variable.name in at for variable in self.covariates)
+        complete = all(v.name in at and not callable(at[v.name]) for v in self.covariates)
         return self.remember(("at risk", -1 if complete else origin, at), build)
 
-    def _fixed_values(self, at: Any, needed: int, size: int = 1) -> dict[Variable, pd.Series]:
-        """The scenario's values as columns, if it has at least `needed` of the variables."""
-        if odd := [
-            name for name, value in at.items() if is_path(value) or isinstance(value, pd.Series) or pd.isna(value)
-        ]:
-            raise ValueError(f"Here at[{odd[0]!r}] must be one value.")
-        given = {
-            v: tidy(pd.Series([at[v.name]]).repeat(size).reset_index(drop=True))
-            for v in self.covariates
-            if v.name in at
-        }
-        return given if len(given) >= needed else {}
+    def under(self, at: Any, columns: dict[Variable, pd.Series], size: int) -> dict[Variable, pd.Series]:
+        """Observed columns under a scenario that is the same at every step."""
+        changed = dict(columns)
+        for variable in (variable for variable in self.covariates if variable.name in at):
+            if callable(value := at[variable.name]):
+                changed[variable] = transformed(value, columns[variable])
+            elif is_single(value):
+                changed[variable] = tidy(pd.Series([value]).repeat(size).reset_index(drop=True))
+            else:
+                raise ValueError(f"Here at[{variable.name!r}] must be one value, or a function of its own values.")
+        return changed
 
     def average(self, x: Array, at: Scenario) -> Array:
         """Each row of the matrix, averaged over the transitions observed from its origin, and over a stack of `x`."""
@@ -146,8 +145,9 @@ class Predictor:
                     else "is missing"
                 )
                 raise ValueError(
-                    f"{name!r} {cause} for unit {plain(panel.units[units[missing[0]]])!r} at step {step[missing[0]]}. "
-                    f"Give at={{{name!r}: ...}} with a value, a list by step, or a Series by unit."
+                    f"{name!r} {cause} for unit {plain(panel.units[units[missing[0]]])!r} at step "
+                    f"{step[missing[0]]}. Give at={{{name!r}: ...}} with a value, a list by step, a Series by unit, "
+                    "or a frame of units by steps."
                 )
         return self.designs(columns, len(units))
 
@@ -163,11 +163,7 @@ class Predictor:
             panel, units, (offset[:, None] + step).ravel(), np.tile(step, size), at, keep_past
         )
         example, member = distinct_rows([index.reshape(size, len(step))], size)
-        return (
-            designs,
-            np.broadcast_to(index.reshape(size, len(step))[example], (len(example), steps)),
-            member,
-        )
+        return (designs, np.broadcast_to(index.reshape(size, len(step))[example], (len(example), steps)), member)
 
     def _path(self, x: Array, designs: list[Array], courses: Array) -> Iterator[Array]:
         everywhere = self.matrices(x, designs) if designs[0].shape[1] <= 2 * len(courses) else None
@@ -230,14 +226,13 @@ class Predictor:
 
     def ensemble(self, x: Array, at: Scenario) -> Ensemble:
         """Every unit's own chain, for quantities that assume that it never changes."""
-        self._fixed_values(at or {}, 0)
         moving = self.remember(
             "moving",
             lambda: [
                 v.name for v in self.covariates if not self.model.panel.has_units or varies(self.model.panel, v.name)
             ],
         )
-        if open_ones := [name for name in moving if name not in (at or {})]:
+        if open_ones := [name for name in moving if name not in (at or {}) or callable((at or {})[name])]:
             raise ValueError(
                 f"{open_ones[0]!r} varies in time, so the chain has no long run unless it is held fixed. "
                 f"Give at={{{open_ones[0]!r}: ...}}."
@@ -274,13 +269,7 @@ class Predictor:
         return chains.current_state(shares[index, 0], self.n)
 
     def draw(
-        self,
-        x: Array,
-        source: Panel,
-        bounds: Array,
-        first: Array | None,
-        at: Scenario,
-        rng: np.random.Generator,
+        self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator
     ) -> Array:
         order, lengths = self.model.order, np.diff(bounds)
         if order > 1:
@@ -293,12 +282,29 @@ class Predictor:
             opening = (draw_categories(self.first_states(x, source, at), rng) if first is None else first)[:, None]
         later = np.maximum(lengths - order, 0)
         elapsed = ranges(order, later)
-        designs, index = self._course(source, np.repeat(np.arange(len(later)), later), elapsed, elapsed, at)
-        matrices, starts = self.matrices(x, designs), later.cumsum() - later - order
+        units, starts = np.repeat(np.arange(len(later)), later), later.cumsum() - later - order
+        modelled = np.ones(len(units), dtype=bool)
+        if bounds is source.sequences.bounds and source.has_units:
+            # Where a covariate is missing the likelihood takes the next observed state as given, and so does this.
+            observed = source.sequences.codes[bounds[units] + elapsed]
+            modelled = complete_rows(
+                scenario_columns(source, self.covariates, units, elapsed, elapsed, at or {}, False), len(units)
+            )
+            unknown = np.append(False, ~modelled & (observed == GAP))[:-1]
+            modelled &= ~unknown
+        designs, found = self._course(source, units[modelled], elapsed[modelled], elapsed[modelled], at)
+        matrices, index = self.matrices(x, designs), np.zeros(len(units), dtype=np.int64)
+        index[modelled] = found
+        if not modelled.all():
+            # Matrix b sends every history to state b, and the last keeps it where it is; so does a move ruled out.
+            stay, allowed = (
+                np.tile(m, (matrices.shape[1] // self.n, 1)) for m in (np.eye(self.n), self.model.structure.allowed)
+            )
+            jumps = [np.where(allowed[:, [b]], np.arange(self.n) == b, stay) for b in range(self.n)]
+            index[~modelled], matrices = (
+                len(matrices) + observed[~modelled] % (self.n + 1),
+                np.concatenate([matrices, [*jumps, stay]]),
+            )
         return walk(
-            bounds,
-            opening,
-            self.n,
-            lambda units, step, history: matrices[index[starts[units] + step], history],
-            rng,
+            bounds, opening, self.n, lambda own, step, history: matrices[index[starts[own] + step], history], rng
         )

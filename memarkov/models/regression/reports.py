@@ -57,8 +57,7 @@ class RegressionReports(_Base):
         groups = self.groups()
         rows = [tuple(map(plain, row)) for row in groups.astype(object).to_numpy()]
         return pd.concat(
-            {row: function(dict(zip(groups.columns, row, strict=True))) for row in rows},
-            names=list(groups.columns),
+            {row: function(dict(zip(groups.columns, row, strict=True))) for row in rows}, names=list(groups.columns)
         )
 
     def transition_matrices(self, **options: Any) -> pd.DataFrame:
@@ -90,7 +89,7 @@ class RegressionReports(_Base):
     ) -> Derived:
         """The probability of each move from one origin at values of a covariate, with intervals.
 
-        `values` defaults to its levels, or a grid over its range. The options are `derive`'s.
+        `values` defaults to its levels, or a grid from its 1st to its 99th percentile. The options are `derive`'s.
         """
         model, at = self.model, self._checked({**(at or {}), covariate: None}) or {}
         history = (
@@ -103,7 +102,7 @@ class RegressionReports(_Base):
             column = next(c for v, c in transitions.columns.items() if v.name == covariate)[transitions.origin == state]
             numeric = column.dtype.kind in "if" and model.design.levels_of(covariate) is None and column.nunique() > 20
             values = list(
-                np.linspace(column.min(), column.max(), 20)
+                np.linspace(column.quantile(0.01), column.quantile(0.99), 20)
                 if numeric
                 else map(plain, column.drop_duplicates().sort_values())
             )
@@ -175,10 +174,7 @@ class RegressionReports(_Base):
         facts = [("Link", model.link)]
         if model.link != "ordinal":
             facts.append(
-                (
-                    "Reference",
-                    "staying" if model.options["reference"] is None else str(model.options["reference"]),
-                )
+                ("Reference", "staying" if model.options["reference"] is None else str(model.options["reference"]))
             )
         used = len(transitions.origin) if copies is None else copies.sum()
         return facts + [("Transitions used", f"{used:,.0f}")] * (not model.panel.counts_transitions)
@@ -216,7 +212,7 @@ class _MarginalEffects:
         weights = transitions.weigh(model.panel.weights)
         for origin in (origin for origin in model._equations if origin != FIRST_STATE):
             rows = np.flatnonzero(transitions.origin == origin)
-            columns = select_rows(transitions.columns, rows) | predictor._fixed_values(at, 0, len(rows))
+            columns = predictor.under(at, select_rows(transitions.columns, rows), len(rows))
             example, index = distinct_rows([pd.factorize(column)[0] for column in columns.values()], len(rows))
             pairs = dict(
                 pair
@@ -250,22 +246,22 @@ class _MarginalEffects:
             return [(f"{name}[{level}]", (design([level] * size), base, 1.0, True)) for level in levels[1:]]
         whole = self.model._likelihood.transitions.columns[variable]
         # One-sided at the ends of the range, beyond which a spline or a logarithm may be undefined.
-        step, low, high = (
-            1e-5 * (whole.std() or 1),
-            np.minimum(whole.min(), column),
-            np.maximum(whole.max(), column),
-        )
+        step, low, high = (1e-5 * (whole.std() or 1), np.minimum(whole.min(), column), np.maximum(whole.max(), column))
         after, before = np.minimum(column + step, high), np.maximum(column - step, low)
         return [(name, (design(after), design(before), (after - before).to_numpy(), False))]
 
     def _compute(self, origin: int, theta: bytes) -> Array:
         x, (weights, pairs), row = np.frombuffer(theta), self.contrasts[origin], self.model._predictor.row
-        return np.array(
+        effects = np.array(
             [
                 (row(x, origin, a, valid) - row(x, origin, b, valid)) @ (weights / step)
                 for a, b, step, valid in pairs.values()
             ]
         )
+        effects[
+            [self.model._undetermined_rows(*self.model._equations[origin], a - b).any() for a, b, *_ in pairs.values()]
+        ] = np.nan
+        return effects
 
     def __call__(self, x: Array) -> pd.Series:
         sums = []

@@ -36,10 +36,15 @@ class RegressionResults(RegressionReports, PanelResults, kind="regression"):
                         )
         if not cells:
             return ""
+        remedy = (
+            "fit_bayes"
+            if model.panel.sampling_weights is None
+            else "pooled= terms (fit_bayes takes no sampling weights)"
+        )
         return (
             f"Separation: never seen, and fitted with probability 0, {'is' if len(cells) == 1 else 'are'} "
             f"{listing(cells, 6)}. Some coefficients are therefore infinite and have no errors; "
-            "the others keep theirs. Use fit_bayes for finite estimates, or forbidden= if a move cannot happen."
+            f"the others keep theirs. Use {remedy} for finite estimates, or forbidden= if a move cannot happen."
         )
 
     def _where(self, origin: int, rows: Array) -> str:

@@ -90,10 +90,7 @@ class _Reweighted:
         for sign, prior, points, logs in self.parts:
             moved = prior.shifted(step)
             weights, total = softmax(logs + moved.log_density(points), 0)
-            gain, gradient = (
-                gain + sign * float(total),
-                gradient + sign * moved.hyper_gradient(points, weights),
-            )
+            gain, gradient = (gain + sign * float(total), gradient + sign * moved.hyper_gradient(points, weights))
             least = min(least, 1 / (weights @ weights))
         return gain, gradient, least
 

@@ -28,7 +28,7 @@ def fit_posterior(
 ) -> BayesResults:
     prior = NormalPrior() if prior is None else prior
     if not isinstance(prior, NormalPrior | ExponentialPrior):
-        raise TypeError(f"prior must be a NormalPrior or an ExponentialPrior, not {prior!r}.")
+        raise TypeError(f"prior must be NormalPrior() or ExponentialPrior(rate), with the brackets, not {prior!r}.")
     if model.panel.sampling_weights is not None:
         raise ValueError(
             "Sampling weights give a pseudo-likelihood, whose posterior would overstate precision. Use fit()."
@@ -124,8 +124,7 @@ def _block_priors(model: "RegressionTPM", prior: Prior, empirical: bool) -> tupl
     else:
         scales, centred = np.where(is_intercept, prior.intercept_scale, prior.scale), is_intercept & by_group
         hyper = pd.Series(
-            [1.0] + [0.0] * centred.sum(),
-            ["scale factor", *(f"mean {name}" for name in np.array(names)[centred])],
+            [1.0] + [0.0] * centred.sum(), ["scale factor", *(f"mean {name}" for name in np.array(names)[centred])]
         )
         scaled = ~is_intercept | by_group | is_intercept.all()
         scale_map = np.column_stack([scaled, np.zeros((len(names), centred.sum()))])

@@ -26,8 +26,7 @@ class Groups:
             ~pd.Series(rows.spread(row_keys([rows.design.T.round(12)], rows.design.shape[1]))).duplicated()
         )
         self.shared = min(
-            (int(b.entries[0]) for b in model.blocks if b.equations[0].origin != FIRST_STATE),
-            default=len(base),
+            (int(b.entries[0]) for b in model.blocks if b.equations[0].origin != FIRST_STATE), default=len(base)
         )
         self.base, self.width = base, len(base) - self.shared
         if len(example) > MAX_GROUPS or len(example) * self.width > MAX_COEFFICIENTS:
@@ -79,7 +78,5 @@ class Groups:
 
     def eta(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
         return np.einsum(
-            "...rkc,cr->...kr",
-            equation.coefficients(x[..., self.entries(block, self.locate(design))]),
-            design,
+            "...rkc,cr->...kr", equation.coefficients(x[..., self.entries(block, self.locate(design))]), design
         )

@@ -46,8 +46,7 @@ class ExponentialPrior:
 
     def __post_init__(self) -> None:
         values = np.asarray(
-            list(dict(self.rate).values()) if isinstance(self.rate, Mapping | pd.Series) else self.rate,
-            dtype=float,
+            list(dict(self.rate).values()) if isinstance(self.rate, Mapping | pd.Series) else self.rate, dtype=float
         )
         if not (values.size and np.isfinite(values).all() and (values > 0).all()):
             raise ValueError(f"The rates of an ExponentialPrior must be positive and finite, not {self.rate!r}.")
@@ -94,9 +93,7 @@ class BlockPrior:
 
     def shifted(self, h: Array) -> "BlockPrior":
         return replace(
-            self,
-            scale=self.scale * np.exp(self.scale_map @ h),
-            location=self.location + self.location_map @ h,
+            self, scale=self.scale * np.exp(self.scale_map @ h), location=self.location + self.location_map @ h
         )
 
     def _z(self, theta: Array) -> Array:

@@ -33,13 +33,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
     converged = True
 
     def __init__(
-        self,
-        model: "RegressionTPM",
-        mean: Array,
-        cov: Matrix,
-        draws: Array,
-        mc_errors: Array,
-        facts: dict[str, Any],
+        self, model: "RegressionTPM", mean: Array, cov: Matrix, draws: Array, mc_errors: Array, facts: dict[str, Any]
     ) -> None:
         super().__init__(model, mean)
         self._cov, self._draws, self._mc_errors, self._posterior = cov, draws, mc_errors, facts
