@@ -6,6 +6,7 @@ if (!suppressMessages(require(package, character.only = TRUE, quietly = TRUE))) 
 frame <- read.csv(arguments[2])
 
 as_rows <- function(frame) matrix(frame$y, ncol = max(frame$t) + 1, byrow = TRUE)
+as_text <- function(rows) matrix(as.character(0:max(rows))[rows + 1], nrow(rows))
 
 # For each unit and origin of a binary panel: its moves to 1 and to 0.
 unit_counts <- function(frame) {
@@ -31,7 +32,7 @@ beta_binomial <- function(counts, weight) {
 }
 
 peers <- list(
-  markovchain = function() markovchain::markovchainFit(as_rows(frame), byrow = TRUE)$estimate@transitionMatrix,
+  markovchain = function() markovchain::markovchainFit(as_text(as_rows(frame)), byrow = TRUE)$estimate@transitionMatrix,
   VGAM_collapsed = function() {
     counts <- unit_counts(frame)
     key <- (counts$origin * 1000 + counts$up) * 1000 + counts$down

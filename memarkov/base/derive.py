@@ -127,8 +127,11 @@ def _slopes(quantity: Quantity, directions: Any) -> Array:
     slopes = np.zeros((len(quantity.estimate), directions.shape[1]))
     for j in progress(range(directions.shape[1]), "Delta method"):
         step = _STEP * dense(directions[:, [j]])[:, 0]
+        # At the edge of the function's domain, the difference is one-sided.
+        ahead, behind = (quantity.where_defined(space.follow(x, sign * step)) for sign in (1, -1))
+        width = _STEP * ((ahead is not None) + (behind is not None)) or np.nan
         with np.errstate(invalid="ignore"):
-            slopes[:, j] = (quantity(space.follow(x, step)) - quantity(space.follow(x, -step))) / (2 * _STEP)
+            slopes[:, j] = np.subtract(*(quantity.estimate if end is None else end for end in (ahead, behind))) / width
     return slopes
 
 
@@ -139,7 +142,7 @@ def delta_errors(quantity: Quantity, covariance: Covariance) -> tuple[Array, Arr
     errors[errors < 1e-10 * np.abs(quantity.estimate)] = 0
     flat = dense(covariance.flat)
     flat = flat[:, np.abs(flat).max(axis=0, initial=0) > 0]
-    drift = np.abs(_slopes(quantity, flat / np.abs(flat).max(axis=0))).max(axis=1, initial=0)
+    drift = np.abs(_slopes(quantity, flat / np.abs(flat).max(axis=0, initial=0))).max(axis=1, initial=0)
     return np.where(drift > 1e-3 * np.maximum(errors, 1e-2), np.nan, errors), slopes
 
 

@@ -125,7 +125,7 @@ class Fitted(Quantities, Summarised):
         """The parts of the summary that need the model."""
         panel = self.model.panel
         facts = [("States", str(len(panel.states))), *([("Time step", panel.clock.describe())] if panel.clock else [])]
-        notes = [*self._notes(), *self.model.structure.notes()]
+        notes = [*self._notes(), *self.model.structure.notes(panel.sequences.has_gaps)]
         if note := left_out_note(replace(panel, left_out=panel.left_out | self.model._left_out()[0])):
             notes.append(note)
         return {"facts": facts + self._extra_facts(), "tables": self._tables(), "notes": notes}

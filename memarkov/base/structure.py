@@ -50,7 +50,7 @@ class Structure:
         """Matrices with NaN in the rows that are not known."""
         return np.where(self.known[:, None], matrices, np.nan)
 
-    def notes(self) -> list[str]:
+    def notes(self, has_gaps: bool) -> list[str]:
         notes = []
         absorbing = self.allowed.diagonal() & (self.allowed.sum(axis=1) == 1)
         if absorbing.any() and len(self.states) > 1:
@@ -63,6 +63,8 @@ class Structure:
             notes.append(
                 f"Nobody was at risk of leaving {listing(np.array(self.names)[~self.known])}, so no row is estimated "
                 "there. If nobody can leave, declare it with absorbing=."
+                + " Inside a gap, such a state is taken to stay put."
+                * has_gaps
             )
         return notes
 

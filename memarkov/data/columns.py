@@ -12,6 +12,8 @@ from memarkov.numerics.arrays import Array
 if TYPE_CHECKING:
     from memarkov.data.panel import Panel
 
+_WIDEST_RANGE = 1e11
+
 
 def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
     """One value for each unit, none missing, from a column name, a Series, a dict or an array."""
@@ -117,8 +119,15 @@ def unit_weights(panel: "Panel", freq_weights: Any, weights: Any) -> tuple[Array
             "a whole number. For sampling weights, use weights= on unit-level data."
         )
     sampling = None if weights is None else _read_weights(panel, weights, "weights=")
-    if not np.any((1 if frequencies is None else frequencies) * (1 if sampling is None else sampling)):
+    both = np.asarray((1 if frequencies is None else frequencies) * (1 if sampling is None else sampling))
+    if not both.any():
         raise EmptyDataError("Every unit has weight zero, so there is nothing to fit.")
+    if both.ndim and both.sum() > _WIDEST_RANGE * both[both > 0].min():
+        lightest = plain(panel.units[np.where(both > 0, both, np.inf).argmin()])
+        raise ValueError(
+            f"Unit {lightest!r} has under 1/{_WIDEST_RANGE:.0e} of the total weight, too little to compute with. "
+            "Give it weight zero."
+        )
     return None if frequencies is None else frequencies.round(), sampling
 
 

@@ -111,6 +111,7 @@ class Expansion:
 
     def __call__(self, m: float) -> Array:
         """The coefficients, orders by cells."""
-        m = min(max(m, 1e-9), 1 - 1e-9)
+        least = 10.0 ** -min(15, 140 / len(self.rest))
+        m = min(max(m, least), 1 - least)
         powers = m ** -np.arange(len(self.rest), dtype=float) * (m - 1) ** -np.maximum(self.rest, 0).astype(float)
         return np.matmul(powers[:, None, :], self.terms)[:, 0].take(self.index, axis=1)

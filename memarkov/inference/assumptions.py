@@ -17,6 +17,8 @@ from memarkov.numerics.arrays import Array, Seed, blocks, divide
 
 _MAX_CELLS = 20_000_000
 _SIMULATED_CELLS = 2e7
+# SciPy's sampler of tables takes memory in proportion to the total, and crashes on billions.
+_MAX_SHUFFLED = 40_000
 
 
 def order_test(
@@ -226,6 +228,21 @@ def _discrepancy(counts: Array, expected: Array, statistic: str) -> Array:
     return ((counts - expected) ** 2 * divide(np.ones(1), expected)).sum(axis=(-2, -1))
 
 
+def _simulated(table: Array, size: int, statistic: str, rng: np.random.Generator) -> Array:
+    """The statistic for random tables with the same margins or, if the counts are large, the same row totals."""
+    from scipy.stats import random_table
+
+    rows, columns = table.sum(axis=1), table.sum(axis=0)
+    if rows.sum() < _MAX_SHUFFLED:
+        return _discrepancy(
+            random_table.rvs(rows, columns, size=size, method="patefield", random_state=rng),
+            np.outer(rows, columns / rows.sum()),
+            statistic,
+        )
+    drawn = rng.multinomial(rows, columns / rows.sum(), (size, len(rows)))
+    return _discrepancy(drawn, drawn.sum(axis=1, keepdims=True) * (rows / rows.sum())[:, None], statistic)
+
+
 def _independence(
     name: str, hypothesis: str, counts: Array, panel: Panel, statistic: str, nrep: int | None, rng: Seed
 ) -> HypothesisTest:
@@ -237,15 +254,8 @@ def _independence(
     expected = [np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum()) for table in tables]
 
     def simulate(size: int, random: np.random.Generator) -> Array:
-        from scipy.stats import random_table
 
-        draws = (
-            random_table.rvs(t.sum(axis=1), t.sum(axis=0), size=size, method="patefield", random_state=random)
-            for t in tables
-        )
-        return np.sum(
-            [_discrepancy(drawn, mean, statistic) for drawn, mean in zip(draws, expected, strict=True)], axis=0
-        )
+        return np.sum([_simulated(table, size, statistic, random) for table in tables], axis=0)
 
     observed = float(sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True)))
     df = sum((table.shape[0] - 1) * (table.shape[1] - 1) for table in tables)

@@ -237,7 +237,7 @@ class MarkovChain(PanelModel):
                 x, self._objective_with(weights).value(x), details={"undetermined": empty} if empty.any() else {}
             )
         # Only gaps make the likelihood multimodal, and only where a row has few moves that were seen directly.
-        thin = start is None and (space.sums(counts).min(initial=np.inf) < 30 or hidden > counts.sum() / 4)
+        thin = start is None and ((space.sums(counts) < 30).any() or hidden > counts.sum() / 4)
         starts = [start] + [
             space.normalise(counts + 0.1 + rng.exponential(3, len(counts)))
             for _ in range(5 * thin * (len(counts) < 200))

@@ -183,6 +183,7 @@ class NonparametricMixture(ClassMixture):
         """A layout and coordinates for the support, with points closer than `radius` merged."""
         rows = []
         for a, (points, shares) in support.items():
+            points, shares = points[shares > 0], shares[shares > 0]
             labels = fclusterdata(np.arcsin(np.sqrt(points)), radius, "distance") if len(points) > 1 else np.ones(1)
             for members in labels == np.unique(labels)[:, None]:
                 p, q = np.average(points[members], axis=0, weights=shares[members]).clip(0, 1)
@@ -225,7 +226,7 @@ class NonparametricMixture(ClassMixture):
                 best = Optimum(
                     optimum.x, optimum.value, certified, optimum.iterations, certificate, {"certificate": certificate}
                 )
-            if best.residual < _CERTIFIED / 5:
+            if best.residual < _CERTIFIED / 100:
                 break
         assert best is not None
         return best

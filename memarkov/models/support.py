@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special, stats
 
-from memarkov.numerics.arrays import Array, Matrix
+from memarkov.numerics.arrays import Array, Matrix, safe_log
 
 _MAX_COEFFICIENTS = 30_000_000
 
@@ -94,7 +94,9 @@ class MixingProblem:
             )
             for length in 0.3 ** np.arange(12):
                 trial = shares + length * (aim / aim.sum() - shares)
-                if (reached := self.weights @ np.log(np.maximum(table @ trial, 1e-300))) > value:
+                if (reached := self.weights @ safe_log(table @ trial)) > value and (
+                    table @ trial > 1e-6 * fitted
+                ).all():
                     break
             else:
                 break
@@ -139,7 +141,7 @@ class MixingProblem:
         for _ in range(30):
             tops = boxes.max(axis=(1, 2))
             reached = max(reached, boxes[:, [0, 0, -1, -1], [0, -1, 0, -1]].max())
-            undecided = tops > reached * (1 + 2e-4 / total + 1e-13)
+            undecided = tops > reached * (1 + 2e-5 / total + 1e-13)
             bound, boxes = max(bound, tops[~undecided].max(initial=0)), boxes[undecided]
             if not len(boxes) or 4 * boxes.size > _MAX_COEFFICIENTS:
                 break

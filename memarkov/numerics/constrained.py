@@ -74,26 +74,30 @@ def maximize_constrained(
             slack, normals = constraints.slack(x), constraints.normals(x)
             if len(rows):
                 hessian = hessian + constraints.curvature(x, rows, multipliers)
-        root = _inverse_root(-hessian, gradient + multipliers @ normals[rows], normals[rows], slack[rows])
-        step, rows, multipliers = _solve_model(root, gradient, slack, normals, rows)
-        gain = float(gradient @ step)
-        done = gain < tolerance(value)
+        pull, bound = gradient + multipliers @ normals[rows], rows
+        for floor in (1e-14, 1e-9, 1e-5):
+            # The programme loses accuracy if some direction has almost no curvature. A loss shows that it has.
+            root = _inverse_root(-hessian, pull, normals[bound], slack[bound], floor)
+            step, rows, multipliers = _solve_model(root, gradient, slack, normals, bound)
+            if (gain := float(gradient @ step)) > -tolerance(value):
+                break
+        done = abs(gain) < tolerance(value)
         for length in 0.4 ** np.arange(1 if done else 30):
             trial = x + length * step
             if constraints is not None:
                 trial = _correct(constraints, trial, normals, rows, (1 - length) * slack[rows], root)
             reached = objective.value(trial)
-            if reached >= value + (-tolerance(value) if done else 1e-4 * length * gain):
+            if reached >= value + (-tolerance(value) if done else 1e-4 * length * abs(gain)):
                 x, value = trial, reached
                 break
         else:
-            return Optimum(x, value, gain < 1e3 * tolerance(value), iteration, abs(gain))
+            return Optimum(x, value, abs(gain) < 1e4 * tolerance(value), iteration, abs(gain))
         if done:
             return Optimum(x, value, True, iteration, abs(gain))
     return Optimum(x, objective.value(x), False, iteration, gain)
 
 
-def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array) -> Array:
+def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array, floor: float) -> Array:
     """R such that R R' inverts a positive definite stand-in for the information."""
     if len(normals):
         # Curvature added across the binding constraints leaves the step along them unchanged.
@@ -101,7 +105,7 @@ def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array
         unit = (normals / sizes[:, None])[slack < 1e-4 * sizes]
         information = information + (np.abs(information.diagonal()).mean() + 1) * unit.T @ unit
     values, vectors = np.linalg.eigh(information)
-    least = np.abs(slope @ vectors) / _RADIUS + 1e-14 * np.abs(values).max(initial=0) + 1e-14
+    least = np.abs(slope @ vectors) / _RADIUS + floor * (np.abs(values).max(initial=0) + 1)
     return vectors / np.sqrt(np.maximum(np.abs(values), least))
 
 

@@ -130,8 +130,8 @@ def test_times_that_cannot_be_trusted(times, message):
 def test_uneven_waves_ask_for_times(labels):
     frame = pd.DataFrame([["A", "B", "A"]], columns=labels)
     with pytest.raises(ValueError, match="times="):
-        mm.Panel.from_wide(frame)
-    assert mm.Panel.from_wide(frame, times=[1994, 1996, 2006]).max_length == 7
+        mm.Panel.from_wide(frame, labels)
+    assert mm.Panel.from_wide(frame, labels, times=[1994, 1996, 2006]).max_length == 7
 
 
 @pytest.mark.parametrize(

@@ -114,3 +114,19 @@ def test_moves_find_what_the_exhaustive_search_finds(union, monkeypatch):
     monkeypatch.setattr("memarkov.models.additive.search.MAX_EXHAUSTIVE", 0)
     stepwise = mm.AdditiveME.select(union, max_order=4)
     assert "swap" in stepwise.method and stepwise.best.bic == pytest.approx(exhaustive.best.bic)
+
+
+@pytest.mark.parametrize(
+    ("rows", "slsqp"),
+    [
+        ("100100 000000 000010 110111 100000 110000", -18.2472),
+        ("00000110 01100000 00000110", -10.9385),
+        ("01001 11111 111", -5.5587),
+        ("000 100 001 100 000 100", -6.0684),
+    ],
+)
+def test_small_samples_with_rival_peaks(rows, slsqp):
+    """The values are the best of several starts of SLSQP on a likelihood written from the paper."""
+    fit = mm.AdditiveME(mm.Panel.from_sequences([list(map(int, row)) for row in rows.split()])).fit()
+    assert fit.converged and fit.llf > slsqp - 1e-4
+    assert fit.distribution().w.sum() == pytest.approx(1)

@@ -126,3 +126,8 @@ def test_clustered_errors_match_statsmodels(groups):
         cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
     )
     assert_allclose(ours.bse.filter(like="b[0"), theirs.bse, rtol=1e-6)
+
+
+def test_a_weight_lost_in_rounding_is_refused():
+    with pytest.raises(ValueError, match="Unit 1 has under"):
+        mm.Panel.from_sequences([[0, 1], [1, 0]], weights=[1, 1e-13])

@@ -1,7 +1,7 @@
 """The additive model for binary Markov-exchangeable sequences."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from memarkov.base.selection import Selection, check_criterion
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.cells import MAX_LENGTH, binary_cells
 from memarkov.models.additive.likelihood import AdditiveLikelihood, Ratios
+from memarkov.models.additive.optimum import best_fit, better
 from memarkov.models.additive.problem import PartData, Problem
 from memarkov.models.additive.search import TermSearch, best_combinations
 from memarkov.models.additive.terms import read_terms
@@ -153,10 +154,16 @@ class AdditiveME(LawModel):
             self._limit_cache[key] = rows, Ratios(cells.table[rows, 2:], self._top_order)
         return self._limit_cache[key]
 
+    def _limit_ratios(self, part: int, means: Array) -> Ratios:
+        return self._limits(part, means)[1]
+
     def _part_data(self, weights: Array | None, means: Iterable[Array]) -> list[PartData]:
-        by_pattern = self._likelihood.weigh(weights)
+        by_pattern, free = self._likelihood.weigh(weights), np.asarray(self.structure.moves.all(axis=1))
         pairs = enumerate(zip(self._likelihood.parts, means, strict=True))
-        return [PartData(part, by_pattern[part.patterns], own, self._limits(i, own)[1]) for i, (part, own) in pairs]
+        return [
+            PartData(part, by_pattern[part.patterns], own, free, partial(self._limit_ratios, i))
+            for i, (part, own) in pairs
+        ]
 
     def _chain_means(self, weights: Array | None) -> list[Array]:
         """For each part, the staying probabilities of the plain chain."""
@@ -192,10 +199,7 @@ class AdditiveME(LawModel):
         for data, orders, slots in zip(
             self._part_data(weights, self._chain_means(weights)), self._orders, self.slots, strict=True
         ):
-            problem = Problem(data, orders)
-            optima.append(
-                problem.maximize(maxiter) if start is None else problem.climb(with_constants(start)[slots], maxiter)
-            )
+            optima.append(best_fit(data, orders, None if start is None else with_constants(start)[slots], maxiter))
         x = self._assemble(weights, (optimum.x for optimum in optima))
         converged, residual = all(o.converged for o in optima), sum(o.residual for o in optima)
         return Optimum(
@@ -302,7 +306,7 @@ class AdditiveME(LawModel):
         penalty = np.log(whole.panel.nobs) if criterion == "bic" else 2 * design_effect
         with progress(None, "Sets of terms") as bar:
             parts = zip(whole._part_data(weights, whole._chain_means(weights)), whole._orders, strict=True)
-            searches = [TermSearch(data, orders, penalty, bar) for data, orders in parts]
+            searches = [TermSearch(data.opened(), orders, penalty, bar) for data, orders in parts]
             exhaustive = all([search.run(generator) for search in searches])  # noqa: C419
         fits = []
         for choice in best_combinations(searches):
@@ -315,7 +319,7 @@ class AdditiveME(LawModel):
             model = cls(panel, terms=terms, by_start=by_start, **options)
             start = model._assemble(weights, (search.estimate(subset) for _, search, subset in picks))
             optima = [model._maximize(weights, point, generator, 200) for point in (start, None)]
-            fits.append(model._results(max(optima, key=lambda o: o.value + 1e-6 * o.converged), errors))
+            fits.append(model._results(better(*optima), errors))
         fits.sort(key=lambda fit: fit._bic if criterion == "bic" else fit.aic)
         rows = [
             (" ".join(f"[{','.join(map(str, t))}]" for t in f.model.terms), f.llf, f.df_model, f.aic, f._bic)

@@ -1,7 +1,10 @@
 """One part of an additive fit as a constrained problem: no cell of the full length may be negative."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -14,15 +17,25 @@ from memarkov.numerics.newton import Optimum
 
 @dataclass(frozen=True)
 class PartData:
-    """A part with its weights, the plain chain's two means, and the cells that those leave possible.
+    """A part with its weights, two means to start from, and the limit cells that any two means leave possible.
 
-    A mean of 0 or 1 is held there. Its moves then never vary, so every Cov that involves them is zero.
+    A mean of 0 or 1 is held there, with zero for every Cov that involves it. `free` marks the means that the
+    declared structure does not fix.
     """
 
     part: Part
     weights: Array
     means: Array
-    limits: Ratios
+    free: Array
+    limits_for: Callable[[Array], Ratios]
+
+    @cached_property
+    def limits(self) -> Ratios:
+        return self.limits_for(self.means)
+
+    def opened(self) -> "PartData":
+        """The same, with no free mean held at 0 or 1."""
+        return replace(self, means=np.where(self.free & ~self.open_means, self.means.clip(0.1, 0.9), self.means))
 
     @property
     def open_means(self) -> Array:
@@ -103,31 +116,44 @@ class Problem:
     def interior(self, v: Array) -> Array:
         return np.where(self.moving < 2, v, 0.0)
 
-    def climb(self, u: Array, maxiter: int = 200) -> Optimum:
-        """The local maximum from `u`, which is first made feasible."""
-        v = restore(self, self.v(u))
-        if not len(v):
-            return Optimum(self.origin, self.value(v))
-        if self.slack(v).min() < 1e-6:
-            v = 0.95 * v + 0.05 * self.interior(v)
-        optimum = maximize_constrained(self, self, v, maxiter)
+    def given_means(self, means: Array) -> Optimum:
+        """The best Cov, roughly, with the means held fixed."""
+        other, kept = copy.copy(self), self.moving >= 2
+        other.origin = np.append(means, self.origin[2:])
+        other.moving, other.transform, other._spread = self.moving[kept], self.transform[:, kept], self._spread[kept]
+        optimum = maximize_constrained(other, other, np.zeros(kept.sum()), 8)
+        return replace(optimum, x=other.u(optimum.x))
+
+    def climb(self, u: Array, maxiter: int = 200, inset: float = 0.05) -> Optimum:
+        """The local maximum from `u`, which is first moved inside the constraints by the share `inset`."""
+        start = restore(self, self.v(np.append(np.where(self.data.open_means, u[:2].clip(1e-3, 1 - 1e-3), 0), u[2:])))
+        if not len(start):
+            return Optimum(self.origin, self.value(start))
+        if self.slack(start).min() < 1e-6:
+            start = (1 - inset) * start + inset * self.interior(start)
+        optimum = maximize_constrained(self, self, start, min(maxiter, 40))
+        means = self.u(optimum.x)[:2][self.data.open_means]
+        if (not optimum.converged and maxiter > 40) or np.minimum(means, 1 - means).min(initial=1) < 1e-6:
+            optimum = max(
+                self._along_barrier(start, maxiter),
+                replace(optimum, converged=False),
+                key=lambda o: o.value + 1e-4 * o.converged,
+            )
         return replace(optimum, x=self.u(optimum.x))
 
-    def maximize(self, maxiter: int = 200) -> Optimum:
-        """The best of several starts. Given the two means the problem is concave, so only they are varied."""
-        best = self.climb(self.origin, maxiter)
-        if (self.moving >= 2).any():
-            means = self.data.means
-            # The chain weighs units by their time in a state, and the additive means weigh them equally.
-            for shift in np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]]):
-                start = self.origin.copy()
-                start[:2] = means / (means + (1 - means) * np.exp(-shift * np.where(shift < 0, 1.2, 0.6)))
-                best = max(
-                    best,
-                    self.climb(start, maxiter),
-                    key=lambda o: o.value + 1e-6 * o.converged - 1e-7 * (o is not best),
-                )
-        return best
+    def _along_barrier(self, v: Array, maxiter: int) -> Optimum:
+        """Slower, but it copes where the constraints degenerate, as when a mean runs to 0 or 1.
+
+        Every limit cell gets a small pseudo-count, which then shrinks. The loss is at most their sum.
+        """
+        size, total, steps = len(self.data.limits.counts), self.data.weights.sum(), 0
+        barrier = copy.copy(self)
+        barrier.data = replace(self.data, part=Part(np.zeros(0), self.data.limits, None))
+        for mass in np.geomspace(0.01 * total, 1e-7 + 1e-11 * total, 8):
+            barrier.data = replace(barrier.data, weights=np.full(size, mass / size))
+            optimum = maximize_constrained(_Sum(self, barrier), None, v, maxiter)
+            v, steps = optimum.x, steps + optimum.iterations
+        return Optimum(v, self.value(v), optimum.converged, steps, optimum.residual + mass)
 
     def lagrangian(self, u: Array, movable: Array | slice = slice(None)) -> tuple[Array, Array, Array, Array]:
         """Its gradient and Hessian in v, and the rows and normals of the constraints that bind `movable`."""
@@ -146,3 +172,15 @@ class Problem:
         """The covariance of `spread @ u`."""
         _, hessian, _, normals = self.lagrangian(u)
         return under_constraints(spread @ self.transform, -hessian, normals, np.zeros((len(hessian), 0)))
+
+
+@dataclass(frozen=True)
+class _Sum:
+    one: Problem
+    other: Problem
+
+    def value(self, v: Array) -> float:
+        return self.one.value(v) + self.other.value(v)
+
+    def derivatives(self, v: Array) -> Any:
+        return tuple(map(np.add, self.one.derivatives(v), self.other.derivatives(v)))

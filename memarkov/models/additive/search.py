@@ -35,8 +35,6 @@ class TermSearch:
         if subset not in self.fits:
             entries, problem = self._entries(subset), self.whole.restricted(sorted(subset))
             optimum = problem.climb((self.whole.origin if near is None else self.fits[near].x)[entries])
-            if not optimum.converged:
-                optimum = max(optimum, problem.climb(problem.origin), key=lambda o: o.value)
             u = np.zeros(2 + self.size)
             u[entries] = optimum.x
             self.fits[subset] = Optimum(u, optimum.value, optimum.converged)

@@ -89,7 +89,7 @@ class BlockSolver:
             start = (
                 given
                 if self.region is None and np.abs(given).max() < 8
-                else start + (given - start) * min(0.9, 4 / np.abs(given).max())
+                else start + (given - start) * 4 / max(np.abs(given).max(), 4.4)
             )
         return self._climb(self.objective, start, maxiter, theta is None)
 
