@@ -24,9 +24,10 @@ beta_binomial <- function(counts, weight) {
   sum(sapply(0:1, function(a) {
     own <- counts[counts$origin == a, ]
     w <- weight[counts$origin == a]
-    fit <- VGAM::vglm(cbind(up, down) ~ 1, VGAM::betabinomialff, data = own, weights = w)
+    fit <- VGAM::vglm(cbind(up, down) ~ 1, VGAM::betabinomial(irho = 0.2), data = own, weights = w)
     VGAM::vcov(fit)
-    shape <- VGAM::Coef(fit)
+    found <- VGAM::Coef(fit)
+    shape <- c(found[1], 1 - found[1]) * (1 / found[2] - 1)
     sum(w * (lbeta(shape[1] + own$up, shape[2] + own$down) - lbeta(shape[1], shape[2])))
   }))
 }

@@ -55,7 +55,7 @@ PANDAS = Peer("pandas", 2, rivals.pandas_chain)
 WORKLOADS = {
     "chain, 1M x 12, 2 states": (partial(data.mixture, 10**6, 12, 2, 1), CHAIN, [PANDAS]),
     "chain, 1M x 12, 6 states": (partial(data.mixture, 10**6, 12, 6, 1), CHAIN, [PANDAS]),
-    "chain, 100,000 x 12, 6 states": (partial(data.mixture, 10**5, 12, 6, 1), CHAIN, [r_peer("markovchain", 2)]),
+    "chain, 10,000 x 12, 6 states": (partial(data.mixture, 10**4, 12, 6, 1), CHAIN, [r_peer("markovchain", 2)]),
     "beta, 100,000 x 12": (partial(data.dirichlet, 10**5, 12, 2), BETA, [r_peer("VGAM_collapsed", 2)]),
     "Dirichlet, 100,000 x 12, 4 states": (
         partial(data.dirichlet, 10**5, 12, 4),

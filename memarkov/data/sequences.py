@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.data.states import GAP
-from memarkov.numerics.arrays import BLOCK, Array, Matrix, assemble, bounds_of, ranges, scramble, tally
+from memarkov.numerics.arrays import BLOCK, Array, Matrix, assemble, blocks, bounds_of, ranges, scramble, tally
 
 
 def distinct(keys: Array) -> tuple[Array, Array]:
@@ -140,9 +140,10 @@ class Sequences:
         n, codes = self.n_states, self.codes
         size = n + n * n
         ids: Array = np.empty(len(codes), dtype=np.int16 if size < 2**15 and not self.has_gaps else np.int32)
-        np.multiply(codes[:-1], n, out=ids[1:], dtype=ids.dtype)
-        ids += codes
-        ids += n
+        for block in blocks(len(codes) - 1):
+            moves = np.multiply(codes[block], n, out=ids[1:][block], dtype=ids.dtype)
+            moves += codes[1:][block]
+            moves += n
         gaps = np.zeros((0, 3), dtype=np.int64)
         if self.has_gaps:
             missing = codes == GAP

@@ -136,10 +136,12 @@ def _read_small_integers(values: Array) -> tuple[Array, list[Any]] | None:
     """Codes by subtraction, which is several times faster than hashing."""
     codes, low, high = np.empty(len(values), dtype=np.int16), int(values[0]), int(values[0])
     for block in blocks(len(values)):
-        low, high = min(low, int(values[block].min())), max(high, int(values[block].max()))
+        codes[block] = part = values[block]
+        # Among numbers that are not negative, one pass of OR bounds them all, and the short codes are quicker to scan.
+        part = codes[block] if 0 <= np.bitwise_or.reduce(part) < 2**15 else part
+        low, high = min(low, int(part.min())), max(high, int(part.max()))
         if high - low >= MAX_STATES or max(-low, high) > 30_000:
             return None
-        codes[block] = values[block]
     if low:
         codes -= low
     seen = tally(codes[:BLOCK], high - low + 1) > 0

@@ -39,6 +39,13 @@ def ranges(starts: Array | int, lengths: Array) -> Array:
 def tally(values: Array, size: int) -> Array:
     """`numpy.bincount` without its copy of the whole input to 64 bits."""
     total = np.zeros(size, dtype=np.int64)
+    if size <= 128 and len(values) > BLOCK:
+        # Two neighbouring bytes read as one number halve the counting.
+        values, paired = values[len(values) // 2 * 2 :], values[: len(values) // 2 * 2]
+        both = np.zeros(256 * size, dtype=np.int64)
+        for block in blocks(len(paired), budget=4 * BLOCK):
+            both += np.bincount(paired[block].astype(np.uint8).view(np.uint16), minlength=len(both))
+        total += both.reshape(size, 256).sum(axis=1) + both.reshape(size, 256).sum(axis=0)[:size]
     for block in blocks(len(values), budget=max(BLOCK, 8 * size)):
         total += np.bincount(values[block], minlength=size)
     return total

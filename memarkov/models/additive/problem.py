@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -182,5 +181,6 @@ class _Sum:
     def value(self, v: Array) -> float:
         return self.one.value(v) + self.other.value(v)
 
-    def derivatives(self, v: Array) -> Any:
-        return tuple(map(np.add, self.one.derivatives(v), self.other.derivatives(v)))
+    def derivatives(self, v: Array) -> tuple[float, Array, Array]:
+        one, other = self.one.derivatives(v), self.other.derivatives(v)
+        return one[0] + other[0], one[1] + other[1], one[2] + other[2]

@@ -138,7 +138,7 @@ class TablesObjective:
     def __init__(self, tables: list[Table], link: Link) -> None:
         self.tables, self.link = tables, link
         self.n_rows = sum(table.design.shape[1] for table in tables)
-        self._last: tuple[bytes, tuple[float, Array, Array]] | None = None
+        self._last: tuple[Array, tuple[float, Array, Array]] | None = None
 
     def value(self, v: Array) -> float:
         if self.n_rows > 5_000:
@@ -147,7 +147,8 @@ class TablesObjective:
         return sum(float(self.link.values(table.eta(v), table.counts)) for table in self.tables)
 
     def derivatives(self, v: Array) -> tuple[float, Array, Array]:
-        if (last := self._last) is None or last[0] != v.tobytes():
+        # A point that went to the coefficients and back differs by rounding alone.
+        if (last := self._last) is None or not np.abs(last[0] - v).sum() <= 1e-14 * np.abs(v).sum():
             value, gradient, hessian = 0.0, np.zeros(len(v)), np.zeros((len(v), len(v)))
             for table in self.tables:
                 m, coefficients = len(table.counts) - 1, (table.mapping @ v).reshape(-1, len(table.design))
@@ -164,7 +165,7 @@ class TablesObjective:
                     )
                 gradient += slope.ravel() @ table.mapping
                 hessian -= table.mapping.T @ information @ table.mapping
-            last = self._last = v.tobytes(), (value, gradient, hessian)
+            last = self._last = v.copy(), (value, gradient, hessian)
         return last[1]
 
 
