@@ -8,6 +8,7 @@ extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build"]
 html_theme = "furo"
 html_title = f"memarkov {release}"
+html_static_path, html_css_files = ["static"], ["tables.css"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
 nb_execution_mode = "force"
@@ -18,5 +19,6 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
 default_role = "literal"
-napoleon_use_rtype = False
+napoleon_use_param = napoleon_use_rtype = False
+nb_merge_streams = True
 napoleon_use_ivar = True

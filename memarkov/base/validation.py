@@ -40,7 +40,7 @@ def cross_validate(fit: Any, *, folds: int = 5, rng: Seed = None) -> CrossValida
 
     Parameters
     ----------
-    fit : results or model
+    fit : PanelResults or a panel model
         It is fitted afresh, with its own search, to the units outside each fold.
     folds : int
     rng : Generator or int, optional
