@@ -130,7 +130,9 @@ class Problem:
             return Optimum(self.origin, self.value(start))
         if self.slack(start).min() < 1e-6:
             start = (1 - inset) * start + inset * self.interior(start)
-        optimum = maximize_constrained(self, self, start, min(maxiter, 40))
+        # The more cells there are, the more steps it takes to find those that bind.
+        patience = 40 + len(self.data.limits.counts) // 50
+        optimum = maximize_constrained(self, self, start, min(maxiter, patience))
         means = self.u(optimum.x)[:2][self.data.open_means]
         if (not optimum.converged and maxiter > 40) or np.minimum(means, 1 - means).min(initial=1) < 1e-6:
             optimum = max(

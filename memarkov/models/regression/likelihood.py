@@ -26,13 +26,15 @@ class CovariateRows:
     @classmethod
     def of(cls, formula: Design, values: list[Array], size: int, always_merge: bool = False) -> "CovariateRows":
         """Rows are merged if a glance shows that enough of them repeat."""
-        glance = [value[:: size // _GLANCE + 1] for value in values]
-        if (
-            size > _GLANCE
-            and glance
-            and not always_merge
-            and len(distinct_rows(glance, len(glance[0]))[0]) > 0.98 * len(glance[0])
-        ):
+
+        def distinct_share(rows: slice) -> float:
+            glance = [value[rows] for value in values]
+            return len(distinct_rows(glance, len(glance[0]))[0]) / len(glance[0])
+
+        # Rows far apart repeat if the covariates are discrete, and neighbours do if they are constant within units.
+        spread, neighbours = slice(0, size, size // _GLANCE + 1), slice(_GLANCE // 4)
+        may_skip = size > _GLANCE and values and not always_merge
+        if may_skip and distinct_share(spread) > 0.98 and distinct_share(neighbours) > 0.6:
             return cls(formula.matrix(values, size), None)
         example, index = distinct_rows(values, size)
         return cls(formula.matrix([value[example] for value in values], len(example)), index)

@@ -33,7 +33,7 @@ def maximize_marginal(targets: list[Target], rng: np.random.Generator) -> Array:
         # A step chosen on a sample gains from its noise, so the other half of the sample judges it.
         step = _Reweighted(samples, 0).best_step(h)
         gain = _Reweighted(samples, 1).evaluate(step)[0]
-        h, quiet = h + step * (gain > 0), quiet + 1 if gain < 0.01 else 0
+        h, quiet = h + step * (gain > 0), quiet + 1 if gain < max(0.01, 0.002 * len(h)) else 0
         if quiet == 3:
             return h
     raise AccuracyError("The hyperparameters did not settle in 60 rounds. Use fit_bayes with a prior of your choice.")
