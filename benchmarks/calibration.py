@@ -133,7 +133,7 @@ TESTS = {
     "order, one sequence": (plain(mm.order_test), LONG, {}, {"memory": 0.2}),
     "stationarity": (plain(mm.stationarity_test), USUAL, {}, {"trend": 0.5}),
     "stationarity, sparse": (plain(mm.stationarity_test, nrep=199), SPARSE, {}, {"trend": 3.0}),
-    "stationarity, one sequence": (plain(mm.stationarity_test), LONG, {}, {"trend": 0.6}),
+    "stationarity, one sequence": (plain(mm.stationarity_test, nrep=199), LONG, {}, {"trend": 0.6}),
     "homogeneity": (plain(mm.homogeneity_test, "g"), USUAL, {}, {"split": 0.15}),
     "homogeneity, sparse": (plain(mm.homogeneity_test, "g", nrep=199), SPARSE, {}, {"split": 0.8}),
     "given matrix": (given, USUAL, {}, {"split": 0.15}),

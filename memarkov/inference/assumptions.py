@@ -3,7 +3,8 @@
 Each asks whether, within strata, the destination is independent of some context.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,23 @@ from scipy import special
 from memarkov.base.checks import require_panel, whole_number
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
+from memarkov.exchangeable.redraw import redraw
 from memarkov.inference.hypothesis import HypothesisTest, generator, is_sparse, refuse_sampling_weights
 from memarkov.numerics.arrays import Array, Seed, blocks, divide
 
 _MAX_CELLS = 20_000_000
-_SIMULATED_CELLS = 2e7
+_SIMULATED_CELLS = 1e7
 # SciPy's sampler of tables takes memory in proportion to the total, and crashes on billions.
 _MAX_SHUFFLED = 40_000
+_MAX_REDRAWN = 50_000
+
+
+class _Null(NamedTuple):
+    """How to simulate the statistic, the work for one replicate in table cells, and what the replicates are."""
+
+    simulate: Callable[[int, np.random.Generator], Array]
+    cost: int
+    replicates: str = "tables that have the observed numbers at risk"
 
 
 def order_test(
@@ -94,7 +105,11 @@ def stationarity_test(
         ]
     counts = _by_context(period, moves, weights, n)
     hypothesis = f"the transition matrix is the same in all {int((counts.sum(axis=(0, 2)) > 0).sum())} periods"
-    return _independence("Stationarity test", hypothesis, counts, panel, statistic, nrep, rng)
+    # Within a span of one long sequence, the moves made decide the numbers at risk, which so cannot be held fixed.
+    copies = np.ones(len(moves), dtype=np.int64) if weights is None else weights.round().astype(np.int64)
+    is_long = periods is not None and 3 * panel.copies.sum() * counts.shape[1] < copies.sum() <= _MAX_REDRAWN
+    null = _redrawn(positions, moves, period, copies, n, statistic) if is_long else None
+    return _independence("Stationarity test", hypothesis, counts, panel, statistic, nrep, rng, null)
 
 
 def homogeneity_test(
@@ -190,7 +205,7 @@ def matrix_test(
         float(_discrepancy(counts, expected, statistic)),
         df,
         expected[matrix > 0],
-        simulate,
+        _Null(simulate, int(np.count_nonzero(matrix))),
         statistic,
         nrep,
         rng,
@@ -243,8 +258,36 @@ def _simulated(table: Array, size: int, statistic: str, rng: np.random.Generator
     return _discrepancy(drawn, drawn.sum(axis=1, keepdims=True) * (rows / rows.sum())[:, None], statistic)
 
 
+def _redrawn(positions: Array, moves: Array, context: Array, copies: Array, n: int, statistic: str) -> _Null:
+    """The exact null: each unbroken run is redrawn among those with its first state and transition counts."""
+    begins = np.diff(positions, prepend=-2) > 1
+    starts, run, width = np.flatnonzero(begins), begins.cumsum() - 1, (context.max() + 1) * n * n
+    runs = np.repeat(np.arange(len(starts)), copies[starts])
+    counts = np.bincount(run * n * n + moves, minlength=len(starts) * n * n).reshape(-1, n, n)
+
+    def simulate(size: int, random: np.random.Generator) -> Array:
+        own = np.tile(runs, size)
+        trails = redraw(moves[starts[own]] // n, counts[own], random).astype(np.int64)
+        step, column = np.nonzero(trails[1:] >= 0)
+        cells = (context[starts[own[column]] + step] * n + trails[step, column]) * n + trails[step + 1, column]
+        tables = np.bincount(column // len(runs) * width + cells, minlength=size * width)
+        tables = tables.reshape(size, -1, n, n).swapaxes(1, 2)
+        shares = divide(tables.sum(axis=2, keepdims=True), tables.sum(axis=(2, 3), keepdims=True))
+        return _discrepancy(tables, tables.sum(axis=3, keepdims=True) * shares, statistic).sum(axis=1)
+
+    cost = 4 * len(runs) * (np.bincount(run).max() + n * n) + width
+    return _Null(simulate, int(cost), "sequences that have the observed transition counts")
+
+
 def _independence(
-    name: str, hypothesis: str, counts: Array, panel: Panel, statistic: str, nrep: int | None, rng: Seed
+    name: str,
+    hypothesis: str,
+    counts: Array,
+    panel: Panel,
+    statistic: str,
+    nrep: int | None,
+    rng: Seed,
+    null: _Null | None = None,
 ) -> HypothesisTest:
     """Rows and columns that a stratum never shows are not at risk, and add no degrees of freedom."""
     _check_options(panel, statistic)
@@ -254,22 +297,12 @@ def _independence(
     expected = [np.outer(table.sum(axis=1), table.sum(axis=0) / table.sum()) for table in tables]
 
     def simulate(size: int, random: np.random.Generator) -> Array:
-
         return np.sum([_simulated(table, size, statistic, random) for table in tables], axis=0)
 
     observed = float(sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True)))
     df = sum((table.shape[0] - 1) * (table.shape[1] - 1) for table in tables)
-    return _conclude(
-        name,
-        hypothesis,
-        observed,
-        df,
-        np.concatenate([np.zeros(0), *map(np.ravel, expected)]),
-        simulate,
-        statistic,
-        nrep,
-        rng,
-    )
+    cells = np.concatenate([np.zeros(0), *map(np.ravel, expected)])
+    return _conclude(name, hypothesis, observed, df, cells, null or _Null(simulate, cells.size), statistic, nrep, rng)
 
 
 def _conclude(
@@ -278,7 +311,7 @@ def _conclude(
     observed: float,
     df: int,
     expected: Array,
-    simulate: Any,
+    null: _Null,
     statistic: str,
     nrep: int | None,
     rng: Seed,
@@ -289,17 +322,15 @@ def _conclude(
         )
     form = "Pearson" if statistic == "pearson" else "likelihood-ratio"
     if nrep is None:
-        nrep = (
-            int(np.clip(_SIMULATED_CELLS // expected.size // 100 * 100, 200, 10_000)) - 1 if is_sparse(expected) else 0
-        )
+        nrep = int(np.clip(_SIMULATED_CELLS // null.cost // 100 * 100, 200, 10_000)) - 1 if is_sparse(expected) else 0
     if not whole_number(nrep, "nrep", 0):
         return HypothesisTest(
             name, hypothesis, observed, float(special.chdtrc(df, observed)), df, f"{form} statistic, chi-squared"
         )
     random = generator(rng)
     extreme = sum(
-        (simulate(part.stop - part.start, random) >= observed - 1e-9).sum()
-        for part in blocks(nrep, expected.size, budget=1 << 22)
+        (null.simulate(part.stop - part.start, random) >= observed - 1e-9).sum()
+        for part in blocks(nrep, null.cost, budget=1 << 23)
     )
-    method = f"{form} statistic, Monte Carlo with {nrep:,} tables that have the observed numbers at risk"
+    method = f"{form} statistic, Monte Carlo with {nrep:,} {null.replicates}"
     return HypothesisTest(name, hypothesis, observed, float((extreme + 1) / (nrep + 1)), df, method)

@@ -155,3 +155,18 @@ def test_the_comparison_table(union, union_frame):
     for cause, model in others.items():
         with pytest.raises(ValueError, match=cause):
             mm.compare([chain, model.fit()])
+
+
+def test_stationarity_of_one_sequence_matches_enumeration():
+    seen = np.array([0, 0, 0, 0, 0, 1, 0, 1, 1, 0, 1, 1, 1])
+    rows = (np.arange(2**12)[:, None] >> np.arange(13)[::-1]) & 1
+    moves = np.eye(4)[2 * rows[:, :-1] + rows[:, 1:]]
+    tables = moves.reshape(-1, 2, 6, 2, 2).sum(axis=2)
+    own = (rows == seen).all(axis=1).argmax()
+    alike = (tables.sum(axis=1) == tables[own].sum(axis=0)).all(axis=(1, 2))
+    whole = tables[own].sum(axis=0)
+    expected = tables.sum(axis=3, keepdims=True) * whole / whole.sum(axis=1, keepdims=True)
+    pearson = ((tables - expected) ** 2 / expected.clip(min=1e-9)).sum(axis=(1, 2, 3))
+    test = mm.stationarity_test(mm.Panel.from_sequences([seen]), periods=2, nrep=9_999)
+    assert test.statistic == pytest.approx(pearson[own])
+    assert test.pvalue == pytest.approx((pearson[alike] >= pearson[own] - 1e-9).mean(), abs=0.015)

@@ -309,7 +309,7 @@ class AdditiveME(LawModel):
             searches = [TermSearch(data.opened(), orders, penalty, bar) for data, orders in parts]
             exhaustive = all([search.run(generator) for search in searches])  # noqa: C419
         fits = []
-        for choice in best_combinations(searches):
+        for rank, choice in enumerate(best_combinations(searches)):
             picks = list(zip(whole.starts, searches, choice, strict=True))
             terms = [
                 (*states * by_start, *search.terms[:, i].tolist())
@@ -318,8 +318,11 @@ class AdditiveME(LawModel):
             ]
             model = cls(panel, terms=terms, by_start=by_start, **options)
             start = model._assemble(weights, (search.estimate(subset) for _, search, subset in picks))
-            optima = [model._maximize(weights, point, generator, 200) for point in (start, None)]
-            fits.append(model._results(better(*optima), errors))
+            optimum = model._maximize(weights, start, generator, 200)
+            if rank < 3:
+                # The search climbs from neighbouring fits. The contenders also get a search of their own.
+                optimum = better(optimum, model._maximize(weights, None, generator, 200))
+            fits.append(model._results(optimum, errors))
         fits.sort(key=lambda fit: fit._bic if criterion == "bic" else fit.aic)
         rows = [
             (" ".join(f"[{','.join(map(str, t))}]" for t in f.model.terms), f.llf, f.df_model, f.aic, f._bic)
