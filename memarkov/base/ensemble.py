@@ -63,7 +63,7 @@ class Ensemble:
         for members in blocks(n_members, n_histories**2, budget=1 << 18):
             share = weights[members, :, None]
             total = total + (share * np.where(share > 0, table(self.matrices[members]), 0)).sum(axis=0)
-        return divide(np.asarray(total), weights.sum(axis=0)[:, None], np.nan)
+        return divide(np.asarray(total), weights.sum(axis=0, keepdims=True).T, np.nan)
 
     def matrix(self, steps: int) -> Array:
         """The distribution of the state some steps after each history."""

@@ -270,8 +270,8 @@ def _redrawn(positions: Array, moves: Array, context: Array, copies: Array, n: i
         trails = redraw(moves[starts[own]] // n, counts[own], random).astype(np.int64)
         step, column = np.nonzero(trails[1:] >= 0)
         cells = (context[starts[own[column]] + step] * n + trails[step, column]) * n + trails[step + 1, column]
-        tables = np.bincount(column // len(runs) * width + cells, minlength=size * width)
-        tables = tables.reshape(size, -1, n, n).swapaxes(1, 2)
+        flat = np.bincount(column // len(runs) * width + cells, minlength=size * width)
+        tables = flat.reshape(size, -1, n, n).swapaxes(1, 2)
         shares = divide(tables.sum(axis=2, keepdims=True), tables.sum(axis=(2, 3), keepdims=True))
         return _discrepancy(tables, tables.sum(axis=3, keepdims=True) * shares, statistic).sum(axis=1)
 

@@ -58,7 +58,14 @@ def invert(basis: Matrix, information: Matrix) -> Covariance:
     bounds = np.searchsorted(labels[order], np.arange(count + 1))
     information, basis = information[order][:, order], basis[:, order]
     parts = [_invert_block(dense(information[start:stop, start:stop])) for start, stop in pairwise(bounds)]
-    join = sparse.block_diag if sparse.issparse(basis) else lambda blocks: linalg.block_diag(*blocks)
+
+    def join(blocks: list[Array]) -> Matrix:
+        return (
+            sparse.block_diag(list(map(sparse.coo_array, blocks)))
+            if sparse.issparse(basis)
+            else linalg.block_diag(*blocks)
+        )
+
     root, flat, scale = (join(list(blocks)) for blocks in zip(*parts, strict=True))
     if sparse.issparse(basis):
         root, flat, scale = sparse.csr_array(root), sparse.csr_array(flat), sparse.csr_array(scale)

@@ -80,7 +80,7 @@ def nominal_blocks(
                 "With pooled=, the reference must be possible from every origin, and it is not from "
                 f"{structure.states[a]!r}."
             )
-        base = base if base in allowed else a if a in allowed else allowed[0]
+        base = base if base in allowed else a if a in allowed else int(allowed[0])
         spec[a] = np.append(allowed[allowed != base], base), []
         for k, b in enumerate(spec[a][0][:-1]):
             entries = builder.real([f"b[{names[a]},{names[b]},{design.names[c]}]" for c in own])

@@ -206,7 +206,7 @@ def _assemble(
         mean[target.entries], draws[:, target.entries] = posterior.mean, posterior.draws(n_draws, rng)
         covariances.append((target.entries, posterior.covariance))
     order = np.argsort(np.concatenate([entries for entries, _ in covariances]))
-    covariance = sparse.csr_array(sparse.block_diag([matrix for _, matrix in covariances]))[order][:, order]
+    covariance = sparse.block_diag([sparse.coo_array(matrix) for _, matrix in covariances], "csr")[order][:, order]
     facts |= {
         "log_marginal_likelihood": float(log_marginal),
         "log_marginal_error": float(np.sqrt(variance)),
