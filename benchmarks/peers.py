@@ -3,7 +3,7 @@
     OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 python -m benchmarks.peers [TEXT]
 
 A ratio above 1 means that memarkov is faster. `llf gain` is its log-likelihood less the peer's, and the run
-fails if that is negative. A peer that is not installed is skipped.
+fails if that is negative. A dash marks a peer that is not installed, or a likelihood that it gives as NaN.
 """
 
 import sys
@@ -143,7 +143,7 @@ def main(only=""):
     )
     print(
         environment(),
-        table.drop(columns="same").to_string(index=False, float_format="{:.4g}".format, na_rep="skipped"),
+        table.drop(columns="same").to_string(index=False, float_format="{:.4g}".format, na_rep="-"),
         sep="\n",
     )
     if not only:

@@ -55,30 +55,33 @@ def arrange_long(
             units, ticks = units[present], None if ticks is None else ticks[rows]
         bounds = bounds_of(np.bincount(owner, minlength=len(units)))
     interleaved = rows is not None and bool((owner[1:] < owner[:-1]).any())
-    interval = None if interleaved or ticks is None else _constant_interval(ticks, bounds)
-    if interleaved or (ticks is not None and interval is None):
+    even = None if interleaved or ticks is None else _even_spacing(ticks, bounds)
+    if interleaved or (ticks is not None and even is None):
         owner = np.repeat(np.arange(len(units)), np.diff(bounds)) if rows is None else owner
         if (order := _sorting_order(owner, ticks)) is not None:
             rows = order if rows is None or not empty_rows else rows[order]
             if ticks is not None:
                 ticks = ticks[order]
-                interval = _constant_interval(ticks, bounds)
+                even = _even_spacing(ticks, bounds)
     ambiguous = interleaved and not units.is_monotonic_increasing
     base = Arrangement(
         units.rename(unit_name), bounds, rows, None, np.zeros(len(units), int), None, empty_rows, ambiguous
     )
-    return base if ticks is None or clock is None else _on_grid(base, ticks, interval, clock, time_name)
+    return base if ticks is None or clock is None else _on_grid(base, ticks, even, clock, time_name)
 
 
 def _read_units(unit: pd.Series, name: Hashable) -> tuple[Array | None, Array, pd.Index]:
     """The bounds of the units if their rows are together, or else each row's unit; and their ids."""
     if is_plain_integer(unit):
         ids = unit.to_numpy()
-        changes = np.ones(len(ids) + 1, dtype=bool)
-        np.not_equal(ids[1:], ids[:-1], out=changes[1:-1])
-        bounds = np.flatnonzero(changes)
-        if (units := pd.Index(ids[bounds[:-1]], copy=False)).is_monotonic_increasing:
-            return bounds, bounds[:0], units
+        starts, firsts = [np.zeros(len(ids[:1]), dtype=np.int64)], [ids[:1]]
+        for block in blocks(len(ids) - 1):
+            # The ids are picked out while their block is still in the cache.
+            changes = np.flatnonzero(ids[1:][block] != ids[block])
+            starts.append(changes + (block.start + 1))
+            firsts.append(ids[1:][block].take(changes))
+        if (units := pd.Index(np.concatenate(firsts), copy=False)).is_monotonic_increasing:
+            return np.concatenate([*starts, [len(ids)]]), starts[0][:0], units
     owner, units = factorize(unit)
     if is_text(units):
         stripped = units.astype(str).str.strip()
@@ -113,16 +116,20 @@ def _usable_rows(
     return np.flatnonzero(~np.logical_or.reduce(list(lacking.values())))
 
 
-def _constant_interval(ticks: Array, bounds: Array) -> Any:
-    """The interval between successive rows of every unit, if there is just one and it is positive."""
-    start = bounds[np.argmax(np.diff(bounds) > 1)]
+def _even_spacing(ticks: Array, bounds: Array) -> tuple[Any, Array] | None:
+    """The interval between successive rows, if all units have the same positive one, and each unit's first tick."""
+    start = 0 if bounds[1] > 1 else bounds[np.argmax(np.diff(bounds) > 1)]
     if len(ticks) < len(bounds) or not (interval := ticks[start + 1] - ticks[start]) > 0:
         return None
-    differs = np.empty(len(ticks), dtype=bool)
+    entry = np.empty(len(bounds) - 1, dtype=ticks.dtype)
+    entry[0] = ticks[0]
     for block in blocks(len(ticks) - 1):
-        np.not_equal(ticks[block.start + 1 : block.stop + 1] - ticks[block], interval, out=differs[block])
-    differs[bounds[1:] - 1] = False
-    return None if differs.any() else interval
+        later, entering = ticks[1:][block], slice(*np.searchsorted(bounds, [block.start + 1, block.stop + 1]))
+        differs, firsts = later - ticks[block] != interval, bounds[entering] - (block.start + 1)
+        differs[firsts], entry[entering] = False, later.take(firsts)
+        if differs.any():
+            return None
+    return interval, entry
 
 
 def _sorting_order(owner: Array, ticks: Array | None) -> Array | None:
@@ -142,9 +149,12 @@ def _sorting_order(owner: Array, ticks: Array | None) -> Array | None:
     return np.argsort(keys)
 
 
-def _on_grid(base: Arrangement, ticks: Array, interval: Any, clock: Clock, name: Hashable) -> Arrangement:
+def _on_grid(
+    base: Arrangement, ticks: Array, even: tuple[Any, Array] | None, clock: Clock, name: Hashable
+) -> Arrangement:
     starts = base.bounds[:-1]
-    base = replace(base, entry=ticks[starts])
+    interval, entry = even or (None, ticks[starts])
+    base = replace(base, entry=entry)
     if interval is not None and clock.step in (None, interval):
         return replace(base, clock=count_steps(np.array([interval]), clock, name)[1])
     later = np.ones(len(ticks), dtype=bool)

@@ -154,7 +154,7 @@ class Sequences:
             ids[after] = size + which
             size += len(gaps)
             ids[missing] = size
-        ids[self.starts] = self.first
+        ids[self.starts] = codes.take(self.starts)
         return Events(ids, gaps, size)
 
     @cached_property

@@ -319,3 +319,14 @@ def test_awkward_labels_stay_text():
             "<b>" not in summary.as_html() and "&lt;b&gt;" in summary._repr_html_() and "$1$" not in summary.as_html()
         )
         assert all(text in summary.as_latex() for text in (r"a\_b", r"50\%", r"\textless{}b\textgreater{}", r"\$1\$"))
+
+
+@pytest.mark.parametrize("late", [None, 65_536, 65_537, 149_999])
+def test_a_table_longer_than_a_block_keeps_its_units_and_times(late):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.sort(rng.integers(40_000, size=150_000)), "y": rng.integers(3, size=150_000)})
+    frame["t"] = frame.groupby("id").cumcount() + frame["id"] % 7
+    if late:
+        frame.loc[late:, "t"] += 1
+    back = mm.Panel.from_long(frame, "y", unit="id", time="t").to_long().dropna()
+    assert (back[["id", "t", "y"]].to_numpy(float) == frame[["id", "t", "y"]].to_numpy()).all()
