@@ -42,7 +42,7 @@ def watch(sizes, finished):
 
 def main(millions=200):
     with tempfile.TemporaryDirectory() as folder:
-        write(folder, int(millions) * 10**6 // (UNITS * LENGTH))
+        write(folder, files := int(millions) * 10**6 // (UNITS * LENGTH))
         with (
             LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None, host="127.0.0.1") as cluster,
             Client(cluster),
@@ -51,6 +51,7 @@ def main(millions=200):
             (watcher := threading.Thread(target=watch, args=(sizes, finished), daemon=True)).start()
             panel = mm.Panel.from_long(dd.read_parquet(folder), "y", unit="id", time="t")
             print(f"{panel} in {time.perf_counter() - start:.1f} s")
+            assert panel.nobs == files * UNITS
             models = [
                 mm.MarkovChain,
                 mm.MatrixBetaMixture,

@@ -29,15 +29,11 @@ def is_partitioned(data: Any) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A Dask frame and how to read it. `shared` lists the units on the edges of sorted partitions.
-
-    It is None if units may be anywhere, and the rows must then be shuffled.
-    """
+    """A Dask frame and how to read it."""
 
     data: Any
     build: Callable[..., "Panel"]
     options: dict[str, Any]
-    shared: list[Any] | None
 
     def map(self, function: Callable[["Panel"], T], columns: list[Hashable]) -> list[T]:
         """Apply `function` to panels of whole units that together hold every row once."""
@@ -45,13 +41,15 @@ class Source:
 
         named = [self.options[key] for key in ("state", "unit", "time", "freq_weights", "weights")]
         data = self.data[[name for name in self.data.columns if name in named or name in columns]]
-        if self.shared is None:
+        # Dask joins small files in a way that depends on the columns, so the edges must be found on these very parts.
+        parts = data.to_delayed()
+        if (shared := _shared_units(parts, self.options["unit"])) is None:
             if self.options["time"] is None:
                 data = data.map_partitions(_number_rows, meta=data._meta.assign(**{_ROW: 0}))
-            data = data.shuffle(on=self.options["unit"], ignore_index=True)
+            parts = data.shuffle(on=self.options["unit"], ignore_index=True).to_delayed()
         job = dask.delayed(_reduce_partition)
-        arguments = (self.build, self.options, self.shared or [], function)
-        reduced = dask.compute(*(job(part, dask.delayed(arguments, traverse=False)) for part in data.to_delayed()))
+        arguments = (self.build, self.options, shared or [], function)
+        reduced = dask.compute(*(job(part, dask.delayed(arguments, traverse=False)) for part in parts))
         edges = pd.concat([rows for _, rows in reduced], ignore_index=True)
         results = [result for result, _ in reduced] + [
             _reduce_partition(edges, (self.build, self.options, [], function))[0]
@@ -74,15 +72,18 @@ def _reduce_partition(frame: pd.DataFrame, arguments: tuple[Any, ...]) -> tuple[
         return None, frame[elsewhere]
 
 
-def _span(ids: pd.Series) -> tuple[Any, Any] | None:
-    ids = pd.Series(np.asarray(ids.dropna().unique()))
+def _span(frame: pd.DataFrame, unit: Hashable) -> tuple[Any, Any] | None:
+    ids = pd.Series(np.asarray(frame[unit].dropna().unique()))
     return (ids.min(), ids.max()) if len(ids) else None
 
 
-def _shared_units(ids: Any) -> list[Any] | None:
+def _shared_units(parts: list[Any], unit: Hashable) -> list[Any] | None:
+    """The units on the edges of sorted partitions, or None if units may be anywhere."""
     import dask
 
-    spans = sorted(span for span in dask.compute(*map(dask.delayed(_span), ids.to_delayed())) if span is not None)
+    spans = sorted(
+        span for span in dask.compute(*(dask.delayed(_span)(part, unit) for part in parts)) if span is not None
+    )
     if any(before[1] > after[0] for before, after in pairwise(spans)):
         return None
     return list({after[0] for before, after in pairwise(spans) if before[1] == after[0]})
@@ -99,7 +100,7 @@ def reduce(panel_class: type["Panel"], data: Any, options: dict[str, Any]) -> "P
     for key in ("state", "unit", "time", "freq_weights", "weights"):
         if options[key] is not None or key == "unit":
             get_column(data._meta, options[key], f"{key}=")
-    source = Source(data, panel_class.from_long, options, _shared_units(data[options["unit"]]))
+    source = Source(data, panel_class.from_long, options)
     if not (panels := source.map(_collapse, [])):
         raise EmptyDataError(f"Column {options['state']!r} has no observed state.")
     clocks = {(p.clock.kind, p.clock.step): p.clock for p in panels if p.clock and p.clock.step}

@@ -139,10 +139,11 @@ class Sequences:
     def events(self) -> Events:
         n, codes = self.n_states, self.codes
         size = n + n * n
-        ids: Array = np.empty(len(codes), dtype=np.int16 if size < 2**15 and not self.has_gaps else np.int32)
+        ids: Array = np.empty(len(codes), dtype=np.int32 if self.has_gaps else np.min_scalar_type(size))
         for block in blocks(len(codes) - 1):
-            moves = np.multiply(codes[block], n, out=ids[1:][block], dtype=ids.dtype)
-            moves += codes[1:][block]
+            states = codes[block.start : block.stop + 1].astype(ids.dtype)
+            moves = np.multiply(states[:-1], n, out=ids[1:][block])
+            moves += states[1:]
             moves += n
         gaps = np.zeros((0, 3), dtype=np.int64)
         if self.has_gaps:
@@ -154,7 +155,7 @@ class Sequences:
             ids[after] = size + which
             size += len(gaps)
             ids[missing] = size
-        ids[self.starts] = codes.take(self.starts)
+        ids[self.starts] = codes.take(self.starts).astype(ids.dtype)
         return Events(ids, gaps, size)
 
     @cached_property

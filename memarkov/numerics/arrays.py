@@ -44,7 +44,7 @@ def tally(values: Array, size: int) -> Array:
         values, paired = values[len(values) // 2 * 2 :], values[: len(values) // 2 * 2]
         both = np.zeros(256 * size, dtype=np.int64)
         for block in blocks(len(paired), budget=2 * BLOCK):
-            both += np.bincount(paired[block].astype(np.uint8).view(np.uint16), minlength=len(both))
+            both += np.bincount(np.ascontiguousarray(paired[block], np.uint8).view(np.uint16), minlength=len(both))
         total += both.reshape(size, 256).sum(axis=1) + both.reshape(size, 256).sum(axis=0)[:size]
     for block in blocks(len(values), budget=max(BLOCK, 8 * size)):
         total += np.bincount(values[block], minlength=size)

@@ -71,3 +71,13 @@ def test_what_needs_units_says_so():
     for call in calls:
         with pytest.raises(ValueError, match="per-unit data"):
             call()
+
+
+def test_parquet_files_that_dask_joins_differently_for_each_choice_of_columns(tmp_path):
+    frame = long_frame(mixed_rows(3_000, 6)).astype({"g": str}).reset_index(drop=True)
+    frame["noise"] = frame["x"] + frame.index
+    dd.from_pandas(frame, npartitions=23).to_parquet(tmp_path, write_index=False)
+    merged, plain = long_panel(dd.read_parquet(tmp_path)), long_panel(frame)
+    assert str(merged.summary()) == str(plain.summary())
+    for formula in ("g", "g + I(noise > 9000)"):
+        assert mm.RegressionTPM(merged, formula).fit().llf == pytest.approx(mm.RegressionTPM(plain, formula).fit().llf)
