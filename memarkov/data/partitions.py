@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -47,13 +48,11 @@ class Source:
             if self.options["time"] is None:
                 data = data.map_partitions(_number_rows, meta=data._meta.assign(**{_ROW: 0}))
             parts = data.shuffle(on=self.options["unit"], ignore_index=True).to_delayed()
-        job = dask.delayed(_reduce_partition)
-        arguments = (self.build, self.options, shared or [], function)
-        reduced = dask.compute(*(job(part, dask.delayed(arguments, traverse=False)) for part in parts))
+        # With the partition as its only input, a task can run as soon as that is read, so few are held at once.
+        job = partial(_reduce_partition, self.build, self.options, function)
+        reduced = dask.compute(*map(dask.delayed(partial(job, shared or [])), parts))
         edges = pd.concat([rows for _, rows in reduced], ignore_index=True)
-        results = [result for result, _ in reduced] + [
-            _reduce_partition(edges, (self.build, self.options, [], function))[0]
-        ]
+        results = [result for result, _ in [*reduced, job([], edges)]]
         return [result for result in results if result is not None]
 
 
@@ -61,9 +60,14 @@ def _number_rows(frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFram
     return frame.assign(**{_ROW: (partition_info["number"] << 40) + np.arange(len(frame))})
 
 
-def _reduce_partition(frame: pd.DataFrame, arguments: tuple[Any, ...]) -> tuple[Any, pd.DataFrame]:
+def _reduce_partition(
+    build: Callable[..., "Panel"],
+    options: dict[str, Any],
+    function: Callable[["Panel"], Any],
+    shared: list[Any],
+    frame: pd.DataFrame,
+) -> tuple[Any, pd.DataFrame]:
     """The result for the units that are wholly here, and the rows of the others."""
-    build, options, shared, function = arguments
     frame = frame.sort_values(_ROW) if _ROW in frame.columns else frame
     elsewhere = frame[options["unit"]].isin(shared).to_numpy()
     try:
