@@ -17,12 +17,12 @@ from memarkov.report import progress
 
 _PERIODS = 12
 _MAX_ENUMERATED = 1 << 19
-_MAX_STEPS = 3e10
+_USUAL_STEPS, _MAX_STEPS = 6e7, 3e10
 _MAX_STATES = 40
 _ALTERNATIVES = ["second-order dependence", "a trend over time", "differences between periods"]
 
 
-def exchangeability_test(panel: Panel, *, nrep: int = 999, rng: Seed = None) -> HypothesisTest:
+def exchangeability_test(panel: Panel, *, nrep: int | None = None, rng: Seed = None) -> HypothesisTest:
     """Test that sequences with the same first state and transition counts are equally likely.
 
     Every chain and every mixture of chains assumes this. Each unit's sequence is redrawn uniformly among
@@ -34,8 +34,8 @@ def exchangeability_test(panel: Panel, *, nrep: int = 999, rng: Seed = None) -> 
     ----------
     panel : Panel
         Sampling weights play no part, since the hypothesis is about each unit.
-    nrep : int
-        The number of redrawn panels.
+    nrep : int, optional
+        The number of redrawn panels. By default 999, falling to 199 as the observations grow from 60,000 to 300,000.
     rng : Generator or int, optional
 
     Returns
@@ -54,6 +54,8 @@ def exchangeability_test(panel: Panel, *, nrep: int = 999, rng: Seed = None) -> 
     if len(panel.states) > _MAX_STATES:
         raise ValueError(f"exchangeability_test is limited to {_MAX_STATES} states. Merge rare ones.")
     runs, times, copies = _unbroken_runs(panel)
+    if nrep is None:
+        nrep = int(np.clip(_USUAL_STEPS // (copies @ runs.lengths) // 100 * 100, 200, 1_000)) - 1
     tally, random = _Tally(len(panel.states), int((times + runs.lengths).max())), generator(rng)
     tables = np.zeros((whole_number(nrep, "nrep") + 1, tally.size))
     for length in progress(np.unique(runs.lengths), "Exchangeability test"):
