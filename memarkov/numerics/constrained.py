@@ -76,10 +76,12 @@ def maximize_constrained(
                 hessian = hessian + constraints.curvature(x, rows, multipliers)
         pull, bound = gradient + multipliers @ normals[rows], rows
         for floor in (1e-14, 1e-9, 1e-5):
-            # The programme loses accuracy if some direction has almost no curvature. A loss shows that it has.
+            # The programme loses accuracy if some direction has almost no curvature. That shows as a loss, or as
+            # no gain from a step that misses the constraints which it should follow.
             root = _inverse_root(-hessian, pull, normals[bound], slack[bound], floor)
             step, rows, multipliers = _solve_model(root, gradient, slack, normals, bound)
-            if (gain := float(gradient @ step)) > -tolerance(value):
+            gain, missed = float(gradient @ step), multipliers @ np.abs(slack[rows] + normals[rows] @ step)
+            if gain > tolerance(value) or (gain > -tolerance(value) and missed < 1e3 * tolerance(value)):
                 break
         done = abs(gain) < tolerance(value)
         for length in 0.4 ** np.arange(1 if done else 30):

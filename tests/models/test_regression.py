@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -200,3 +201,18 @@ def test_what_the_data_do_not_determine_is_left_out():
         assert fit.wald_test_terms().table.loc["top", "statistic"] == pytest.approx(fit.tvalues["b[0,1,top]"] ** 2)
     with pytest.warns(UserWarning, match="5 transitions with a missing covariate"):
         fit.logpmf(long_panel(frame.assign(top=frame["top"].where(frame["id"] > 0))))
+
+
+def test_the_log_link_reaches_certainty_when_one_move_is_all_that_an_origin_has():
+    frame = pd.DataFrame(
+        {
+            "id": np.repeat(range(6), 2),
+            "y": [2, 2, 0, 1, 1, 2, 2, 2, 0, 1, 0, 1],
+            "g": np.repeat([1, 0, 1, 1, 1, 0], 2),
+            "x": np.repeat([0.4, 0.1, -0.4, 0.2, 1.1, -1.3], 2),
+        }
+    )
+    model = mm.RegressionTPM.from_formula("y ~ x + g", frame, unit="id", link="log", absorbing=[2], conditional=True)
+    with pytest.warns(UserWarning, match="Separation"):
+        fit = model.fit()
+    assert fit.converged and fit.llf > -1e-6
