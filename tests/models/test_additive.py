@@ -130,3 +130,8 @@ def test_small_samples_with_rival_peaks(rows, slsqp):
     fit = mm.AdditiveME(mm.Panel.from_sequences([list(map(int, row)) for row in rows.split()])).fit()
     assert fit.converged and fit.llf > slsqp - 1e-4
     assert fit.distribution().w.sum() == pytest.approx(1)
+
+
+def test_separate_starts_do_no_worse_on_a_few_heavy_patterns():
+    panel = mm.Panel.from_sequences([[1, 0, 1, 0, 1, 0, 1], [0, 1, 1, 1, 0, 0, 0]], freq_weights=[2, 1_000])
+    assert mm.AdditiveME(panel, by_start=True).fit().llf > mm.AdditiveME(panel).fit().llf

@@ -70,12 +70,12 @@ def _across_constraints(problem: Problem, means: Array) -> Array:
 
 def _is_regular(problem: Problem, found: Optimum) -> bool:
     """Rival peaks come from the shape of the constraints, which matters in small samples or with gaps in the terms."""
-    if not found.converged or problem.data.weights.sum() < _LARGE_SAMPLE / 10:
+    size, n_patterns = problem.data.weights.sum(), np.count_nonzero(problem.data.weights)
+    # However large the weights, a few patterns among many cells are a small sample.
+    if not found.converged or size < _LARGE_SAMPLE / 10 or n_patterns <= min(_FEW, len(problem.data.limits.counts) / 2):
         return False
     if problem.slack(problem.v(found.x)).min() > 1e-6:
         return True
-    if np.count_nonzero(problem.data.weights) <= _FEW:
-        return False
     order = problem.terms.sum(axis=0).max()
     is_complete = problem.terms.shape[1] == (order + 1) * (order + 2) // 2 - 3
-    return bool(is_complete and problem.data.weights.sum() >= _LARGE_SAMPLE)
+    return bool(is_complete and size >= _LARGE_SAMPLE and n_patterns > _FEW)
