@@ -5,12 +5,13 @@ import io
 import types
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
 from memarkov.base import saving
+from memarkov.base.copying import SharesOnCopy
 from memarkov.base.model import MODELS, PanelModel
 from memarkov.base.quantities import Quantities
 from memarkov.data.audit import left_out_note
@@ -23,7 +24,7 @@ _SAVED_MODULES = ("numpy", "pandas", "math", "scipy")
 _KINDS: dict[str, type["Fitted"]] = {}
 
 
-class Fitted(Quantities, Summarised):
+class Fitted(SharesOnCopy, Quantities, Summarised):
     """The base of likelihood and Bayesian results.
 
     Whatever `_saved` names is computed at most once and goes in the file, so that a loaded fit shows its
@@ -185,15 +186,6 @@ class Fitted(Quantities, Summarised):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (io.BytesIO(saving.to_bytes(self._content(False))),)
-
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
-        return other
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        # Nothing that results hold is ever changed in place.
-        return self.__copy__()
 
 
 def load(fname: Any, *, namespace: dict[str, Any] | None = None) -> Any:

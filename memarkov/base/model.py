@@ -12,6 +12,7 @@ from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
 from memarkov.base.checks import require_panel, whole_number
+from memarkov.base.copying import SharesOnCopy
 from memarkov.base.ensemble import Ensemble, UnknownRowError, draw_within, rows_of, walk
 from memarkov.base.errors import ErrorModel, read_error_model
 from memarkov.base.layout import Layout
@@ -45,7 +46,7 @@ class Likelihood(Protocol):
         """The gradients of the distinct log-probabilities, and the row that each unit has."""
 
 
-class PanelModel(GenericLikelihoodModel):
+class PanelModel(SharesOnCopy, GenericLikelihoodModel):
     """The base of every model. It applies weights, covariance and counting, once for all.
 
     A subclass calls `_set_layout`, and supplies `_likelihood_of`, `_start` and `_ensemble`. The other hooks
@@ -398,15 +399,6 @@ class PanelModel(GenericLikelihoodModel):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (type(self), self.panel, {k: v for k, v in self.options.items() if k != "namespace"})
-
-    def __copy__(self) -> Self:
-        other = object.__new__(type(self))
-        other.__dict__.update(self.__dict__)
-        return other
-
-    def __deepcopy__(self, memo: Any) -> Self:
-        # Nothing that a model holds is ever changed in place.
-        return self.__copy__()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.df_model} parameters, on {repr(self.panel)[len('<Panel: ') :]}"

@@ -23,11 +23,12 @@ def best_fit(data: PartData, terms: Array, start: Array | None, maxiter: int) ->
     """The maximum over u: the one nearest to `start` if that is given."""
     problem = Problem(data, terms)
     best = problem.climb(problem.origin if start is None else start, maxiter)
-    if not data.opened().usable(terms).any():
+    opened = data.opened()
+    if not opened.usable(terms).any():
         return best
-    if (data.opened().means != data.means).any():
+    if (opened.means != data.means).any():
         # The chain never makes some move, yet allowing it can leave the other cells more room.
-        problem = Problem(data.opened(), terms)
+        problem = Problem(opened, terms)
         best = better(best, problem.climb(problem.origin if start is None else start, maxiter))
     if start is not None or _is_regular(problem, best):
         return best
