@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from memarkov.base.checks import check_alpha
 from memarkov.base.fitted import Fitted
 from memarkov.numerics.arrays import Array, dense
 from memarkov.numerics.covariance import Covariance
+from memarkov.numerics.reference import half_width
 from memarkov.report import progress
 
 _STEP = 1e-4
@@ -149,7 +149,7 @@ def delta_errors(quantity: Quantity, covariance: Covariance) -> tuple[Array, Arr
 def delta_method(quantity: Quantity, covariance: Covariance) -> Array:
     """Estimates, errors and intervals.
 
-    Each end is the function's own value, z errors away along the direction in which it changes fastest,
+    Each end is the function's own value, t errors away along the direction in which it changes fastest,
     with probabilities moving on the logit scale. So an interval never leaves the function's range.
     """
     if len(quantity.estimate) > MAX_DELTA_VALUES:
@@ -157,10 +157,11 @@ def delta_method(quantity: Quantity, covariance: Covariance) -> Array:
             f"The delta method is limited to {MAX_DELTA_VALUES:,} values. Select some, or use method='bootstrap'."
         )
     errors, slopes = delta_errors(quantity, covariance)
-    x, space, z = quantity.results._x, quantity.results._layout.space, special.ndtri(1 - quantity.alpha / 2)
+    x, space = quantity.results._x, quantity.results._layout.space
+    reach = half_width(covariance.degrees_of_freedom(slopes), quantity.alpha)
     ends = np.tile(np.where(np.isnan(errors), np.nan, quantity.estimate), (3, 1))
     for i in progress(np.flatnonzero(np.isfinite(errors) & (errors > 0)), "Intervals"):
-        for side, sign in enumerate((-z, z)):
+        for side, sign in enumerate((-reach[i], reach[i])):
             step = sign * (covariance.root @ slopes[i]) / errors[i]
             ends[side, i] = quantity.toward(lambda t, step=step: space.follow(x, t * step))[i]  # type: ignore[misc]
     return np.array([quantity.estimate, errors, ends.min(axis=0), ends.max(axis=0)])

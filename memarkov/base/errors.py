@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,59 +11,111 @@ from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import Array, Matrix, blocks, dense, divide, gram, sum_by
 
+_OPTIONS = {"nonrobust": set(), "robust": {"use_correction"}, "cluster": {"groups", "use_correction"}}
+
 
 @dataclass(frozen=True)
 class ErrorModel:
-    """A `cov_type`, with each unit's cluster and the small-sample factor if it is "cluster"."""
+    """A `cov_type`, each unit's cluster if it is "cluster", and whether few draws are corrected for."""
 
     kind: str = "nonrobust"
     clusters: Array | None = None
-    correction: float = 1.0
+    corrected: bool = True
 
-    def meat(self, panel: Panel, scores: tuple[Matrix, Array], directions: Matrix) -> Array:
-        """The sum over independent draws of the outer product of the weighted score, along `directions`."""
-        rows, index = scores
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """The independent draws of a panel: its clusters, or else its units, of which one of frequency f is f draws."""
+
+    panel: Panel
+    clusters: Array | None = None
+
+    @cached_property
+    def of_unit(self) -> Array:
+        """Each unit's draw."""
+        return np.arange(len(self.panel.sequences)) if self.clusters is None else self.clusters
+
+    @cached_property
+    def repeats(self) -> Array:
+        """How often each draw occurs."""
+        return self.panel.copies if self.clusters is None else np.ones(self.clusters.max() + 1)
+
+    @cached_property
+    def weight(self) -> Array:
+        """Each unit's weight within one occurrence of its draw."""
+        return divide(self.panel.unit_weights, self.repeats[self.of_unit])
+
+    @cached_property
+    def squared_weight(self) -> Array:
+        """Each unit's squared sampling weight, summed over its copies."""
+        return divide(self.panel.unit_weights**2, self.panel.copies)
+
+    @cached_property
+    def _power_sums(self) -> tuple[float, float, float]:
+        totals = np.bincount(self.of_unit, self.weight)
+        squares = totals * totals
+        return self.repeats @ totals, self.repeats @ squares, self.repeats @ (squares * squares)
+
+    @property
+    def effective_number(self) -> float:
+        """Kish's: the number of equally weighted draws that give as precise a mean."""
+        first, second, _ = self._power_sums
+        return first**2 / second
+
+    @property
+    def unevenness(self) -> float:
+        """How many times fewer draws count toward a variance than toward a mean, as it squares their weights."""
+        _, second, fourth = self._power_sums
+        return self.effective_number * fourth / second**2
+
+    def merge(self, rows: Matrix, index: Array, power: int = 2) -> tuple[Matrix, Array]:
+        """The distinct draws' sums of their units' `rows[index]`, and each one's weight in a sum of this power."""
         if self.clusters is None:
-            # A unit of frequency f is f independent draws, each with 1/f of its weight.
-            weights = np.bincount(index, divide(panel.unit_weights**2, panel.copies), minlength=rows.shape[0])
-        else:
-            rows = sum_by(rows[index], self.clusters, self.clusters.max() + 1, panel.unit_weights)
-            weights = np.full(rows.shape[0], self.correction)
+            return rows, np.bincount(index, self.repeats * self.weight**power, minlength=rows.shape[0])
+        return sum_by(rows[index], self.clusters, len(self.repeats), self.weight), self.repeats
+
+    def meat(self, scores: tuple[Matrix, Array], directions: Matrix) -> Array:
+        """The sum over draws of the outer product of the weighted score, along `directions`."""
+        rows, weights = self.merge(*scores)
         meat = np.zeros((directions.shape[1],) * 2)
         used = np.flatnonzero(weights)
         for block in blocks(len(used), directions.shape[1], budget=1 << 22):
             meat += gram(dense(rows[used[block]] @ directions), weights[used[block]])
         return meat
 
-    def resample(self, panel: Panel, rng: np.random.Generator) -> Array:
-        """Unit weights for one bootstrap sample of whole units, or of whole clusters."""
-        copies = panel.copies * (panel.unit_weights > 0)
-        if self.clusters is not None:
-            present = np.bincount(self.clusters, copies) > 0
-            return panel.unit_weights * rng.multinomial(present.sum(), present / present.sum())[self.clusters]
-        return divide(panel.unit_weights, copies) * rng.multinomial(round(copies.sum()), copies / copies.sum())
+    def resample(self, rng: np.random.Generator) -> Array:
+        """Unit weights for one bootstrap sample of the draws."""
+        present = self.repeats * (np.bincount(self.of_unit, self.weight) > 0)
+        return self.weight * rng.multinomial(round(present.sum()), present / present.sum())[self.of_unit]
+
+
+def _default_kind(panel: Panel) -> str:
+    """Errors allow for differences between units, wherever there are units to compare."""
+    if panel.sampling_weights is None and panel.counts_transitions:
+        return "nonrobust"
+    return "robust"
 
 
 def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, Any] | None) -> ErrorModel:
-    weighted = panel.sampling_weights is not None
-    kind = ("robust" if weighted else "nonrobust") if cov_type is None else cov_type
-    if kind not in ("nonrobust", "robust", "cluster"):
+    """The user's choice of errors, checked against the panel."""
+    kind = _default_kind(panel) if cov_type is None else cov_type
+    if kind not in _OPTIONS:
         raise ValueError(f"cov_type must be 'nonrobust', 'robust' (by unit) or 'cluster', not {cov_type!r}.")
     options = dict(cov_kwds or {})
-    if unknown := options.keys() - ({"groups", "use_correction"} if kind == "cluster" else set()):
+    if unknown := options.keys() - _OPTIONS[kind]:
         raise TypeError(f"cov_type={kind!r} takes no {sorted(unknown)[0]!r} in cov_kwds.")
-    if kind == "nonrobust" and weighted:
-        raise ValueError("With sampling weights, nonrobust errors have no meaning. Use 'robust' or 'cluster'.")
-    if kind != "nonrobust" and panel.n_sequences < 2:
-        raise ValueError("Robust errors compare units, and this panel is one single sequence.")
-    if kind != "cluster":
+    if kind == "nonrobust":
+        if panel.sampling_weights is not None:
+            raise ValueError("With sampling weights, nonrobust errors have no meaning. Use 'robust' or 'cluster'.")
         return ErrorModel(kind)
+    if panel.copies @ (panel.unit_weights > 0) < 2:
+        raise ValueError("Robust errors compare units, and this panel is one single sequence.")
+    corrected = bool(options.get("use_correction", True))
+    if kind == "robust":
+        return ErrorModel(kind, None, corrected)
     if "groups" not in options:
         raise ValueError("cov_type='cluster' needs cov_kwds={'groups': a column name, or one value per unit}.")
     clusters = unit_groups(panel, options["groups"], "groups")[0]
-    if (n_clusters := int((np.bincount(clusters, panel.unit_weights) > 0).sum())) < 2:
+    if np.count_nonzero(np.bincount(clusters, panel.unit_weights)) < 2:
         raise ValueError("Clustered errors need at least two groups.")
-    # The factor is 1 when every unit is its own cluster, so that this agrees with "robust".
-    n_units = panel.copies @ (panel.unit_weights > 0)
-    factor = n_clusters / (n_clusters - 1) * (n_units - 1) / n_units
-    return ErrorModel(kind, clusters, float(factor) if options.get("use_correction", True) else 1.0)
+    return ErrorModel(kind, clusters, corrected)

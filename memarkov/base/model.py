@@ -14,7 +14,8 @@ from statsmodels.tools.sm_exceptions import ConvergenceWarning
 from memarkov.base.checks import require_panel, whole_number
 from memarkov.base.copying import SharesOnCopy
 from memarkov.base.ensemble import Ensemble, UnknownRowError, draw_within, rows_of, walk
-from memarkov.base.errors import ErrorModel, read_error_model
+from memarkov.base.errors import Draws, ErrorModel, read_error_model
+from memarkov.base.evidence import from_scores
 from memarkov.base.layout import Layout
 from memarkov.base.structure import read_structure
 from memarkov.data.formulas import split_formula
@@ -24,6 +25,7 @@ from memarkov.exchangeable.cells import BinaryCells
 from memarkov.numerics.arrays import Array, Matrix, Seed, dense, softmax
 from memarkov.numerics.covariance import Covariance, invert
 from memarkov.numerics.newton import Objective, Optimum, maximize_on_simplices
+from memarkov.numerics.robust import Evidence
 from memarkov.report import warn
 
 if TYPE_CHECKING:
@@ -161,6 +163,10 @@ class PanelModel(SharesOnCopy, GenericLikelihoodModel):
         space = self.layout.space
         basis = space.directions(x, ~space.bounded | (x > 0))
         return invert(basis, -(basis.T @ (self._objective.derivatives(x)[2] @ basis)))
+
+    def _evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
+        """What robust errors rest on, given a root of the model's own covariance."""
+        return from_scores(self._likelihood.scores(x), root, draws)
 
     def _nearest_valid(self, x: Array) -> Array:
         """A point near `x` that meets the model's constraints other than those on single probabilities."""
@@ -346,9 +352,11 @@ class PanelModel(SharesOnCopy, GenericLikelihoodModel):
         start_params : array or Series, optional
             Climb from here alone, in place of the model's own search.
         cov_type : {"nonrobust", "robust", "cluster"}, optional
-            "robust" clusters by unit, and is the default with sampling weights.
+            "robust" allows for differences between units, and is the default. "nonrobust" gives the model's own
+            errors, which count tables and single sequences get by default.
         cov_kwds : dict, optional
-            For "cluster": `groups`, a column name or one value per unit, and `use_correction`.
+            For "cluster", `groups` is a column name or one value per unit. `use_correction=False` gives the plain
+            sandwich, which needs many units or clusters.
         maxiter : int
             The limit on Newton steps from any one start.
         rng : Generator or int, optional

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.base.checks import whole_number
-from memarkov.base.errors import ErrorModel
+from memarkov.base.errors import Draws, ErrorModel
 from memarkov.base.model import PanelModel
 from memarkov.numerics.arrays import Array, Seed
 from memarkov.numerics.newton import Optimum
@@ -47,5 +47,6 @@ def refits(model: PanelModel, x: Array, errors: ErrorModel, nrep: int, rng: Seed
         model = model._on(panel.collapsed())
     else:
         panel.require_units("The bootstrap")
+    draws = Draws(model.panel, errors.clusters)
     for _ in progress(range(whole_number(nrep, "nrep", 2)), "Bootstrap"):
-        yield model._refit(errors.resample(model.panel, generator), x, generator)
+        yield model._refit(draws.resample(generator), x, generator)

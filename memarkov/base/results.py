@@ -12,14 +12,16 @@ from statsmodels.base.wrapper import ResultsWrapper
 
 from memarkov.base import boundary, derive, wald
 from memarkov.base.checks import check_alpha
-from memarkov.base.errors import ErrorModel
+from memarkov.base.errors import Draws, ErrorModel
 from memarkov.base.fitted import Fitted, with_errors
 from memarkov.base.layout import with_constants
 from memarkov.base.model import PanelModel
 from memarkov.base.resampling import Bootstrap, refits
 from memarkov.numerics.arrays import Array, Seed, dense, divide
-from memarkov.numerics.covariance import Covariance
+from memarkov.numerics.covariance import Covariance, Noise
 from memarkov.numerics.newton import Optimum
+from memarkov.numerics.reference import half_width, two_sided
+from memarkov.numerics.robust import robust_covariance
 from memarkov.report import Summary, listing, number, warn
 
 _MAX_LISTED_PROBABILITIES = 60
@@ -35,7 +37,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
     """
 
     _saved = (*Fitted._saved, "_optimum", "_errors", "_covariance", "_design_effect", "_zero_costs")
-    use_t, k_constant, scale, exog = False, 0, 1.0, None
+    k_constant, scale, exog = 0, 1.0, None
     # These results label themselves. They descend from ResultsWrapper because table packages test for it.
     __getattribute__, __dir__ = object.__getattribute__, object.__dir__
 
@@ -116,20 +118,40 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             return Covariance.unknown(len(self._x))
         return self.model._covariance(self._x)
 
-    def _meat(self, errors: ErrorModel) -> Array:
-        return errors.meat(self.model.panel, self.model._likelihood.scores(self._x), self._model_based.root)
+    def _meat(self, clusters: Array | None = None) -> Array:
+        """The plain sandwich's, along the root of the model's own covariance."""
+        scores = self.model._likelihood.scores(self._x)
+        return Draws(self.model.panel, clusters).meat(scores, self._model_based.root)
 
     @cached_property
     def _covariance(self) -> Covariance:
-        return (
-            self._model_based if self.cov_type == "nonrobust" else self._model_based.sandwich(self._meat(self._errors))
-        )
+        own, errors = self._model_based, self._errors
+        if errors.kind == "nonrobust" or not own.root.shape[1]:
+            return own
+        if not errors.corrected:
+            return own.sandwich(self._meat(errors.clusters))
+        draws = Draws(self.model.panel, errors.clusters)
+        return robust_covariance(own, self.model._evidence(self._x, own.root, draws))
+
+    @cached_property
+    def _degrees(self) -> Array:
+        return self._covariance.degrees_of_freedom(self._covariance.root)
+
+    @property
+    def use_t(self) -> bool:
+        """Whether tests and intervals use Student's t, as they do with robust errors."""
+        return self._covariance.noise is not None
+
+    @property
+    def df_inference(self) -> pd.Series:
+        """The degrees of freedom of each standard error, infinite for the model's own errors."""
+        return self._series(self._degrees).where(self.bse.notna())
 
     @cached_property
     def _design_effect(self) -> float:
         if not self._facts["weighted"] or not self._model_based.root.shape[1]:
             return 1.0
-        return float(self._meat(self._errors).diagonal().mean())
+        return float(self._meat().diagonal().mean())
 
     @cached_property
     def _zero_costs(self) -> Array:
@@ -147,12 +169,13 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided normal p-values against zero."""
-        return 2 * special.ndtr(-self.tvalues.abs())
+        """Two-sided p-values against zero, on `df_inference` degrees of freedom."""
+        ratios = self.tvalues
+        return pd.Series(two_sided(ratios.to_numpy(), self._degrees[self._layout.free]), ratios.index)
 
     def _intervals(self, alpha: float) -> Array:
         x, errors = self._x, self._covariance.errors
-        half = np.array([[-1], [1]]) * special.ndtri(1 - check_alpha(alpha) / 2) * errors
+        half = np.array([[-1], [1]]) * half_width(self._degrees, check_alpha(alpha)) * errors
         probability = self._layout.space.bounded
         p = np.where(probability, np.clip(x, 1e-300, 1 - 1e-16), 0.5)
         ends = np.where(probability, special.expit(special.logit(p) + half / (p * (1 - p))), x + half)
@@ -174,6 +197,9 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     def _root(self) -> Any:
         return self._covariance.root[self._layout.free]
+
+    def _noise(self) -> Noise | None:
+        return self._covariance.noise
 
     def _unusable(self) -> Array:
         return self._covariance.unidentified[self._layout.free]
@@ -207,13 +233,13 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     @property
     def covjhj(self) -> pd.DataFrame:
-        """The sandwich covariance, by unit."""
-        return self._labelled(self._model_based.sandwich(self._meat(ErrorModel())).root[self._layout.free])
+        """The plain sandwich covariance, by unit."""
+        return self._labelled(self._model_based.sandwich(self._meat()).root[self._layout.free])
 
     @property
     def covjac(self) -> pd.DataFrame:
         """The covariance from the outer product of the units' scores."""
-        inverse = np.linalg.pinv(self._meat(ErrorModel()), hermitian=True)
+        inverse = np.linalg.pinv(self._meat(), hermitian=True)
         return self._labelled(self._model_based.sandwich(inverse).root[self._layout.free])
 
     @property
@@ -328,12 +354,13 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
     def _coefficient_table(self, alpha: float) -> pd.DataFrame | None:
         layout, frame = self._layout, self.summary_frame(alpha)
         probability = layout.space.bounded
-        z = np.where(probability, np.nan, divide(self._x, frame["std_error"].to_numpy(), np.nan))
+        ratios = np.where(probability, np.nan, divide(self._x, frame["std_error"].to_numpy(), np.nan))
+        letter = "t" if self.use_t else "z"
         columns = {
             "coef": np.where(self._covariance.unidentified & (self._optimum is not None), np.nan, self._x),
             "std err": frame["std_error"],
-            "z": ["" if np.isnan(value) else f"{value:.2f}" for value in z],
-            "P>|z|": ["" if np.isnan(p) else f"{p:.3f}" for p in 2 * special.ndtr(-np.abs(z))],
+            letter: ["" if np.isnan(value) else f"{value:.2f}" for value in ratios],
+            f"P>|{letter}|": ["" if np.isnan(p) else f"{p:.3f}" for p in two_sided(ratios, self._degrees)],
             f"[{alpha / 2:g}": frame["lower"],
             f"{1 - alpha / 2:g}]": frame["upper"],
         }
@@ -341,7 +368,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         shown = ~layout.dependent & ~(
             probability & ((probability & ~layout.dependent).sum() > _MAX_LISTED_PROBABILITIES)
         )
-        return table[shown].drop(columns=["z", "P>|z|"] if probability.all() else [])
+        return table[shown].drop(columns=[letter, f"P>|{letter}|"] if probability.all() else [])
 
     def summary(self, yname: Any = None, xname: Any = None, title: str | None = None, alpha: float = 0.05) -> Summary:
         """The fit's facts, parameters, matrices and notes. `yname` and `xname` rename the state and parameters."""

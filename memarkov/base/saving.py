@@ -22,7 +22,7 @@ from memarkov.data.covariates import Covariates
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.transitions import Transitions
-from memarkov.numerics.covariance import Covariance
+from memarkov.numerics.covariance import Covariance, Noise
 from memarkov.numerics.newton import Optimum
 
 FORMAT_VERSION = 1
@@ -36,6 +36,7 @@ _RECORDS: dict[str, type] = {
     "layout": Layout,
     "optimum": Optimum,
     "covariance": Covariance,
+    "noise": Noise,
     "errors": ErrorModel,
 }
 _TAGS = {record: tag for tag, record in _RECORDS.items()}

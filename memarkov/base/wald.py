@@ -1,16 +1,36 @@
 """statsmodels' Wald tests, kept away from parameters that have no standard error."""
 
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.model import LikelihoodModelResults
-from statsmodels.stats.contrast import WaldTestResults
+from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from memarkov.data.formulas import parse_constraints
+from memarkov.numerics import reference
 from memarkov.numerics.arrays import Array, dense
+from memarkov.numerics.covariance import Noise
 from memarkov.report import listing, warn
+
+
+class _Contrasts(NamedTuple):
+    """Stock results whose parameters are the contrasts, their values under the hypothesis, and their errors' root."""
+
+    stock: Any
+    values: Array
+    spread: Array
+
+
+def _robust_result(count: int, test: reference.FTest, use_f: bool | None) -> ContrastResults:
+    if use_f:
+        result = ContrastResults(F=test.value, df_num=test.df_num, df_denom=test.df_denom)
+    else:
+        result = ContrastResults(statistic=test.value * count, df_denom=count, distribution="chi2", dist_args=(count,))
+        result.distribution = f"p-value from {test}"
+    result.pvalue = np.float64(test.pvalue)
+    return result
 
 
 class WaldTests:
@@ -31,8 +51,11 @@ class WaldTests:
         """The positions in `params` of each formula term's coefficients."""
         return {}
 
-    def _contrasts(self, hypothesis: Any, cov_p: Any) -> tuple[Any, tuple[Array, Array]]:
-        """Stock results whose parameters are the contrasts themselves, and the hypothesis in those terms."""
+    def _noise(self) -> Noise | None:
+        """How well the covariance is known, if not exactly."""
+        return None
+
+    def _contrasts(self, hypothesis: Any, cov_p: Any) -> _Contrasts:
         params = self.params
         matrix, values = parse_constraints(hypothesis, list(params.index))
         involved = (matrix != 0).any(axis=0)
@@ -41,17 +64,24 @@ class WaldTests:
                 f"{listing(params.index[lacking])}: on a boundary or not determined by the data, so a Wald test has no "
                 "meaning. Use lr_test, or derive for an interval."
             )
-        spread = None if cov_p is not None else dense(matrix @ self._root())
-        covariance = matrix @ np.asarray(cov_p) @ matrix.T if spread is None else spread @ spread.T
+        spread = dense(matrix @ self._root())
+        covariance = spread @ spread.T if cov_p is None else matrix @ np.asarray(cov_p) @ matrix.T
         names = SimpleNamespace(data=SimpleNamespace(cov_names=[f"c{i}" for i in range(len(matrix))]))
-        stock = LikelihoodModelResults(names, matrix @ params.to_numpy(), covariance)
+        stock = LikelihoodModelResults(names, matrix[:, involved] @ params.to_numpy()[involved], covariance)
         stock.df_resid = self.df_resid
-        return stock, (np.eye(len(matrix)), values)
+        return _Contrasts(stock, values, spread)
 
     def t_test(self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None) -> Any:
-        """Test each of some linear hypotheses, such as "p[0,1] = p[1,0]". The arguments are statsmodels'."""
-        stock, hypothesis = self._contrasts(r_matrix, cov_p)
-        return stock.t_test(hypothesis, use_t=use_t)
+        """Test each of some linear hypotheses, such as "p[0,1] = p[1,0]". The arguments are statsmodels'.
+
+        With robust errors, each has its own degrees of freedom.
+        """
+        stock, values, spread = self._contrasts(r_matrix, cov_p)
+        noise = self._noise()
+        if noise is not None and cov_p is None and use_t is not False:
+            stock.df_resid = noise.degrees_of_freedom(spread)
+            use_t = True
+        return stock.t_test((np.eye(len(values)), values), use_t=use_t)
 
     def wald_test(
         self,
@@ -62,11 +92,19 @@ class WaldTests:
         df_constraints: int | None = None,
         scalar: bool = True,
     ) -> Any:
-        """Test some linear hypotheses jointly. The arguments are statsmodels'."""
-        stock, (identity, values) = self._contrasts(r_matrix, cov_p)
+        """Test some linear hypotheses jointly. The arguments are statsmodels'.
+
+        With robust errors the p-value allows for the noise in them, by an F distribution that `use_f=True` shows.
+        By default the statistic is that F times the number of constraints, which is the scale of chi-squared.
+        """
+        stock, values, spread = self._contrasts(r_matrix, cov_p)
+        noise = self._noise()
+        if noise is not None and cov_p is None and invcov is None and df_constraints is None:
+            count, test = reference.wald(stock.params - values, spread, noise)
+            return _robust_result(count, test, use_f)
         # On a common scale, the rank that statsmodels finds does not depend on the covariates' units.
         scale = np.sqrt(stock.normalized_cov_params.diagonal()) if invcov is None else np.ones(len(values))
-        hypothesis = (identity / scale[:, None], values / scale)
+        hypothesis = (np.diag(1 / scale), values / scale)
         return stock.wald_test(hypothesis, invcov=invcov, use_f=use_f, df_constraints=df_constraints, scalar=scalar)
 
     def wald_test_terms(

@@ -3,19 +3,22 @@
 Each asks whether, within strata, the destination is independent of some context.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 
 from memarkov.base.checks import require_panel, whole_number
+from memarkov.base.errors import Draws, read_error_model
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.redraw import redraw
-from memarkov.inference.hypothesis import HypothesisTest, generator, is_sparse, refuse_sampling_weights
+from memarkov.inference import design_effects
+from memarkov.inference.hypothesis import HypothesisTest, chi_squared, generator, is_sparse, refuse_sampling_weights
 from memarkov.numerics.arrays import Array, Seed, blocks, divide
+from memarkov.numerics.reference import DesignEffects
 
 _MAX_CELLS = 20_000_000
 _SIMULATED_CELLS = 1e7
@@ -113,15 +116,19 @@ def stationarity_test(
 
 
 def homogeneity_test(
-    panel: Panel, by: Any, *, statistic: str = "pearson", nrep: int | None = None, rng: Seed = None
+    panel: Panel, by: Any, *, statistic: str = "pearson", cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None, nrep: int | None = None, rng: Seed = None
 ) -> HypothesisTest:
     """Test that groups of units share one transition matrix.
+
+    The p-value allows for differences between the units of a group, by Rao and Scott's correction.
 
     Parameters
     ----------
     panel : Panel
     by : str, list of str, Series or array
         Columns that are constant within units, or one group label per unit.
+    cov_type, cov_kwds
+        As in a model's `fit`. "nonrobust" gives Anderson and Goodman's test, which takes a group's units as alike.
     statistic, nrep, rng
         As in `order_test`.
 
@@ -141,18 +148,18 @@ def homogeneity_test(
     if not group.max():
         raise ValueError("by= gives only one group, so there is nothing to compare.")
     positions, moves = panel.sequences.windows(2)
-    counts = _by_context(
-        group[panel.sequences.owners()[positions]], moves, _weights_at(panel, positions), len(panel.states)
-    )
-    return _independence(
-        "Homogeneity test",
-        f"all {group.max() + 1} groups have the same transition matrix",
-        counts,
-        panel,
-        statistic,
-        nrep,
-        rng,
-    )
+    n, units = len(panel.states), panel.sequences.owners()[positions]
+    counts = _by_context(group[units], moves, _weights_at(panel, positions), n)
+    errors = read_error_model(panel, cov_type, cov_kwds)
+
+    def effects() -> DesignEffects:
+        cells = np.ravel_multi_index((moves // n, group[units], moves % n), counts.shape)
+        by_unit = sparse.csr_array((np.ones(len(cells)), (units, cells)), shape=(len(group), counts.size))
+        return design_effects.of_groups(counts, by_unit, Draws(panel, errors.clusters))
+
+    hypothesis = f"all {group.max() + 1} groups have the same transition matrix"
+    correction = None if errors.kind == "nonrobust" else effects
+    return _independence("Homogeneity test", hypothesis, counts, panel, statistic, nrep, rng, effects=correction)
 
 
 def matrix_test(
@@ -288,6 +295,7 @@ def _independence(
     nrep: int | None,
     rng: Seed,
     null: _Null | None = None,
+    effects: Callable[[], DesignEffects] | None = None,
 ) -> HypothesisTest:
     """Rows and columns that a stratum never shows are not at risk, and add no degrees of freedom."""
     _check_options(panel, statistic)
@@ -302,7 +310,7 @@ def _independence(
     observed = float(sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True)))
     df = sum((table.shape[0] - 1) * (table.shape[1] - 1) for table in tables)
     cells = np.concatenate([np.zeros(0), *map(np.ravel, expected)])
-    return _conclude(name, hypothesis, observed, df, cells, null or _Null(simulate, cells.size), statistic, nrep, rng)
+    return _conclude(name, hypothesis, observed, df, cells, null or _Null(simulate, cells.size), statistic, nrep, rng, effects)
 
 
 def _conclude(
@@ -315,6 +323,7 @@ def _conclude(
     statistic: str,
     nrep: int | None,
     rng: Seed,
+    effects: Callable[[], DesignEffects] | None = None,
 ) -> HypothesisTest:
     if not df:
         raise ValueError(
@@ -323,14 +332,13 @@ def _conclude(
     form = "Pearson" if statistic == "pearson" else "likelihood-ratio"
     if nrep is None:
         nrep = int(np.clip(_SIMULATED_CELLS // null.cost // 100 * 100, 200, 10_000)) - 1 if is_sparse(expected) else 0
+    outcome = chi_squared(observed, df, None if effects is None else effects())
     if not whole_number(nrep, "nrep", 0):
-        return HypothesisTest(
-            name, hypothesis, observed, float(special.chdtrc(df, observed)), df, f"{form} statistic, chi-squared"
-        )
+        return HypothesisTest(name, hypothesis, observed, outcome.pvalue, df, f"{form} statistic, {outcome.method}")
     random = generator(rng)
     extreme = sum(
-        (null.simulate(part.stop - part.start, random) >= observed - 1e-9).sum()
+        (null.simulate(part.stop - part.start, random) >= outcome.corrected - 1e-9).sum()
         for part in blocks(nrep, null.cost, budget=1 << 23)
     )
-    method = f"{form} statistic, Monte Carlo with {nrep:,} {null.replicates}"
+    method = f"{form} statistic, Monte Carlo with {nrep:,} {null.replicates}{outcome.correction}"
     return HypothesisTest(name, hypothesis, observed, float((extreme + 1) / (nrep + 1)), df, method)

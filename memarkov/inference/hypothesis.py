@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from memarkov.base.checks import whole_number
 from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import Array, Seed
+from memarkov.numerics.reference import DesignEffects
 from memarkov.report import Summarised, Summary, Table, progress
 
 # After this many replicates as extreme as the data, the p-value is known well enough.
@@ -41,6 +43,28 @@ class HypothesisTest(Summarised):
         return Summary(
             self.name, facts, tables, [f"Null hypothesis: {self.hypothesis}.", f"Method: {self.method}.", *self.notes]
         )
+
+
+class ChiSquared(NamedTuple):
+    """A p-value, the statistic that would give it if the model held, and the words for any correction."""
+
+    pvalue: float
+    corrected: float
+    correction: str
+
+    @property
+    def method(self) -> str:
+        return f"chi-squared{self.correction}"
+
+
+def chi_squared(statistic: float, df: int, effects: DesignEffects | None) -> ChiSquared:
+    """Judge a statistic that is chi-squared if the model holds, given the design effects if it may not."""
+    if effects is None:
+        return ChiSquared(float(special.chdtrc(df, statistic)), statistic, "")
+    test = effects.rao_scott(statistic)
+    corrected = float(special.chdtri(df, test.pvalue)) if test.pvalue > 1e-300 else statistic / effects.mean
+    words = f", with Rao and Scott's correction for a design effect of {effects.mean:.2f}, by {test}"
+    return ChiSquared(test.pvalue, corrected, words)
 
 
 def generator(rng: Seed) -> np.random.Generator:

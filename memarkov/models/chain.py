@@ -10,16 +10,19 @@ import pandas as pd
 
 from memarkov.base.checks import check_size, whole_number
 from memarkov.base.ensemble import Ensemble, power
+from memarkov.base.errors import Draws
 from memarkov.base.layout import ONE, ZERO, LayoutBuilder, selection, with_constants
 from memarkov.base.model import PanelModel, Scenario
 from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences
+from memarkov.models.chain_evidence import chain_evidence
 from memarkov.models.histories import history_events
 from memarkov.models.powers import GapProbabilities
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
-from memarkov.numerics.arrays import Array, dense, divide, tally
+from memarkov.numerics.arrays import Array, Matrix, dense, divide, tally
 from memarkov.numerics.newton import Optimum
+from memarkov.numerics.robust import Evidence
 
 MAX_HISTORIES, MAX_ENTRIES = 5_000, 100_000
 
@@ -244,6 +247,10 @@ class MarkovChain(PanelModel):
         ]
         maximize = super()._maximize
         return max((maximize(weights, point, rng, maxiter) for point in starts), key=lambda o: round(o.value, 7))
+
+    def _evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
+        coupled = self.panel.sequences.has_gaps
+        return chain_evidence(x, self.layout.group, self._likelihood.scores(x), root, draws, coupled)
 
     def _informed_rows(self, x: Array) -> Array | None:
         if self.order == 1 or not len(self._likelihood.hidden):

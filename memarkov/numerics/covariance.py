@@ -7,11 +7,37 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
-from memarkov.numerics.arrays import Array, Matrix, dense, row_sums
+from memarkov.numerics.arrays import Array, Matrix, dense, divide, row_sums
 
 # An eigenvalue of the information, scaled to a unit diagonal, below which the likelihood counts as flat.
 _FLAT = 1e-8
 _SPLIT_ABOVE = 16
+
+
+def noise_to_df(noise: Array | float) -> Array:
+    """Degrees of freedom, at least 1, from a noise of 1 / sqrt(df)."""
+    return np.maximum(divide(np.ones(()), np.square(noise), np.inf), 1)
+
+
+@dataclass(frozen=True)
+class Noise:
+    """How well a robust covariance with r directions is itself known.
+
+    `root @ to_model` is a root of the model's own covariance. The robust variance along each of its columns is
+    `design_effects`. That has a noise, in units of 1 / sqrt(df), of `own` from the draws that inform it, plus
+    `shared` from an estimate that all directions use.
+    """
+
+    to_model: Matrix
+    design_effects: Array
+    own: Array
+    shared: Array
+
+    def degrees_of_freedom(self, spread: Matrix) -> Array:
+        """Those of the error of each quantity, whose slopes along the robust root are a row of `spread`."""
+        slopes = spread @ self.to_model
+        variances = slopes * slopes
+        return noise_to_df(divide(variances @ (self.own + self.shared), row_sums(variances)))
 
 
 @dataclass(frozen=True)
@@ -19,13 +45,15 @@ class Covariance:
     """A covariance matrix as `root @ root.T`, and the directions that it leaves out.
 
     The columns of `flat` are directions that the data do not determine. Those of `edges` lead inward from
-    active constraints other than a probability at zero. `pinned` marks entries that cannot move.
+    active constraints other than a probability at zero. `pinned` marks entries that cannot move. Without `noise`
+    the matrix is taken as known.
     """
 
     root: Matrix
     flat: Matrix
     pinned: Array
     edges: Array
+    noise: Noise | None = None
 
     @classmethod
     def unknown(cls, size: int) -> "Covariance":
@@ -41,8 +69,14 @@ class Covariance:
         """Standard errors, NaN where an entry is pinned or not identified."""
         return np.where(self.pinned | self.unidentified, np.nan, np.sqrt(row_sums(self.root * self.root)))
 
+    def degrees_of_freedom(self, spread: Matrix) -> Array:
+        """As in `Noise`, and infinite if there is none."""
+        if self.noise is None:
+            return np.full(spread.shape[0], np.inf)
+        return self.noise.degrees_of_freedom(spread)
+
     def sandwich(self, meat: Array) -> "Covariance":
-        """The robust covariance, given the sum of the outer products of `score @ root`."""
+        """The plain sandwich, given the sum of the outer products of `score @ root`."""
         values, vectors = np.linalg.eigh(meat)
         return replace(self, root=self.root @ (vectors * np.sqrt(np.maximum(values, 0))))
 

@@ -41,6 +41,11 @@ class Link:
         """The log-likelihood, its gradient in each predictor, and the information."""
         raise NotImplementedError
 
+    def outcome_scores(self, eta: Array) -> Array:
+        """The gradient of each destination's log-probability: destinations by predictors by rows."""
+        outcomes = np.eye(len(eta) + 1)[:, :, None] * np.ones(eta.shape[1])
+        return np.array([self.derivatives(eta, outcome)[1] for outcome in outcomes])
+
     def start(self, shares: Array) -> Array:
         """The predictors that give these probabilities."""
         raise NotImplementedError
@@ -83,6 +88,10 @@ class Logit(Link):
             counts[:-1] - expected,
             _with_diagonal(np.negative(information, out=information), expected),
         )
+
+    def outcome_scores(self, eta: Array) -> Array:
+        odds, total, _ = self._parts(eta)
+        return np.eye(len(eta) + 1, len(eta))[:, :, None] - odds / total
 
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1] / shares[-1])

@@ -10,7 +10,7 @@ from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from memarkov.base.checks import check_size
 from memarkov.base.ensemble import Ensemble
-from memarkov.base.errors import ErrorModel
+from memarkov.base.errors import Draws, ErrorModel
 from memarkov.base.layout import ONE, LayoutBuilder
 from memarkov.base.model import PanelModel, Scenario
 from memarkov.data.formulas import Design, Variable, sides
@@ -29,16 +29,18 @@ from memarkov.models.regression.equations import (
     nominal_blocks,
     ordinal_blocks,
 )
+from memarkov.models.regression.evidence import fitted_families, sums_over_draws
 from memarkov.models.regression.likelihood import CovariateRows, RegressionLikelihood, observe
 from memarkov.models.regression.links import LINKS
 from memarkov.models.regression.prediction import Predictor
 from memarkov.models.regression.results import RegressionResults
 from memarkov.models.regression.solver import BlockSolver
-from memarkov.numerics.arrays import Array, Seed
+from memarkov.numerics.arrays import Array, Matrix, Seed
 from memarkov.numerics.constrained import restore
 from memarkov.numerics.covariance import Covariance, combine, of_proportions, significant
 from memarkov.numerics.design import check_rank
 from memarkov.numerics.newton import Optimum
+from memarkov.numerics.robust import Evidence, from_moments
 from memarkov.report import listing, warn
 
 MAX_HISTORIES = 256
@@ -300,8 +302,6 @@ class RegressionTPM(PanelModel):
             check_rank(likelihood.observed[FIRST_STATE].rows.design, self.initial_design.names, "initial=")
 
     def _results(self, optimum: Optimum, errors: ErrorModel) -> Any:
-        if errors.kind != "nonrobust":
-            self.panel.require_units("A regression with robust errors")
         results = super()._results(optimum, errors)
         if "undetermined" in optimum.details and (message := results._separation_note()):
             warn(message, PerfectSeparationWarning)
@@ -314,6 +314,11 @@ class RegressionTPM(PanelModel):
         if (self.initial_slots >= 0).any():
             parts.insert(0, (self.initial_slots, of_proportions(self.panel.totals[: len(self.initial_slots)])))
         return combine(len(x), parts)
+
+    def _evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
+        root, families = fitted_families(self._likelihood, x, root)
+        sums = sums_over_draws(families, self._likelihood.observed, draws)
+        return from_moments(root, sums.meat, sums.families, draws.effective_number, draws.unevenness)
 
     def _nearest_valid(self, x: Array) -> Array:
         x = x.copy()

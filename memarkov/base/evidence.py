@@ -1,0 +1,92 @@
+"""The evidence behind robust errors, from a model's scores alone or from its counts of moves."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from memarkov.base.errors import Draws
+from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, divide, gram
+from memarkov.numerics.robust import Evidence, Moments, degrees_of_freedom, from_moments
+
+# Past this many entries in the meat, the rows of a transition matrix are taken as uncorrelated.
+MAX_JOINT_ENTRIES = 3_000**2
+
+
+def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evidence:
+    """For a model that has no separate moves to count, such as a mixture.
+
+    Every draw is taken to inform all directions in proportion to its weight, and the scores show where that is not
+    so. The working covariance is a multiple of the model's own.
+    """
+    size = root.shape[1]
+    rows, weights = draws.merge(*scores, power=4)
+    fourth = np.zeros((size, size))
+    used = np.flatnonzero(weights)
+    for block in blocks(len(used), size, budget=1 << 22):
+        whitened = dense(rows[used[block]] @ root)
+        fourth += gram(whitened, weights[used[block]] * (whitened**2).sum(axis=1))
+    panel = draws.panel
+    identity = np.eye(size)
+    apart = draws.squared_weight.sum() / panel.unit_weights.sum()
+    observations = np.bincount(draws.of_unit, draws.weight * panel.sequences.lengths)
+    together = draws.repeats @ observations**2 / (draws.repeats @ observations)
+    family = Moments(identity, identity / draws.effective_number, apart * identity, together * identity, fourth)
+    return from_moments(root, draws.meat(scores, root), [family], draws.effective_number, draws.unevenness)
+
+
+class Multinomials(NamedTuple):
+    """Counts in cells that make up multinomial rows, and whitened directions that each lie in one row.
+
+    Attributes
+    ----------
+    counts, index : matrix of patterns by cells, and array of units
+        Each unit's counts are `counts[index]`.
+    slopes : matrix, cells by directions
+        The score of one count in each cell.
+    row_of_cell, row_of_direction : arrays
+    """
+
+    counts: Matrix
+    index: Array
+    slopes: Matrix
+    row_of_cell: Array
+    row_of_direction: Array
+
+
+def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, joint: bool) -> Evidence:
+    """For multinomial rows, in each of which a draw's share of the information is its share of the counts.
+
+    Unless `joint`, the meat leaves out the products of different rows.
+    """
+    cells = np.arange(len(data.row_of_cell))
+    in_row = assemble(np.ones(len(cells)), cells, data.row_of_cell, (len(cells), data.row_of_cell.max() + 1))
+    at_risk = data.counts @ in_row
+
+    def over_units(weights: Array) -> Array:
+        return (np.bincount(data.index, weights, minlength=at_risk.shape[0]) @ at_risk)[data.row_of_direction]
+
+    total = over_units(draws.panel.unit_weights)
+    apart = divide(over_units(draws.squared_weight), total)
+    draw_at_risk, weights = draws.merge(at_risk, data.index)
+    together = divide((weights @ (draw_at_risk * draw_at_risk))[data.row_of_direction], total)
+    leverage = divide(together, total)
+    products = gram(*draws.merge(data.counts, data.index))
+    if not joint:
+        products = _within_rows(products, data.row_of_cell)
+    return Evidence(
+        root=root,
+        meat=data.slopes.T @ products @ data.slopes,
+        apart=sparse.diags_array(apart, format="csr"),
+        together=sparse.diags_array(together, format="csr"),
+        leverage=leverage,
+        df=degrees_of_freedom(leverage, draws.unevenness),
+        family=family,
+        n_draws=draws.effective_number,
+    )
+
+
+def _within_rows(products: Matrix, row_of_cell: Array) -> Matrix:
+    entries = sparse.coo_array(products)
+    kept = row_of_cell[entries.row] == row_of_cell[entries.col]
+    return sparse.csr_array((entries.data[kept], (entries.row[kept], entries.col[kept])), shape=entries.shape)

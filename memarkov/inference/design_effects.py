@@ -1,0 +1,124 @@
+"""Rao and Scott's design effects for a likelihood-ratio test and for a test of homogeneity."""
+
+import numpy as np
+from scipy import linalg, sparse
+
+from memarkov.base.errors import Draws
+from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, from_counts
+from memarkov.base.results import PanelResults
+from memarkov.inference.nesting import is_plain_chain
+from memarkov.models.regression.embedding import embed
+from memarkov.models.regression.model import RegressionTPM
+from memarkov.numerics.arrays import Array, Matrix, blocks, dense, divide, gram, row_sums, scale_rows
+from memarkov.numerics.covariance import Covariance, Noise
+from memarkov.numerics.reference import DesignEffects, standardise
+from memarkov.numerics.robust import blend
+
+
+def of_nested_fits(restricted: PanelResults, full: PanelResults, df: int) -> DesignEffects:
+    """The design effects of the `df` directions that the full fit adds, from its robust covariance."""
+    covariance = full._covariance
+    noise = covariance.noise
+    assert noise is not None
+    small, large = restricted.model, full.model
+    spread = np.zeros((0, len(noise.own)))
+    if isinstance(large, RegressionTPM):
+        spread = _beside_tangent(embed(None if is_plain_chain(small) else small, large), covariance, noise)
+    elif not sparse.issparse(noise.to_model) and (small.panel.has_units or not small._needs_units):
+        spread = _beside_scores(restricted, full, covariance, noise)
+    if len(spread):
+        # Directions in which the estimate is infinite or on a boundary have no error, and are taken to be like these.
+        return DesignEffects.along(spread, noise).stretched(df)
+    ratios = noise.design_effects
+    # With separation in every tested direction, the best guide is a covariate that is constant within units.
+    typical = [ratios.argmax()] if isinstance(large, RegressionTPM) else slice(None)
+    ratios, own, shared = ratios[typical], noise.own[typical], noise.shared[typical]
+    return DesignEffects(len(ratios), ratios.sum(), ratios @ ratios, own.mean(), shared.mean()).stretched(df)
+
+
+def _beside_tangent(tangent: Array | None, covariance: Covariance, noise: Noise) -> Array:
+    """The robust spread of the estimable contrasts that are constant along the columns of `tangent`."""
+    assert tangent is not None
+    root, flat = dense(covariance.root), dense(covariance.flat)
+    # In units of their own errors, the coefficients do not depend on the covariates' units.
+    scale = divide(np.ones(1), np.linalg.norm(np.hstack([root, flat]), axis=1), 1.0)[:, None]
+    excluded = np.hstack([tangent, flat]) * scale
+    excluded *= divide(np.ones(1), np.linalg.norm(excluded, axis=0))
+    spread = linalg.null_space(excluded.T, 1e-7).T @ (root * scale)
+    return standardise(spread, noise) @ spread
+
+
+def _beside_scores(restricted: PanelResults, full: PanelResults, covariance: Covariance, noise: Noise) -> Array:
+    """The same for any models. Under the null, the restricted scores are the full ones times the tangent."""
+    small, panel = restricted.model, full.model.panel
+    our_rows, our_index = small._likelihood_of(panel.with_states(small.panel.states)).scores(restricted._x)
+    their_rows, their_index = full.model._likelihood.scores(full._x)
+    our_root = restricted._model_based.root
+    their_root = dense(covariance.root) @ noise.to_model
+    size = their_root.shape[1]
+    products = np.zeros((size + our_root.shape[1],) * 2)
+    for units in blocks(len(our_index), len(products), budget=1 << 22):
+        scores = [dense(their_rows[their_index[units]] @ their_root), dense(our_rows[our_index[units]] @ our_root)]
+        products += gram(np.hstack(scores), panel.unit_weights[units])
+    tangent = np.linalg.solve(products[:size, :size] + 1e-8 * np.eye(size), products[:size, size:])
+    tested = np.linalg.svd(tangent)[0][:, our_root.shape[1] :]
+    return np.linalg.solve(noise.to_model.T, tested).T
+
+
+def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects:
+    """The design effects of the differences between groups' transition matrices.
+
+    Parameters
+    ----------
+    counts : array, origins by groups by destinations
+    unit_counts : matrix, units by the cells of `counts`
+    """
+    n_states, n_groups, _ = counts.shape
+    slopes, pooled, rows = [], [], []
+    for origin, table in enumerate(counts):
+        own_slopes, own_pooled = _residual_directions(table)
+        slopes.append(own_slopes)
+        pooled.append(own_pooled)
+        groups = np.flatnonzero(table.any(axis=1))
+        rows.append(np.repeat(origin * n_groups + groups, own_pooled.shape[1]))
+    row_of_direction = np.concatenate(rows)
+    row_of_cell = np.repeat(np.arange(n_states * n_groups), n_states)
+    directions = sparse.csr_array(sparse.block_diag(slopes))
+    data = Multinomials(unit_counts, np.arange(unit_counts.shape[0]), directions, row_of_cell, row_of_direction)
+    joint = len(row_of_direction) ** 2 / n_groups <= MAX_JOINT_ENTRIES
+    evidence = from_counts(data, directions, row_of_direction // n_groups, draws, joint)
+    covariance, own, shared = blend(evidence)
+    # The test is of every direction but those in which all groups move together.
+    common = sparse.csr_array(sparse.block_diag(pooled))
+    across = sparse.csr_array(covariance) @ common
+    within = common.T @ across
+    count = common.shape[0] - common.shape[1]
+    total = covariance.diagonal().sum() - within.diagonal().sum()
+    squares = (covariance * covariance).sum() - 2 * (across * across).sum() + (within * within).sum()
+    shares = (1 - row_sums(common * common)) / count
+    return DesignEffects(count, total, squares, shares @ own, shares @ shared)
+
+
+def _residual_directions(table: Array) -> tuple[Matrix, Matrix]:
+    """For one origin's groups by destinations: each group's whitened directions, and their pooled combinations.
+
+    They are whitened by the pooled probabilities, as Pearson's statistic is, so that a group with an empty cell
+    keeps all its directions. A count's slope is centred on its own group's probabilities, so that a true difference
+    between groups does not pass for spread between units.
+    """
+    at_risk = table.sum(axis=1)
+    groups = np.flatnonzero(at_risk)
+    root_chances = np.sqrt(divide(table.sum(axis=0), at_risk.sum()))
+    seen = root_chances > 0
+    basis = np.zeros((len(seen), max(seen.sum() - 1, 0)))
+    if basis.size:
+        basis[seen] = scale_rows(linalg.null_space(root_chances[None, seen]), 1 / root_chances[seen])
+    means = table[groups] @ basis / at_risk[groups, None]
+    slopes = (basis - means[:, None]) / np.sqrt(at_risk[groups, None, None])
+    group, destination, direction = np.indices(slopes.shape).reshape(3, -1)
+    places = (groups[group] * len(seen) + destination, group * basis.shape[1] + direction)
+    by_cell = sparse.coo_array((slopes.ravel(), places), shape=(table.size, means.size))
+    shares = np.sqrt(divide(at_risk[groups], at_risk.sum()))
+    group, direction = np.indices(means.shape).reshape(2, -1)
+    pooled = sparse.coo_array((shares[group], (np.arange(means.size), direction)), shape=(means.size, basis.shape[1]))
+    return by_cell, pooled

@@ -1,0 +1,233 @@
+"""The evidence behind a regression's robust errors: sums over draws, which add up over a Dask frame's partitions."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from memarkov.base.errors import Draws
+from memarkov.models.regression.equations import FIRST_STATE
+from memarkov.models.regression.likelihood import CovariateRows, Observed, RegressionLikelihood, kron_gram
+from memarkov.models.regression.links import LINKS, Link, pairs
+from memarkov.numerics.arrays import Array, Matrix, blocks, dense, divide, gram, ranges
+from memarkov.numerics.robust import Moments
+
+# A draw with less than this share of the information in all directions together is taken to spread it evenly.
+_LIGHT = 0.01
+# An outcome less likely than this is on a boundary, along which the estimate does not move.
+_IMPOSSIBLE = 1e-9
+_CHUNK = 1 << 20
+
+
+@dataclass(frozen=True)
+class FittedEquation:
+    """An equation's `coefficients`, predictors by design columns, and their `slopes` along its family's directions."""
+
+    origin: int
+    destinations: Array
+    link: Link
+    coefficients: Array
+    slopes: Array
+
+
+class Sums(NamedTuple):
+    """The meat over all directions, and the moments of each family."""
+
+    meat: Array
+    families: list[Moments]
+
+
+def fitted_families(likelihood: RegressionLikelihood, x: Array, root: Array) -> tuple[Array, list[list[FittedEquation]]]:
+    """The root with its columns in order of family, and each family's equations. A family is a block."""
+    families, order = [], []
+    if (likelihood.initial >= 0).any():
+        seen = np.flatnonzero(x[likelihood.initial] > 0)
+        entries = likelihood.initial[seen]
+        order.append(np.flatnonzero(root[entries].any(axis=0)))
+        # The shares of the first states are a logit without covariates.
+        logs = np.log(x[entries])
+        slopes = root[np.ix_(entries, order[-1])] / x[entries, None]
+        odds = (logs[:-1] - logs[-1])[:, None]
+        families.append([FittedEquation(FIRST_STATE, seen, LINKS["logit"], odds, slopes[:-1] - slopes[-1])])
+    for block in likelihood.blocks:
+        order.append(np.flatnonzero(root[block.entries].any(axis=0)))
+        own = root[np.ix_(block.entries, order[-1])]
+        families.append(
+            [
+                FittedEquation(e.origin, e.destinations, block.link, e.coefficients(x[block.entries]), e.mapping @ own)
+                for e in block.equations
+            ]
+        )
+    moving = [family for family, columns in zip(families, order, strict=True) if len(columns)]
+    return root[:, np.concatenate(order)], moving
+
+
+class _Moves(NamedTuple):
+    """An equation's observations in order of draw: each one's draw, unit, row of the design and outcome."""
+
+    draw: Array
+    unit: Array
+    row: Array | None
+    outcome: Array
+    design: Array
+
+    @classmethod
+    def of(cls, seen: Observed, draws: Draws) -> "_Moves":
+        assert seen.units is not None
+        if draws.clusters is None:
+            return cls(seen.units, seen.units, seen.rows.index, seen.outcome, seen.rows.design)
+        order = np.argsort(draws.clusters[seen.units], kind="stable")
+        units = seen.units[order]
+        rows = order if seen.rows.index is None else seen.rows.index[order]
+        return cls(draws.clusters[units], units, rows, seen.outcome[order], seen.rows.design)
+
+
+class _Chunk:
+    """An equation's observations in a run of n draws, on the distinct design rows that they use.
+
+    An observation's information is the sum over destinations of the outer product of its `factors` times its design
+    row. Its score is the sum of the same vectors, each times that destination's Pearson residual.
+    """
+
+    def __init__(self, equation: FittedEquation, moves: _Moves, draws: Draws, run: slice) -> None:
+        own = slice(*np.searchsorted(moves.draw, [run.start, run.stop]))
+        if moves.row is None:
+            self.row = np.arange(own.stop - own.start)
+            self.design = moves.design[:, own]
+        else:
+            self.row, used = pd.factorize(moves.row[own])
+            self.design = moves.design[:, used]
+        self.equation = equation
+        self.units = moves.unit[own]
+        self.weight = draws.weight[self.units]
+        self.bounds = np.searchsorted(moves.draw[own], np.arange(run.start, run.stop + 1))
+        self._by_row = np.ascontiguousarray(self.design.T)
+        eta = equation.coefficients @ self.design
+        chances = equation.link.probabilities(eta)
+        possible = chances > _IMPOSSIBLE
+        # Destinations by predictors by rows.
+        self._scores = np.where(possible[:, None], equation.link.outcome_scores(eta), 0)
+        self.factors = self._scores * np.sqrt(chances * possible)[:, None]
+        # Only a unit of weight zero can have an outcome that the equation rules out.
+        self._outcome = np.minimum(moves.outcome[own], len(chances) - 1)
+        first, second = pairs(len(eta))
+        self._information = np.einsum("dkr,djr->kjr", self.factors, self.factors)[first, second]
+
+    def by_draw(self, values: Array) -> Matrix:
+        """Draws by rows: one value for each observation."""
+        return sparse.csr_array((values, self.row, self.bounds), shape=(len(self.bounds) - 1, len(self._by_row)))
+
+    def _summed(self, by_predictor: Array) -> Array:
+        """Draws by directions: the sum of the observations' weighted vectors, given as predictors by observations."""
+        sums = [self.by_draw(self.weight * values) @ self._by_row for values in by_predictor]
+        return np.hstack(sums) @ self.equation.slopes
+
+    def scores(self) -> Array:
+        return self._summed(self._scores[self._outcome, :, self.row].T)
+
+    def factor_sums(self, destination: int) -> Array:
+        return self._summed(self.factors[destination][:, self.row])
+
+    def information(self, unit_weights: Array) -> Array:
+        weights = np.bincount(self.row, unit_weights[self.units], minlength=len(self._by_row))
+        whole = kron_gram(self.design, self._information * weights, self.factors.shape[1])
+        return self.equation.slopes.T @ whole @ self.equation.slopes
+
+    def leverages(self) -> Array:
+        """The trace of each draw's information."""
+        width, predictors = len(self.design), self.factors.shape[1]
+        slopes = self.equation.slopes.reshape(predictors, width, -1)
+        by_row = np.zeros(len(self._by_row))
+        for information, k, j in zip(self._information, *pairs(predictors), strict=True):
+            spread = np.einsum("cr,cr->r", slopes[k] @ slopes[j].T @ self.design, self.design)
+            by_row += information * spread * (1 if k == j else 2)
+        return self.by_draw(self.weight) @ by_row
+
+    def whitened_factors(self, rows: Array) -> Array:
+        """Rows by destinations by directions."""
+        width, predictors = len(self.design), self.factors.shape[1]
+        along = self._by_row[rows] @ self.equation.slopes.reshape(predictors, width, -1)
+        return self.factors[:, :, rows].transpose(2, 0, 1) @ along.transpose(1, 0, 2)
+
+
+def _squared_informations(chunks: list[_Chunk], chosen: Array, repeats: Array) -> Array:
+    """The sum over the `chosen` draws of the square of their information."""
+    size = chunks[0].equation.slopes.shape[1]
+    factors, owners = [], []
+    for chunk in chunks:
+        exposure = chunk.by_draw(chunk.weight)[chosen]
+        exposure.sum_duplicates()
+        exposure = exposure.tocoo()
+        whitened = chunk.whitened_factors(exposure.col) * np.sqrt(exposure.data)[:, None, None]
+        factors.append(whitened.reshape(-1, size))
+        owners.append(np.repeat(exposure.row, whitened.shape[1]))
+    owner = np.concatenate(owners)
+    stacked = np.vstack(factors)[np.argsort(owner, kind="stable")]
+    counts = np.bincount(owner, minlength=len(chosen))
+    starts = counts.cumsum() - counts
+    total = np.zeros((size, size))
+    # A draw's information is F'F. Draws whose F have as many rows are squared together.
+    for count in np.unique(counts):
+        same = np.flatnonzero(counts == count)
+        factor = stacked[ranges(starts[same], counts[same])].reshape(len(same), count, size)
+        turned = factor.transpose(0, 2, 1)
+        product = (factor @ turned) @ factor if count < size else factor @ (turned @ factor)
+        product *= repeats[chosen[same], None, None]
+        total += factor.reshape(-1, size).T @ product.reshape(-1, size)
+    return total
+
+
+def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) -> Moments:
+    size = scores.shape[1]
+    information = sum(chunk.information(draws.panel.unit_weights) for chunk in chunks)
+    apart = information
+    if draws.panel.sampling_weights is not None:
+        apart = sum(chunk.information(draws.squared_weight) for chunk in chunks)
+    together = np.zeros((size, size))
+    for state in np.unique(np.concatenate([chunk.equation.destinations for chunk in chunks])):
+        places = [(chunk, np.flatnonzero(chunk.equation.destinations == state)) for chunk in chunks]
+        together += gram(sum(chunk.factor_sums(place[0]) for chunk, place in places if len(place)), repeats)
+    leverages = np.sum([chunk.leverages() for chunk in chunks], axis=0)
+    light = leverages < _LIGHT
+    leverage = np.eye(size) * (repeats[light] @ leverages[light] ** 2) / size**2
+    if not light.all():
+        leverage += _squared_informations(chunks, np.flatnonzero(~light), repeats)
+    fourth = gram(scores, repeats * np.einsum("ij,ij->i", scores, scores))
+    return Moments(information, leverage, apart, together, fourth)
+
+
+def add(parts: list[Sums]) -> Sums:
+    """The sums over all the draws of several parts."""
+    by_family = zip(*(part.families for part in parts), strict=True)
+    families = [Moments(*np.sum(moments, axis=0)) for moments in by_family]
+    return Sums(np.sum([part.meat for part in parts], axis=0), families)
+
+
+def sums_over_draws(families: list[list[FittedEquation]], observed: dict[int, Observed], draws: Draws) -> Sums:
+    """The sums for one panel in memory, a run of draws at a time."""
+    moves = {origin: _Moves.of(seen, draws) for origin, seen in observed.items()}
+    for equation in families[0]:
+        if equation.origin not in moves:
+            moves[FIRST_STATE] = _Moves.of(_first_states(equation, draws), draws)
+    sizes = [family[0].slopes.shape[1] for family in families]
+    moves_per_draw = sum(len(own.draw) for own in moves.values()) / len(draws.repeats)
+    total = None
+    for run in blocks(len(draws.repeats), int(sum(sizes) + moves_per_draw * max(sizes)), _CHUNK):
+        repeats = draws.repeats[run]
+        scores, moments = [], []
+        for family in families:
+            chunks = [_Chunk(equation, moves[equation.origin], draws, run) for equation in family]
+            scores.append(np.sum([chunk.scores() for chunk in chunks], axis=0))
+            moments.append(_moments(chunks, scores[-1], draws, repeats))
+        part = Sums(gram(np.hstack(scores), repeats), moments)
+        total = part if total is None else add([total, part])
+    assert total is not None
+    return total
+
+
+def _first_states(equation: FittedEquation, draws: Draws) -> Observed:
+    first = draws.panel.sequences.first
+    rows = CovariateRows(np.ones((1, 1)), np.zeros(len(first), dtype=np.int64))
+    return Observed(rows, np.searchsorted(equation.destinations, first), np.arange(len(first)))

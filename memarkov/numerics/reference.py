@@ -1,0 +1,106 @@
+"""The distributions against which estimates and test statistics are judged, given the noise in their covariance."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from memarkov.numerics.arrays import Array, divide
+from memarkov.numerics.covariance import Noise, noise_to_df
+
+# Inverting an estimated covariance is safe with this many degrees of freedom for each constraint.
+_DF_PER_CONSTRAINT = 10
+# Beyond this many degrees of freedom, t and F are at their limits.
+_LARGE_DF = 1e12
+
+
+def half_width(df: Array, alpha: float) -> Array:
+    """How many standard errors a two-sided interval spans on each side. Infinite `df` gives the normal's."""
+    return np.where(np.isinf(df), special.ndtri(1 - alpha / 2), special.stdtrit(np.minimum(df, _LARGE_DF), 1 - alpha / 2))
+
+
+def two_sided(ratio: Array, df: Array) -> Array:
+    """The p-values of estimates over their standard errors."""
+    below = -np.abs(ratio)
+    return 2 * np.where(np.isinf(df), special.ndtr(below), special.stdtr(np.minimum(df, _LARGE_DF), below))
+
+
+class FTest(NamedTuple):
+    """A statistic on the scale of F, with its degrees of freedom."""
+
+    value: float
+    df_num: float
+    df_denom: float
+
+    @property
+    def pvalue(self) -> float:
+        return float(special.fdtrc(self.df_num, min(self.df_denom, _LARGE_DF), self.value))
+
+    def __str__(self) -> str:
+        return f"F({self.df_num:.1f}, {self.df_denom:.1f})"
+
+
+class DesignEffects(NamedTuple):
+    """The ratios of robust to model-based variance in the `count` directions that a hypothesis constrains.
+
+    `total` and `squares` are their sum and their sum of squares. `own` and `shared` are the mean noise, as in `Noise`.
+    """
+
+    count: int
+    total: float
+    squares: float
+    own: float
+    shared: float
+
+    @classmethod
+    def along(cls, spread: Array, noise: Noise) -> "DesignEffects":
+        """For constraints whose robust covariance is `spread @ spread.T`, and whose model-based one is the identity."""
+        ratios = spread @ spread.T
+        shares = ((spread @ noise.to_model) ** 2).mean(axis=0)
+        return cls(len(ratios), ratios.trace(), (ratios**2).sum(), shares @ noise.own, shares @ noise.shared)
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.count
+
+    def stretched(self, count: int) -> "DesignEffects":
+        """Those of `count` directions that are like these."""
+        factor = count / self.count
+        return DesignEffects(count, self.total * factor, self.squares * factor, self.own, self.shared)
+
+    def rao_scott(self, statistic: float) -> FTest:
+        """The test for a statistic that would be chi-squared if the model held.
+
+        It is then a sum of squares weighted by the design effects, and F matches its first two moments.
+        """
+        df_num = self.total**2 / self.squares
+        # The directions' own noise averages out, and that which they share does not.
+        df_denom = noise_to_df(self.own / np.sqrt(df_num) + self.shared)
+        return FTest(statistic / self.total, df_num, float(df_denom))
+
+
+def standardise(spread: Array, noise: Noise) -> Array:
+    """Combinations of some contrasts, as many as are distinct, whose model-based covariance is the identity."""
+    model_spread = spread @ noise.to_model
+    scale = divide(np.ones(1), np.linalg.norm(model_spread, axis=1))
+    left, sizes, _ = np.linalg.svd(model_spread * scale[:, None], full_matrices=False)
+    distinct = sizes > 1e-9
+    return (left[:, distinct] / sizes[distinct]).T * scale
+
+
+def wald(distance: Array, spread: Array, noise: Noise) -> tuple[int, FTest]:
+    """The number of distinct constraints, and the test that estimates this far from a hypothesis meet it.
+
+    Their robust covariance is `spread @ spread.T`. Where that is known well enough to invert, the test is
+    Hotelling's. Otherwise it is Rao and Scott's correction of the model's own Wald test.
+    """
+    whiten = standardise(spread, noise)
+    distance = whiten @ distance
+    spread = whiten @ spread
+    effects = DesignEffects.along(spread, noise)
+    count = effects.count
+    df = float(noise_to_df(effects.own + effects.shared))
+    if df < _DF_PER_CONSTRAINT * count:
+        return count, effects.rao_scott(distance @ distance)
+    statistic = distance @ np.linalg.solve(spread @ spread.T, distance)
+    return count, FTest(statistic / count * (1 - (count - 1) / df), count, df - count + 1)
