@@ -119,3 +119,20 @@ def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, 
     if np.count_nonzero(np.bincount(clusters, panel.unit_weights)) < 2:
         raise ValueError("Clustered errors need at least two groups.")
     return ErrorModel(kind, clusters, corrected)
+
+
+def method_note(errors: ErrorModel, degrees: Array) -> str:
+    """How the errors were found, given the degrees of freedom of those that there are."""
+    if errors.kind == "nonrobust":
+        return "The errors are the model's own, which allow for no differences between units but those that it has."
+    draws = "units" if errors.kind == "robust" else "clusters"
+    opening = "The errors are clustered by unit" if errors.kind == "robust" else "The errors are clustered by group"
+    if not errors.corrected:
+        return f"{opening}, by the plain sandwich, which needs many {draws}."
+    if np.isinf(degrees).all():
+        return f"No two {draws} inform the same parameter, so the errors are the model's own."
+    return (
+        f"{opening}: a bias-corrected sandwich, which leans on the model's errors times a design effect where few "
+        f"{draws} inform an estimate. Tests and intervals use Student's t, with at least {degrees.min():,.0f} "
+        "degree(s) of freedom (df_inference)."
+    )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.base.errors import Draws
-from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, divide, gram
+from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, diagonal, divide, gram
 from memarkov.numerics.robust import Evidence, Moments, degrees_of_freedom, from_moments
 
 # Past this many entries in the meat, the rows of a transition matrix are taken as uncorrelated.
@@ -77,8 +77,8 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
     return Evidence(
         root=root,
         meat=data.slopes.T @ products @ data.slopes,
-        apart=sparse.diags_array(apart, format="csr"),
-        together=sparse.diags_array(together, format="csr"),
+        apart=diagonal(apart),
+        together=diagonal(together),
         leverage=leverage,
         df=degrees_of_freedom(leverage, draws.unevenness),
         family=family,

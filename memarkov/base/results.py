@@ -12,7 +12,7 @@ from statsmodels.base.wrapper import ResultsWrapper
 
 from memarkov.base import boundary, derive, wald
 from memarkov.base.checks import check_alpha
-from memarkov.base.errors import Draws, ErrorModel
+from memarkov.base.errors import Draws, ErrorModel, method_note
 from memarkov.base.fitted import Fitted, with_errors
 from memarkov.base.layout import with_constants
 from memarkov.base.model import PanelModel
@@ -384,6 +384,8 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         table = self._coefficient_table(alpha)
         notes = [] if fixed or self.converged else ["The optimality conditions do not hold: this is not a maximum."]
         notes += [_NO_BIC + " AIC is corrected for the design."] * weighted + self._boundary_notes()
+        if (has_error := ~np.isnan(self._covariance.errors)).any():
+            notes.append(method_note(self._errors, self._degrees[has_error]))
         if table is not None and len(table) < len(self._layout.free):
             notes.append("summary_frame() lists every probability with its interval.")
         if table is not None and xname is not None:

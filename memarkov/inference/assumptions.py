@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import special
 
 from memarkov.base.checks import require_panel, whole_number
 from memarkov.base.errors import Draws, read_error_model
@@ -17,7 +17,7 @@ from memarkov.data.panel import Panel
 from memarkov.exchangeable.redraw import redraw
 from memarkov.inference import design_effects
 from memarkov.inference.hypothesis import HypothesisTest, chi_squared, generator, is_sparse, refuse_sampling_weights
-from memarkov.numerics.arrays import Array, Seed, blocks, divide
+from memarkov.numerics.arrays import Array, Seed, assemble, blocks, divide
 from memarkov.numerics.reference import DesignEffects
 
 _MAX_CELLS = 20_000_000
@@ -154,7 +154,7 @@ def homogeneity_test(
 
     def effects() -> DesignEffects:
         cells = np.ravel_multi_index((moves // n, group[units], moves % n), counts.shape)
-        by_unit = sparse.csr_array((np.ones(len(cells)), (units, cells)), shape=(len(group), counts.size))
+        by_unit = assemble(np.ones(len(cells)), units, cells, (len(group), counts.size))
         return design_effects.of_groups(counts, by_unit, Draws(panel, errors.clusters))
 
     hypothesis = f"all {group.max() + 1} groups have the same transition matrix"

@@ -9,7 +9,7 @@ from memarkov.base.results import PanelResults
 from memarkov.inference.nesting import is_plain_chain
 from memarkov.models.regression.embedding import embed
 from memarkov.models.regression.model import RegressionTPM
-from memarkov.numerics.arrays import Array, Matrix, blocks, dense, divide, gram, row_sums, scale_rows
+from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, divide, gram, row_sums, scale_rows
 from memarkov.numerics.covariance import Covariance, Noise
 from memarkov.numerics.reference import DesignEffects, standardise
 from memarkov.numerics.robust import blend
@@ -83,20 +83,25 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
         rows.append(np.repeat(origin * n_groups + groups, own_pooled.shape[1]))
     row_of_direction = np.concatenate(rows)
     row_of_cell = np.repeat(np.arange(n_states * n_groups), n_states)
-    directions = sparse.csr_array(sparse.block_diag(slopes))
+    directions = _block_diagonal(slopes)
     data = Multinomials(unit_counts, np.arange(unit_counts.shape[0]), directions, row_of_cell, row_of_direction)
     joint = len(row_of_direction) ** 2 / n_groups <= MAX_JOINT_ENTRIES
     evidence = from_counts(data, directions, row_of_direction // n_groups, draws, joint)
     covariance, own, shared = blend(evidence)
     # The test is of every direction but those in which all groups move together.
-    common = sparse.csr_array(sparse.block_diag(pooled))
-    across = sparse.csr_array(covariance) @ common
+    common = _block_diagonal(pooled)
+    across = covariance @ common
     within = common.T @ across
     count = common.shape[0] - common.shape[1]
     total = covariance.diagonal().sum() - within.diagonal().sum()
     squares = (covariance * covariance).sum() - 2 * (across * across).sum() + (within * within).sum()
     shares = (1 - row_sums(common * common)) / count
     return DesignEffects(count, total, squares, shares @ own, shares @ shared)
+
+
+def _block_diagonal(parts: list[Matrix]) -> Matrix:
+    whole = sparse.block_diag(parts, format="coo")
+    return assemble(whole.data, whole.row, whole.col, whole.shape)
 
 
 def _residual_directions(table: Array) -> tuple[Matrix, Matrix]:

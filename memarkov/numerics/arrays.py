@@ -69,6 +69,12 @@ def assemble(values: Array, rows: Array, columns: Array, shape: tuple[int, int])
     return sparse.csr_array((values, (rows, columns)), shape=shape, dtype=float)
 
 
+def diagonal(values: Array) -> Matrix:
+    """A diagonal matrix, dense when small."""
+    places = np.arange(len(values))
+    return assemble(values, places, places, (len(values), len(values)))
+
+
 def dense(matrix: Matrix) -> Array:
     return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
 

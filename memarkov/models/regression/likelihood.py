@@ -82,7 +82,7 @@ class Observed:
 
 
 def observe(
-    equation: Equation,
+    destinations: Array,
     n_states: int,
     rows: CovariateRows,
     outcomes: Array,
@@ -90,9 +90,22 @@ def observe(
     counts: Array | None = None,
 ) -> Observed:
     """An outcome that the equation rules out gets the position after its last destination."""
-    position = np.full(n_states, len(equation.destinations), dtype=np.int16)
-    position[equation.destinations] = np.arange(len(equation.destinations))
+    position = np.full(n_states, len(destinations), dtype=np.int16)
+    position[destinations] = np.arange(len(destinations))
     return Observed(rows, position.take(outcomes), units, counts)
+
+
+def observe_moves(
+    destinations: dict[int, Array], n_states: int, transitions: Transitions, rows: CovariateRows
+) -> dict[int, Observed]:
+    """The observations of each origin that has `destinations`."""
+    bounds = np.searchsorted(transitions.origin, np.arange(n_states + 1, dtype=np.int16))
+    observed = {}
+    for origin, possible in destinations.items():
+        own = slice(bounds[origin], bounds[origin + 1])
+        extras = (None if values is None else values[own] for values in (transitions.units, transitions.counts))
+        observed[origin] = observe(possible, n_states, rows.part(own), transitions.destination[own], *extras)
+    return observed
 
 
 def kron_gram(design: Array, information: Array, m: int) -> Array:

@@ -30,8 +30,9 @@ from memarkov.models.regression.equations import (
     ordinal_blocks,
 )
 from memarkov.models.regression.evidence import fitted_families, sums_over_draws
-from memarkov.models.regression.likelihood import CovariateRows, RegressionLikelihood, observe
+from memarkov.models.regression.likelihood import CovariateRows, RegressionLikelihood, observe, observe_moves
 from memarkov.models.regression.links import LINKS
+from memarkov.models.regression.partitioned import sums_over_partitions
 from memarkov.models.regression.prediction import Predictor
 from memarkov.models.regression.results import RegressionResults
 from memarkov.models.regression.solver import BlockSolver
@@ -196,19 +197,12 @@ class RegressionTPM(PanelModel):
         return CovariateRows.of(self.initial_design, self.initial_design.evaluate(columns), len(panel.units))
 
     def _observe(self, panel: Panel, transitions: Transitions, rows: CovariateRows) -> RegressionLikelihood:
-        n, first, observed = len(panel.states), panel.sequences.first, {}
-        bounds, units, counts = (
-            np.searchsorted(transitions.origin, np.arange(n + 1, dtype=np.int16)),
-            transitions.units,
-            transitions.counts,
-        )
-        for origin, (_, equation) in self._equations.items():
-            if origin == FIRST_STATE:
-                observed[origin] = observe(equation, n, self._first_rows(panel), first, np.arange(len(first)))
-            else:
-                own = slice(bounds[origin], bounds[origin + 1])
-                extras = (None if values is None else values[own] for values in (units, counts))
-                observed[origin] = observe(equation, n, rows.part(own), transitions.destination[own], *extras)
+        n, first, units = len(panel.states), panel.sequences.first, transitions.units
+        destinations = {origin: equation.destinations for origin, (_, equation) in self._equations.items()}
+        observed = {}
+        if (states := destinations.pop(FIRST_STATE, None)) is not None:
+            observed[FIRST_STATE] = observe(states, n, self._first_rows(panel), first, np.arange(len(first)))
+        observed |= observe_moves(destinations, n, transitions, rows)
         ruled_out = np.zeros(0, dtype=np.int64)
         if units is not None and not self.structure.allowed.all():
             ruled_out = units[~self.structure.allowed[transitions.origin, transitions.destination]]
@@ -302,7 +296,17 @@ class RegressionTPM(PanelModel):
             check_rank(likelihood.observed[FIRST_STATE].rows.design, self.initial_design.names, "initial=")
 
     def _results(self, optimum: Optimum, errors: ErrorModel) -> Any:
+        if errors.kind != "nonrobust" and isinstance(self.panel.source, Transitions):
+            raise ValueError(
+                "Robust errors need the units, and a saved regression keeps only the counts of its Dask frame. "
+                "Fit to the frame again, or pass cov_type='nonrobust'."
+            )
+        if not errors.corrected:
+            self.panel.require_units("A regression with use_correction=False")
         results = super()._results(optimum, errors)
+        if self.panel.source is not None:
+            # The errors read the frame again, whose files or cluster may be gone by the time that they are asked for.
+            _ = results.bse
         if "undetermined" in optimum.details and (message := results._separation_note()):
             warn(message, PerfectSeparationWarning)
         return results
@@ -317,7 +321,10 @@ class RegressionTPM(PanelModel):
 
     def _evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
         root, families = fitted_families(self._likelihood, x, root)
-        sums = sums_over_draws(families, self._likelihood.observed, draws)
+        if self.panel.source is None:
+            sums = sums_over_draws(families, self._likelihood.observed, draws)
+        else:
+            sums = sums_over_partitions(families, self._likelihood, self.panel)
         return from_moments(root, sums.meat, sums.families, draws.effective_number, draws.unevenness)
 
     def _nearest_valid(self, x: Array) -> Array:
