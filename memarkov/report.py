@@ -1,7 +1,10 @@
-"""Printed output: summaries as text, HTML and LaTeX, and progress bars."""
+"""Printed output: summaries as text, HTML, LaTeX and CSV, and progress bars."""
 
+import csv
 import html
 import inspect
+import io
+import re
 import textwrap
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,6 +17,9 @@ from statsmodels.iolib.summary import Summary as StatsmodelsSummary
 from statsmodels.iolib.table import SimpleTable
 
 _WIDTH = 88
+# A spreadsheet runs a cell that starts like this, unless it is a number.
+_FORMULA_START = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NEGATIVE_NUMBER = re.compile(r"-(\d[\d,]*(\.\d+)?(e[-+]?\d+)?|inf) *")
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     | {character: "{" + character + "}" for character in "[]*"}
@@ -70,6 +76,24 @@ def progress(iterable: Iterable[Any] | None, description: str) -> Any:
     return tqdm(iterable, desc=description, delay=3, leave=False, mininterval=0.5)
 
 
+def _inert(cell: str) -> str:
+    """A cell that no spreadsheet takes for a formula. A leading apostrophe marks it as text."""
+    if _FORMULA_START.match(cell) and not _NEGATIVE_NUMBER.fullmatch(cell):
+        return f"'{cell}"
+    return cell
+
+
+def _csv(rows: Sequence[Sequence[str]]) -> str:
+    """Rows as CSV, padded to one width because many readers insist on it."""
+    width = max(map(len, rows))
+    buffer = io.StringIO()
+    writer = csv.writer(buffer)
+    for row in rows:
+        padding = [""] * (width - len(row))
+        writer.writerow([*map(_inert, row), *padding])
+    return buffer.getvalue()
+
+
 class Table(SimpleTable):
     """A statsmodels table whose cells stay text in every format. The first column holds the stubs."""
 
@@ -115,6 +139,10 @@ class Table(SimpleTable):
                 cells.append(f'<{tag} style="text-align: {side}; padding: 0.1em 0.7em">{text}</{tag}>')
             lines.append(f"<tr>{''.join(cells)}</tr>")
         return "\n".join([*lines, "</table>"])
+
+    def as_csv(self, **_: Any) -> str:
+        """The cells, without the caption, so that the first row is the header."""
+        return _csv(self.cells)
 
     def as_latex_tabular(self, center: bool = True, **_: Any) -> str:
         n = len(self.cells[0])
@@ -175,8 +203,15 @@ class Summary(StatsmodelsSummary):
         return "\n\n".join([title, *(table.as_latex_tabular() for table in self.tables), *notes])
 
     def as_csv(self) -> str:
-        frames = (pd.DataFrame(table.cells).to_csv(header=False, index=False) for table in self.tables)
-        return "\n".join(frames)
+        """The title, each table under its caption, and a row for each note, with empty rows between the parts."""
+        rows = [[self.title]]
+        for table in self.tables:
+            if table.caption:
+                rows.append([table.caption])
+            rows += table.cells
+            rows.append([])
+        rows += [[note] for note in self.notes]
+        return _csv(rows)
 
     def __repr__(self) -> str:
         return self.as_text()
