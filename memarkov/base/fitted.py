@@ -1,8 +1,6 @@
 """What results of every kind hold: a model, an estimate, the facts of the fit, and how to save them."""
 
-import importlib
 import io
-import types
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -12,16 +10,25 @@ import pandas as pd
 
 from memarkov.base import saving
 from memarkov.base.copying import SharesOnCopy
+from memarkov.base.layout import Layout
 from memarkov.base.model import MODELS, PanelModel
 from memarkov.base.quantities import Quantities
+from memarkov.base.recipe import Recipe, live_recipe, recipe_of, saved_recipe
+from memarkov.base.removal import removed_model, without_units
+from memarkov.base.selection import bic_size
 from memarkov.data.audit import left_out_note
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import Array, ranges, scramble
 from memarkov.report import Summarised, Summary, Table, count
 
-_SAVED_MODULES = ("numpy", "pandas", "math", "scipy")
 _KINDS: dict[str, type["Fitted"]] = {}
+# The keys that each of these saved dicts must have.
+_KEYS = {
+    "_facts": {"model", "state", "nobs", "bic_size", "counts", "df_model", "conditional", "weighted"},
+    "_fingerprint": {"left_out", "hash"},
+    "_details": {"facts", "tables", "notes"},
+}
 
 
 class Fitted(SharesOnCopy, Quantities, Summarised):
@@ -41,25 +48,36 @@ class Fitted(SharesOnCopy, Quantities, Summarised):
 
     def __init__(self, model: PanelModel, x: Array) -> None:
         self._model: PanelModel | None = model
-        self._recipe: dict[str, Any] | None = None
+        self._recipe: Recipe | None = None
         self._x, self._layout = x, model.layout
 
     @property
     def model(self) -> PanelModel:
-        """The model that was fitted."""
+        """The model that was fitted. Once the data are removed, it has only its names."""
         if self._model is None:
             if self._recipe is None:
-                raise ValueError(
-                    "The data were removed from these results. Only estimates, Wald tests and summaries remain."
-                )
-            model = self._prepared(MODELS[self._facts["model"]](self._recipe["panel"], **self._recipe["options"]))
-            if model.layout.names != self._layout.names or not np.isclose(model._value(self._x), self.llf, rtol=1e-7):
-                raise ValueError(
-                    "The saved formula no longer gives the saved fit. Pass its own functions: "
-                    "load(file, namespace={...})."
-                )
-            self._model = model
+                return removed_model(self._facts["model"], self._facts["state"], list(self._layout.param_names))
+            self._model = self._rebuilt(self._recipe)
         return self._model
+
+    def _rebuilt(self, recipe: Recipe) -> PanelModel:
+        """The model of a recipe, checked against the saved fit."""
+        name = self._facts["model"]
+        if name not in MODELS:
+            raise ValueError(f"These are the results of a {name}. Define or import that class first.")
+        model = self._prepared(MODELS[name](recipe["panel"], **recipe["options"]))
+        if model.layout.names != self._layout.names or not np.isclose(model._value(self._x), self.llf, rtol=1e-7):
+            raise ValueError(
+                "The saved formula no longer gives the saved fit. Pass its own functions: load(file, namespace={...})."
+            )
+        return model
+
+    def _follows_from(self, recipe: Recipe) -> bool:
+        try:
+            self._rebuilt(recipe)
+        except ValueError:
+            return False
+        return True
 
     def _prepared(self, model: PanelModel) -> PanelModel:
         """A rebuilt model in the form that these results hold."""
@@ -80,6 +98,7 @@ class Fitted(SharesOnCopy, Quantities, Summarised):
             "model": type(model).__name__,
             "state": str(panel.state_name),
             "nobs": panel.nobs,
+            "bic_size": bic_size(panel),
             "counts": "transitions" if panel.counts_transitions else "sequences",
             "df_model": model.df_model,
             "conditional": model.conditional,
@@ -145,21 +164,25 @@ class Fitted(SharesOnCopy, Quantities, Summarised):
         tables += [Table.from_frame(frame, caption) for caption, frame in self._details["tables"]]
         return Summary(title, head + facts, tables, notes + self._details["notes"])
 
+    def _saved_values(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self._saved}
+
     def _content(self, remove_data: bool) -> dict[str, Any]:
-        recipe = None
-        if not remove_data and (self._model or self._recipe):
-            recipe = self._recipe or {"panel": _needed_part(self.model), "options": self.model.options}
-            recipe = recipe | {"options": _plain_options(recipe["options"])}
-        values = {name.lstrip("_"): getattr(self, name) for name in self._saved}
-        if recipe is None and "errors" in values:
-            values["errors"] = replace(values["errors"], clusters=None)
+        values = self._saved_values()
+        if remove_data or (self._model is None and self._recipe is None):
+            recipe = None
+            values = without_units(values)
+        else:
+            recipe = saved_recipe(self._recipe or recipe_of(self.model), self._follows_from)
+        values = {name.lstrip("_"): value for name, value in values.items()}
         return {"kind": self._kind, "recipe": recipe, "values": values}
 
     def save(self, fname: Any, remove_data: bool = False) -> None:
         """Write the results to a path or binary file, as plain data with a format version.
 
         The file holds the sequences, unit ids, weights and the columns that the formulas use. With
-        `remove_data` it holds none of them, and opens with estimates, Wald tests and the summary only.
+        `remove_data` it holds none of them, and opens with estimates, Wald tests and summaries only.
+        If saving to a path fails, a file that was there is left as it was.
         """
         saving.write(self._content(remove_data), fname)
 
@@ -171,18 +194,34 @@ class Fitted(SharesOnCopy, Quantities, Summarised):
         define them again, or pass them in `namespace`.
         """
         content = saving.read(fname)
-        results = object.__new__(_KINDS[content["kind"]])
-        results.__dict__.update({name: content["values"][name.lstrip("_")] for name in results._saved})
-        results._model, results._recipe = None, content["recipe"]
-        if results._recipe and (saved := results._recipe["options"].get("namespace")) is not None:
-            results._recipe["options"]["namespace"] = _live_names(saved) | (namespace or {})
+        namespace = dict(namespace or {})
+        with saving.explaining_damage():
+            results = object.__new__(_KINDS[content["kind"]])
+            vars(results).update({name: content["values"][name.lstrip("_")] for name in results._saved})
+            results._check_loaded()
+            results._model = None
+            results._recipe = None if content["recipe"] is None else live_recipe(content["recipe"], namespace)
         return results
 
+    def _check_loaded(self) -> None:
+        """Refuse values of the wrong shape now, which would otherwise fail obscurely when they are used."""
+        if not isinstance(self._layout, Layout) or self._x.shape != (len(self._layout),):
+            raise ValueError("The estimates do not match their names.")
+        if not isinstance(self.llf, int | float):
+            raise ValueError("The log-likelihood is no number.")
+        for name, keys in _KEYS.items():
+            missing = keys - getattr(self, name).keys()
+            if missing:
+                raise KeyError(min(missing))
+
     def remove_data(self) -> None:
-        """Let go of the data. Estimates, Wald tests, the summary and `compare` still work."""
-        for name in self._saved:
-            getattr(self, name)
-        self._model = self._recipe = None
+        """Let go of the data. Estimates, Wald tests, summaries and `compare` still work."""
+        kept = without_units(self._saved_values())
+        # Any other private attribute is a cache, which may describe units.
+        kept |= {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        self.__dict__ = kept
+        self._model = None
+        self._recipe = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return load, (io.BytesIO(saving.to_bytes(self._content(False))),)
@@ -211,44 +250,6 @@ def with_errors(values: Array, errors: Array, index: pd.Index, columns: pd.Index
         for rows in zip(values, errors, strict=True)
     ]
     return pd.DataFrame(cells, index, columns, dtype=object)
-
-
-def _needed_part(model: PanelModel) -> Panel:
-    """The panel without the columns that the model does not read, which may be large or private."""
-    panel = model.panel
-    frame = panel.covariates.frame
-    frame = frame[[name for name in frame.columns if name in model._columns]]
-    return replace(panel, source=model._saved_source(), covariates=replace(panel.covariates, frame=frame))
-
-
-def _plain_options(options: dict[str, Any]) -> dict[str, Any]:
-    """The options with each of a formula's outside names as an import, as plain data, or dropped."""
-    if options.get("namespace") is None:
-        return options
-    saved: dict[str, tuple[Any, ...]] = {}
-    for name, value in options["namespace"].items():
-        home = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", "numpy") or ""
-        member = None if isinstance(value, types.ModuleType) else getattr(value, "__name__", "")
-        if home.partition(".")[0] in _SAVED_MODULES and (
-            member is None or getattr(importlib.import_module(home), member, None) is value
-        ):
-            saved[name] = ("import", home, member)
-        elif not callable(value):
-            try:
-                saving.encode(value, [])
-            except TypeError:
-                continue
-            saved[name] = ("value", value)
-    return options | {"namespace": saved}
-
-
-def _live_names(saved: dict[str, Any]) -> dict[str, Any]:
-    names = {name: entry[1] for name, entry in saved.items() if entry[0] == "value"}
-    for name, (kind, home, *member) in saved.items():
-        if kind == "import" and home.partition(".")[0] in _SAVED_MODULES:
-            module = importlib.import_module(home)
-            names[name] = module if member[0] is None else getattr(module, member[0])
-    return names
 
 
 def _hash_observations(panel: Panel, used: Array | None) -> float:

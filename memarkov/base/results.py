@@ -1,5 +1,6 @@
 """The results of a maximum likelihood fit."""
 
+import sys
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, NoReturn
@@ -34,7 +35,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
     of the others are conditional on the boundaries that are reached.
     """
 
-    _saved = (*Fitted._saved, "_optimum", "_errors", "_covariance", "_design_effect", "_zero_costs")
+    _saved = (*Fitted._saved, "_optimum", "_errors", "_covariance", "_design_effect", "_zero_costs", "_term_positions")
     use_t, k_constant, scale, exog = False, 0, 1.0, None
     # These results label themselves. They descend from ResultsWrapper because table packages test for it.
     __getattribute__, __dir__ = object.__getattribute__, object.__dir__
@@ -101,14 +102,20 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     @property
     def bic(self) -> float:
-        """Schwarz's criterion, on `nobs`. With sampling weights it is NaN, and a warning says why."""
+        """Schwarz's criterion, whose sample size is the larger of the number of sequences and their mean moves.
+
+        With sampling weights it is NaN, and a warning says why.
+        """
         if self._facts["weighted"]:
             warn(f"{_NO_BIC} Use aic, which is corrected for the design.")
         return self._bic
 
     @property
     def _bic(self) -> float:
-        return np.nan if self._facts["weighted"] else float(-2 * self.llf + np.log(self.nobs) * self.df_model)
+        return self._bic_on(self._facts["bic_size"])
+
+    def _bic_on(self, size: float) -> float:
+        return np.nan if self._facts["weighted"] else float(-2 * self.llf + np.log(size) * self.df_model)
 
     @cached_property
     def _model_based(self) -> Covariance:
@@ -136,6 +143,18 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         return np.full((2, len(self._x)), np.nan) if self._optimum is None else boundary.zero_costs(self.model, self._x)
 
     @property
+    def params(self) -> pd.Series:
+        """The free parameters. One that the data do not determine holds a finite stand-in, which tables leave out."""
+        params = self._series(self._x)
+        # The stand-ins keep `params` a valid point for `loglike`, `fix` and `start_params`. statsmodels' summary_col
+        # prints this same attribute and has no hook, so only the caller tells the two uses apart.
+        for_table = sys._getframe(1).f_globals.get("__name__") == "statsmodels.iolib.summary2"
+        # Fixed parameters and a nonparametric law have no covariance at all, yet they are no stand-ins.
+        if for_table and self._optimum is not None and not np.isnan(self.df_model):
+            return params.mask(self._unusable())
+        return params
+
+    @property
     def bse(self) -> pd.Series:
         """Standard errors."""
         return self._series(self._covariance.errors)
@@ -147,8 +166,9 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided normal p-values against zero."""
-        return 2 * special.ndtr(-self.tvalues.abs())
+        """Two-sided normal p-values against zero. NaN for a probability or a dispersion, whose zero is a boundary."""
+        pvalues = 2 * special.ndtr(-self.tvalues.abs())
+        return pvalues.mask(self._layout.space.bounded[self._layout.free])
 
     def _intervals(self, alpha: float) -> Array:
         x, errors = self._x, self._covariance.errors

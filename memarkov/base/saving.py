@@ -1,123 +1,23 @@
-"""The file format: a NumPy .npz archive of arrays and one JSON header. Nothing in it is pickled."""
+"""The file: a NumPy .npz archive of arrays and one strict JSON header. Nothing in it is pickled."""
 
-import dataclasses
-import datetime
-import decimal
 import io
 import json
 import os
+import shutil
 import uuid
 import zipfile
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
 
 from memarkov._version import VERSION
-from memarkov.base.errors import ErrorModel
-from memarkov.base.layout import Layout
-from memarkov.data.clock import Clock
-from memarkov.data.covariates import Covariates
-from memarkov.data.panel import Panel
-from memarkov.data.sequences import Sequences
-from memarkov.data.transitions import Transitions
-from memarkov.numerics.covariance import Covariance
-from memarkov.numerics.newton import Optimum
+from memarkov.base.encoding import decode, encode
+from memarkov.base.migration import migrate
 
-FORMAT_VERSION = 1
-# The tags and the records' field names are the format. Renaming one needs a new version and a migration.
-_RECORDS: dict[str, type] = {
-    "panel": Panel,
-    "sequences": Sequences,
-    "covariates": Covariates,
-    "transitions": Transitions,
-    "clock": Clock,
-    "layout": Layout,
-    "optimum": Optimum,
-    "covariance": Covariance,
-    "errors": ErrorModel,
-}
-_TAGS = {record: tag for tag, record in _RECORDS.items()}
-# A subclass comes before its parent.
-_SCALARS: dict[str, tuple[Any, Any, Any]] = {
-    "timestamp": (datetime.datetime | np.datetime64, lambda v: pd.Timestamp(v).isoformat(), pd.Timestamp),
-    "date": (datetime.date, datetime.date.isoformat, datetime.date.fromisoformat),
-    "timedelta": (datetime.timedelta | np.timedelta64, lambda v: pd.Timedelta(v).isoformat(), pd.Timedelta),
-    "period": (pd.Period, lambda v: [str(v.start_time), v.freqstr], lambda v: pd.Period(*v)),
-    "interval": (pd.Interval, lambda v: [v.left, v.right, v.closed], lambda v: pd.Interval(*v)),
-    "decimal": (decimal.Decimal, str, decimal.Decimal),
-    "uuid": (uuid.UUID, str, uuid.UUID),
-    "bytes": (bytes, bytes.hex, bytes.fromhex),
-    "tuple": (tuple, list, tuple),
-    "dict": (dict, lambda v: [list(pair) for pair in v.items()], dict),
-    "range": (pd.RangeIndex, lambda v: [v.start, v.stop, v.step, v.name], lambda v: pd.RangeIndex(*v[:3], name=v[3])),
-    "levels": (pd.MultiIndex, lambda v: [v.get_level_values(i) for i in range(v.nlevels)], pd.MultiIndex.from_arrays),
-    "index": (pd.Index, lambda v: [pd.Series(v), v.name], lambda v: pd.Index(v[0], tupleize_cols=False).rename(v[1])),
-    "frame": (
-        pd.DataFrame,
-        lambda v: [v.index, v.columns, [column for _, column in v.items()]],
-        lambda v: pd.DataFrame(dict(enumerate(v[2])), index=range(len(v[0]))).set_axis(v[0]).set_axis(v[1], axis=1),
-    ),
-    "sparse": (
-        sparse.sparray,
-        lambda v: [(c := sparse.csr_array(v)).data, c.indices, c.indptr, list(c.shape)],
-        lambda v: sparse.csr_array(tuple(v[:3]), shape=tuple(v[3])),
-    ),
-}
-
-
-def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """Plain JSON data, in which each array is a number in the list `arrays`."""
-    if isinstance(value, np.generic) and value.dtype.kind not in "mM":
-        value = value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list | range):
-        return [encode(item, arrays) for item in value]
-    if isinstance(value, np.ndarray) and value.dtype != object:
-        arrays.append(value)
-        return {"array": len(arrays) - 1}
-    if isinstance(value, pd.Series):
-        return {"column": encode(_column_parts(value), arrays)}
-    if type(value) in _TAGS:
-        return {_TAGS[type(value)]: {f.name: encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}}
-    for tag, (kind, to_plain, _) in _SCALARS.items():
-        if isinstance(value, kind):
-            return {tag: encode(to_plain(value), arrays)}
-    raise TypeError(f"Cannot save the {type(value).__name__} {value!r} as plain data.")
-
-
-def _column_parts(column: pd.Series) -> list[Any]:
-    """The values; or else codes, labels and, for a categorical, whether it is ordered."""
-    if isinstance(column.dtype, np.dtype) and column.dtype != object:
-        return [column.to_numpy()]
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return [column.cat.codes.to_numpy(), column.cat.categories.tolist(), bool(column.cat.ordered)]
-    codes, labels = pd.factorize(column)
-    return [codes, labels.tolist()]
-
-
-def _column(values: np.ndarray, labels: list[Any] | None = None, ordered: bool | None = None) -> pd.Series:
-    if labels is None:
-        return pd.Series(values)
-    index = pd.Index(labels, tupleize_cols=False)
-    if ordered is not None:
-        return pd.Series(pd.Categorical.from_codes(values, index, ordered=ordered))
-    return pd.Series(index).reindex(values).reset_index(drop=True)
-
-
-def decode(data: Any, arrays: Any) -> Any:
-    if isinstance(data, list):
-        return [decode(item, arrays) for item in data]
-    if not isinstance(data, dict):
-        return data
-    ((tag, content),) = data.items()
-    if tag == "array":
-        return arrays[f"arr_{content}"]
-    if tag in _RECORDS:
-        return _RECORDS[tag](**{name: decode(item, arrays) for name, item in content.items()})
-    return _column(*decode(content, arrays)) if tag == "column" else _SCALARS[tag][2](decode(content, arrays))
+FORMAT_VERSION = 2
 
 
 def to_bytes(content: dict[str, Any]) -> bytes:
@@ -128,32 +28,98 @@ def to_bytes(content: dict[str, Any]) -> bytes:
         "written_by": VERSION,
         "content": encode(content, arrays),
     }
+    text = json.dumps(header, allow_nan=False)
     buffer = io.BytesIO()
-    np.savez_compressed(buffer, *arrays, header=np.frombuffer(json.dumps(header).encode(), dtype=np.uint8))
+    np.savez_compressed(buffer, *arrays, header=np.frombuffer(text.encode(), dtype=np.uint8))
     return buffer.getvalue()
 
 
 def write(content: dict[str, Any], target: Any) -> None:
-    # Encoding comes first, so that a failure leaves an earlier file whole.
+    """Write to a binary file or a path. A file at that path is replaced whole or not at all."""
     data = to_bytes(content)
     if hasattr(target, "write"):
         target.write(data)
+        return
+    path = Path(os.fsdecode(target))
+    if path.exists() and not path.is_file():
+        # A pipe or a device has no content to lose, and must stay what it is.
+        path.write_bytes(data)
     else:
-        with open(os.fspath(target), "wb") as file:
+        # A symbolic link stays a link, and the file behind it is replaced.
+        _replace(Path(os.path.realpath(path)), data)
+
+
+def _replace(path: Path, data: bytes) -> None:
+    exists = path.exists()
+    if exists and not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} is read-only, so it was not replaced.")
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {path}: its folder does not exist.")
+    # A rename is atomic only within one file system, so the draft goes in the same folder.
+    draft = path.with_name(f".memarkov-{uuid.uuid4().hex}.tmp")
+    try:
+        # The old file may be private, so nobody else can open the draft until it has the same access.
+        draft.touch(mode=0o600 if exists else 0o666, exist_ok=False)
+        with open(draft, "wb") as file:
             file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        if exists:
+            _copy_access(path, draft)
+        os.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _copy_access(old: Path, new: Path) -> None:
+    """Give a file another's permissions, and its group and owner as far as this user may."""
+    wanted = old.stat()
+    actual = new.stat()
+    if (wanted.st_uid, wanted.st_gid) != (actual.st_uid, actual.st_gid):
+        with suppress(PermissionError):
+            os.chown(new, -1, wanted.st_gid)
+            os.chown(new, wanted.st_uid, -1)
+    shutil.copymode(old, new)
+
+
+@contextmanager
+def explaining_damage() -> Iterator[None]:
+    """One message for every failure to make sense of a file. Damage can raise nearly any type of error."""
+    try:
+        yield
+    except MemoryError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        raise ValueError(f"This is not a whole file written by results.save(). ({cause})") from error
 
 
 def read(source: Any) -> dict[str, Any]:
-    try:
-        with np.lib.npyio.NpzFile(source, allow_pickle=False) as archive:
-            arrays = dict(archive)
+    """The content of a binary file or a path, in the current format."""
+    if not hasattr(source, "read"):
+        # A file that is absent or forbidden is not damaged, so it keeps its own error.
+        with open(os.fspath(source), "rb") as file:
+            return read(file)
+    with explaining_damage():
+        arrays = _read_arrays(source)
         header = json.loads(arrays["header"].tobytes())
         version = header["format_version"]
-    except (zipfile.BadZipFile, KeyError, ValueError) as error:
-        raise ValueError(f"This is not a whole file written by results.save(): {error}") from error
+        writer = header["written_by"]
+        if header["format"] != "memarkov" or type(version) is not int or version < 1:
+            raise ValueError("The header names no format of memarkov's.")
     if version > FORMAT_VERSION:
         raise ValueError(
-            f"The file has format version {version}, written by memarkov {header['written_by']}. "
-            "Upgrade memarkov to open it."
+            f"The file has format version {version}, written by memarkov {writer}. Upgrade memarkov to open it."
         )
-    return decode(header["content"], arrays)
+    with explaining_damage():
+        return migrate(decode(header["content"], arrays), version)
+
+
+def _read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:
+    arrays = {}
+    with zipfile.ZipFile(file) as archive:
+        for name in archive.namelist():
+            # The checksum is tested at a member's end, which np.load does not reach if the array's shape is damaged.
+            member = io.BytesIO(archive.read(name))
+            arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+    return arrays

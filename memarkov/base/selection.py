@@ -1,4 +1,4 @@
-"""The outcome of a search over models."""
+"""The outcome of a search over models, and what its criteria need."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,6 +35,15 @@ class Selection(Summarised):
         ]
         notes = [f"Search: {self.method}.", *self.notes, _CHOSEN]
         return Summary("Model search", facts, [Table.from_frame(self.table, digits=3)], notes)
+
+
+def bic_size(panel: Panel) -> float:
+    """BIC's sample size: the larger of the number of sequences and their mean number of moves.
+
+    A move across a gap counts once. On one sequence or a count table this is the number of moves.
+    """
+    moves = panel.totals[len(panel.states) :].sum()
+    return float(max(panel.n_sequences, moves / panel.n_sequences))
 
 
 def check_criterion(criterion: str, choices: tuple[str, ...], panel: Panel) -> None:

@@ -1,5 +1,6 @@
 """statsmodels' Wald tests, kept away from parameters that have no standard error."""
 
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
@@ -30,6 +31,11 @@ class WaldTests:
     def _terms(self) -> dict[str, Array]:
         """The positions in `params` of each formula term's coefficients."""
         return {}
+
+    @cached_property
+    def _term_positions(self) -> dict[str, Array]:
+        """`_terms`, kept so that they outlive the model."""
+        return self._terms()
 
     def _contrasts(self, hypothesis: Any, cov_p: Any) -> tuple[Any, tuple[Array, Array]]:
         """Stock results whose parameters are the contrasts themselves, and the hypothesis in those terms."""
@@ -77,7 +83,7 @@ class WaldTests:
         Coefficients that have no standard error are left out of their term's test, with a warning. The arguments
         are statsmodels'.
         """
-        terms = self._terms()
+        terms = self._term_positions
         if not terms and not extra_constraints:
             raise ValueError("This model has no formula terms to test. Use wald_test with parameter names.")
         groups = {name: where for name, where in terms.items() if len(where) > skip_single}

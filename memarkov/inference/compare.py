@@ -72,7 +72,8 @@ def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
     -------
     DataFrame
         `llf`, `df_model`, `aic` and `bic`, each criterion's difference from the best and its weight, and
-        `converged`. With sampling weights AIC is corrected for the design, and BIC is withheld as NaN.
+        `converged`. Every row's BIC has the same sample size. With sampling weights AIC is corrected for the
+        design, and BIC is withheld as NaN.
 
     Raises
     ------
@@ -90,9 +91,10 @@ def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
     named = _named(fits, PanelResults, "compare takes the results of fit(), and posterior_odds those of fit_bayes().")
     check_comparable(named)
     index = pd.Index(list(named), name="model", tupleize_cols=False)
-    table = pd.DataFrame(
-        [(fit.llf, fit.df_model, fit.aic, fit._bic) for fit in named.values()], index, ["llf", "df_model", "aic", "bic"]
-    )
+    # The same observations have the same size, except in a fit from a file of format 1, which has `nobs`.
+    size = max(fit._facts["bic_size"] for fit in named.values())
+    rows = [(fit.llf, fit.df_model, fit.aic, fit._bic_on(size)) for fit in named.values()]
+    table = pd.DataFrame(rows, index, ["llf", "df_model", "aic", "bic"])
     for name in ("aic", "bic"):
         table[f"delta_{name}"] = table[name] - table[name].min()
     for name in ("aic", "bic"):
