@@ -141,7 +141,9 @@ def study(name, replicates):
     null = pd.DataFrame([replicate(design, 0, rng) for _ in range(replicates)])
     rates = {"null": 100 * null.mean(), "withheld": 100 * null.isna().mean()}
     if design.effect:
-        rates["power"] = 100 * pd.DataFrame([replicate(design, design.effect, rng) for _ in range(replicates // 5)]).mean()
+        rates["power"] = (
+            100 * pd.DataFrame([replicate(design, design.effect, rng) for _ in range(replicates // 5)]).mean()
+        )
     return pd.DataFrame(rates)
 
 
@@ -155,7 +157,10 @@ def cell(rates, column, name, digits=1):
 
 def tables(results):
     tests = ["Wald", "homogeneity", "lr"]
-    levels = {name: {key: cell(rates, "null", key) for key in [*tests, "coefficients", "matrix"]} for name, rates in results.items()}
+    levels = {
+        name: {key: cell(rates, "null", key) for key in [*tests, "coefficients", "matrix"]}
+        for name, rates in results.items()
+    }
     for name, rates in results.items():
         levels[name]["no Wald test"] = f"{rates.loc[[('default', 'Wald')], 'withheld'].item():.1f}"
     power = {name: {key: cell(rates, "power", key, 0) for key in tests} for name, rates in results.items()}
@@ -172,7 +177,9 @@ def main():
     with ProcessPoolExecutor(arguments.workers) as pool:
         results = tqdm(pool.map(partial(study, replicates=arguments.replicates), names), total=len(names))
         levels, power = tables(dict(zip(names, results, strict=True)))
-    print("Size of 5% tests and coverage of 95% intervals: default errors (the model's own)", levels.to_string(), sep="\n")
+    print(
+        "Size of 5% tests and coverage of 95% intervals: default errors (the model's own)", levels.to_string(), sep="\n"
+    )
     print("\nPower", power.to_string(), sep="\n")
 
 

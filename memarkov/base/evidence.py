@@ -1,5 +1,6 @@
 """The evidence behind robust errors, from a model's scores alone or from its counts of moves."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,10 @@ def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evi
     apart = draws.squared_weight.sum() / panel.unit_weights.sum()
     observations = np.bincount(draws.of_unit, draws.weight * panel.sequences.lengths)
     together = draws.repeats @ observations**2 / (draws.repeats @ observations)
-    family = Moments(identity, identity / draws.effective_number, apart * identity, together * identity, fourth)
-    return from_moments(root, draws.meat(scores, root), [family], draws.effective_number, draws.unevenness)
+    family = Moments(identity, identity / draws.effective_number, apart * identity, fourth)
+    meat = draws.meat(scores, root)
+    evidence = from_moments(root, meat, together * identity, [family], draws.effective_number, draws.unevenness)
+    return replace(evidence, cohort=evidence.family)
 
 
 class Multinomials(NamedTuple):
@@ -53,15 +56,19 @@ class Multinomials(NamedTuple):
     row_of_cell: Array
     row_of_direction: Array
 
+    def at_risk(self) -> Matrix:
+        """Patterns by rows: the total count in each."""
+        cells = np.arange(len(self.row_of_cell))
+        shape = (len(cells), self.row_of_cell.max() + 1)
+        return self.counts @ assemble(np.ones(len(cells)), cells, self.row_of_cell, shape)
+
 
 def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, joint: bool) -> Evidence:
     """For multinomial rows, in each of which a draw's share of the information is its share of the counts.
 
     Unless `joint`, the meat leaves out the products of different rows.
     """
-    cells = np.arange(len(data.row_of_cell))
-    in_row = assemble(np.ones(len(cells)), cells, data.row_of_cell, (len(cells), data.row_of_cell.max() + 1))
-    at_risk = data.counts @ in_row
+    at_risk = data.at_risk()
 
     def over_units(weights: Array) -> Array:
         return (np.bincount(data.index, weights, minlength=at_risk.shape[0]) @ at_risk)[data.row_of_direction]
@@ -82,8 +89,19 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
         leverage=leverage,
         df=degrees_of_freedom(leverage, draws.unevenness),
         family=family,
+        cohort=data.row_of_direction,
         n_draws=draws.effective_number,
     )
+
+
+def together_across_rows(data: Multinomials, factors: Array, draws: Draws) -> Matrix:
+    """`Evidence.together` for moves from any two rows, given the directions' slopes in each destination's residual."""
+    pairs = gram(*draws.merge(data.at_risk(), data.index))
+    pairs = sparse.coo_array(pairs[data.row_of_direction][:, data.row_of_direction])
+    overlap = np.zeros(pairs.nnz)
+    for slopes in factors.T:
+        overlap += slopes[pairs.row] * slopes[pairs.col]
+    return assemble(pairs.data * overlap, pairs.row, pairs.col, pairs.shape)
 
 
 def _within_rows(products: Matrix, row_of_cell: Array) -> Matrix:

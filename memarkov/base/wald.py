@@ -1,5 +1,6 @@
 """statsmodels' Wald tests, kept away from parameters that have no standard error."""
 
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NamedTuple, NoReturn
 
@@ -11,7 +12,7 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 from memarkov.data.formulas import parse_constraints
 from memarkov.numerics import reference
 from memarkov.numerics.arrays import Array, dense
-from memarkov.numerics.covariance import Noise
+from memarkov.numerics.noise import Noise
 from memarkov.report import listing, warn
 
 
@@ -50,6 +51,11 @@ class WaldTests:
     def _terms(self) -> dict[str, Array]:
         """The positions in `params` of each formula term's coefficients."""
         return {}
+
+    @cached_property
+    def _term_positions(self) -> dict[str, Array]:
+        """`_terms`, kept so that they outlive the model."""
+        return self._terms()
 
     def _noise(self) -> Noise | None:
         """How well the covariance is known, if not exactly."""
@@ -115,7 +121,7 @@ class WaldTests:
         Coefficients that have no standard error are left out of their term's test, with a warning. The arguments
         are statsmodels'.
         """
-        terms = self._terms()
+        terms = self._term_positions
         if not terms and not extra_constraints:
             raise ValueError("This model has no formula terms to test. Use wald_test with parameter names.")
         groups = {name: where for name, where in terms.items() if len(where) > skip_single}

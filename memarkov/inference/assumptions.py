@@ -116,7 +116,14 @@ def stationarity_test(
 
 
 def homogeneity_test(
-    panel: Panel, by: Any, *, statistic: str = "pearson", cov_type: str | None = None, cov_kwds: Mapping[str, Any] | None = None, nrep: int | None = None, rng: Seed = None
+    panel: Panel,
+    by: Any,
+    *,
+    statistic: str = "pearson",
+    cov_type: str | None = None,
+    cov_kwds: Mapping[str, Any] | None = None,
+    nrep: int | None = None,
+    rng: Seed = None,
 ) -> HypothesisTest:
     """Test that groups of units share one transition matrix.
 
@@ -310,7 +317,9 @@ def _independence(
     observed = float(sum(_discrepancy(table, mean, statistic) for table, mean in zip(tables, expected, strict=True)))
     df = sum((table.shape[0] - 1) * (table.shape[1] - 1) for table in tables)
     cells = np.concatenate([np.zeros(0), *map(np.ravel, expected)])
-    return _conclude(name, hypothesis, observed, df, cells, null or _Null(simulate, cells.size), statistic, nrep, rng, effects)
+    return _conclude(
+        name, hypothesis, observed, df, cells, null or _Null(simulate, cells.size), statistic, nrep, rng, effects
+    )
 
 
 def _conclude(

@@ -1,16 +1,19 @@
 """Rao and Scott's design effects for a likelihood-ratio test and for a test of homogeneity."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import linalg, sparse
 
 from memarkov.base.errors import Draws
-from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, from_counts
+from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, from_counts, together_across_rows
 from memarkov.base.results import PanelResults
 from memarkov.inference.nesting import is_plain_chain
 from memarkov.models.regression.embedding import embed
 from memarkov.models.regression.model import RegressionTPM
 from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, divide, gram, row_sums, scale_rows
-from memarkov.numerics.covariance import Covariance, Noise
+from memarkov.numerics.covariance import Covariance
+from memarkov.numerics.noise import Noise
 from memarkov.numerics.reference import DesignEffects, standardise
 from memarkov.numerics.robust import blend
 
@@ -33,7 +36,9 @@ def of_nested_fits(restricted: PanelResults, full: PanelResults, df: int) -> Des
     # With separation in every tested direction, the best guide is a covariate that is constant within units.
     typical = [ratios.argmax()] if isinstance(large, RegressionTPM) else slice(None)
     ratios, own, shared = ratios[typical], noise.own[typical], noise.shared[typical]
-    return DesignEffects(len(ratios), ratios.sum(), ratios @ ratios, own.mean(), shared.mean()).stretched(df)
+    return DesignEffects(len(ratios), ratios.sum(), ratios @ ratios, own.mean(), shared.mean(), noise.max_df).stretched(
+        df
+    )
 
 
 def _beside_tangent(tangent: Array | None, covariance: Covariance, noise: Noise) -> Array:
@@ -74,11 +79,12 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
     unit_counts : matrix, units by the cells of `counts`
     """
     n_states, n_groups, _ = counts.shape
-    slopes, pooled, rows = [], [], []
+    slopes, pooled, factors, rows = [], [], [], []
     for origin, table in enumerate(counts):
-        own_slopes, own_pooled = _residual_directions(table)
+        own_slopes, own_pooled, own_factors = _residual_directions(table)
         slopes.append(own_slopes)
         pooled.append(own_pooled)
+        factors.append(own_factors)
         groups = np.flatnonzero(table.any(axis=1))
         rows.append(np.repeat(origin * n_groups + groups, own_pooled.shape[1]))
     row_of_direction = np.concatenate(rows)
@@ -87,6 +93,8 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
     data = Multinomials(unit_counts, np.arange(unit_counts.shape[0]), directions, row_of_cell, row_of_direction)
     joint = len(row_of_direction) ** 2 / n_groups <= MAX_JOINT_ENTRIES
     evidence = from_counts(data, directions, row_of_direction // n_groups, draws, joint)
+    if joint:
+        evidence = replace(evidence, together=together_across_rows(data, np.vstack(factors), draws))
     covariance, own, shared = blend(evidence)
     # The test is of every direction but those in which all groups move together.
     common = _block_diagonal(pooled)
@@ -95,8 +103,9 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
     count = common.shape[0] - common.shape[1]
     total = covariance.diagonal().sum() - within.diagonal().sum()
     squares = (covariance * covariance).sum() - 2 * (across * across).sum() + (within * within).sum()
-    shares = (1 - row_sums(common * common)) / count
-    return DesignEffects(count, total, squares, shares @ own, shares @ shared)
+    shares = 1 - row_sums(common * common)
+    own_noise = np.linalg.norm(shares * own) / np.sqrt(count)
+    return DesignEffects(count, total, squares, own_noise, shares @ shared / count, evidence.n_draws - 1)
 
 
 def _block_diagonal(parts: list[Matrix]) -> Matrix:
@@ -104,8 +113,8 @@ def _block_diagonal(parts: list[Matrix]) -> Matrix:
     return assemble(whole.data, whole.row, whole.col, whole.shape)
 
 
-def _residual_directions(table: Array) -> tuple[Matrix, Matrix]:
-    """For one origin's groups by destinations: each group's whitened directions, and their pooled combinations.
+def _residual_directions(table: Array) -> tuple[Matrix, Matrix, Array]:
+    """For one origin's groups by destinations: each group's whitened directions, their pooled combinations, and their slopes in the destinations' Pearson residuals.
 
     They are whitened by the pooled probabilities, as Pearson's statistic is, so that a group with an empty cell
     keeps all its directions. A count's slope is centred on its own group's probabilities, so that a true difference
@@ -126,4 +135,5 @@ def _residual_directions(table: Array) -> tuple[Matrix, Matrix]:
     shares = np.sqrt(divide(at_risk[groups], at_risk.sum()))
     group, direction = np.indices(means.shape).reshape(2, -1)
     pooled = sparse.coo_array((shares[group], (np.arange(means.size), direction)), shape=(means.size, basis.shape[1]))
-    return by_cell, pooled
+    factors = (basis.T * root_chances) / np.sqrt(at_risk[groups, None, None])
+    return by_cell, pooled, factors.reshape(-1, len(seen))

@@ -101,6 +101,8 @@ def lr_test(restricted: Any, full: Any, *, nrep: int | None = None, rng: Seed = 
 
 def _design_effects(restricted: PanelResults, full: PanelResults, df: int) -> DesignEffects | None:
     """Those of the tested directions, unless the full fit has the model's own errors, or none."""
+    if full.cov_type == "nonrobust":
+        return None
     if not full._errors.corrected:
         full = type(full)(full.model, full._x, full._optimum, replace(full._errors, corrected=True))
     if full._covariance.noise is None:

@@ -88,7 +88,9 @@ def _regression_nests(small: Any, large: RegressionTPM) -> bool:
     links = {small.link, large.link}
     if (len(links) > 1 and links != {"log", "neglog"}) or not small._equations.keys() <= large._equations.keys():
         return False
-    destinations = [(ours.destinations, large._equations[a][1].destinations) for a, (_, ours) in small._equations.items()]
+    destinations = [
+        (ours.destinations, large._equations[a][1].destinations) for a, (_, ours) in small._equations.items()
+    ]
     if all(len(ours) == len(theirs) for ours, theirs in destinations):
         return embed(small, large) is not None
     # The small model forbids more moves, so its predictors are only limits of the large one's.

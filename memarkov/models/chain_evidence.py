@@ -11,7 +11,9 @@ from memarkov.numerics.arrays import Array, Matrix, dense, divide, gram, scale_r
 from memarkov.numerics.robust import Evidence
 
 
-def chain_evidence(x: Array, row: Array, scores: tuple[Matrix, Array], root: Matrix, draws: Draws, coupled: bool) -> Evidence:
+def chain_evidence(
+    x: Array, row: Array, scores: tuple[Matrix, Array], root: Matrix, draws: Draws, coupled: bool
+) -> Evidence:
     """The evidence for probabilities `x`, each in some `row`. If gaps have `coupled` the rows, `root` mixes them."""
     gradients, index = scores
     # A probability times its score is how often the unit used it, or across a gap is expected to have.

@@ -7,37 +7,12 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
-from memarkov.numerics.arrays import Array, Matrix, dense, divide, row_sums
+from memarkov.numerics.arrays import Array, Matrix, dense, row_sums
+from memarkov.numerics.noise import Noise
 
 # An eigenvalue of the information, scaled to a unit diagonal, below which the likelihood counts as flat.
 _FLAT = 1e-8
 _SPLIT_ABOVE = 16
-
-
-def noise_to_df(noise: Array | float) -> Array:
-    """Degrees of freedom, at least 1, from a noise of 1 / sqrt(df)."""
-    return np.maximum(divide(np.ones(()), np.square(noise), np.inf), 1)
-
-
-@dataclass(frozen=True)
-class Noise:
-    """How well a robust covariance with r directions is itself known.
-
-    `root @ to_model` is a root of the model's own covariance. The robust variance along each of its columns is
-    `design_effects`. That has a noise, in units of 1 / sqrt(df), of `own` from the draws that inform it, plus
-    `shared` from an estimate that all directions use.
-    """
-
-    to_model: Matrix
-    design_effects: Array
-    own: Array
-    shared: Array
-
-    def degrees_of_freedom(self, spread: Matrix) -> Array:
-        """Those of the error of each quantity, whose slopes along the robust root are a row of `spread`."""
-        slopes = spread @ self.to_model
-        variances = slopes * slopes
-        return noise_to_df(divide(variances @ (self.own + self.shared), row_sums(variances)))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from memarkov.numerics.arrays import Array, divide
-from memarkov.numerics.covariance import Noise, noise_to_df
+from memarkov.numerics.noise import Noise, noise_to_df
 
 # Inverting an estimated covariance is safe with this many degrees of freedom for each constraint.
 _DF_PER_CONSTRAINT = 10
@@ -16,7 +16,9 @@ _LARGE_DF = 1e12
 
 def half_width(df: Array, alpha: float) -> Array:
     """How many standard errors a two-sided interval spans on each side. Infinite `df` gives the normal's."""
-    return np.where(np.isinf(df), special.ndtri(1 - alpha / 2), special.stdtrit(np.minimum(df, _LARGE_DF), 1 - alpha / 2))
+    return np.where(
+        np.isinf(df), special.ndtri(1 - alpha / 2), special.stdtrit(np.minimum(df, _LARGE_DF), 1 - alpha / 2)
+    )
 
 
 def two_sided(ratio: Array, df: Array) -> Array:
@@ -41,32 +43,33 @@ class FTest(NamedTuple):
 
 
 class DesignEffects(NamedTuple):
-    """The ratios of robust to model-based variance in the `count` directions that a hypothesis constrains.
+    """The ratios of robust to model-based variance in the `size` directions that a hypothesis constrains.
 
-    `total` and `squares` are their sum and their sum of squares. `own` and `shared` are the mean noise, as in `Noise`.
+    `total` and `squares` are their sum and their sum of squares. The rest are as in `Noise`, for each direction.
     """
 
-    count: int
+    size: int
     total: float
     squares: float
     own: float
     shared: float
+    max_df: float
 
     @classmethod
     def along(cls, spread: Array, noise: Noise) -> "DesignEffects":
         """For constraints whose robust covariance is `spread @ spread.T`, and whose model-based one is the identity."""
         ratios = spread @ spread.T
-        shares = ((spread @ noise.to_model) ** 2).mean(axis=0)
-        return cls(len(ratios), ratios.trace(), (ratios**2).sum(), shares @ noise.own, shares @ noise.shared)
+        own, shared = noise.of_subspace(spread @ noise.to_model)
+        return cls(len(ratios), ratios.trace(), (ratios**2).sum(), own, shared, noise.max_df)
 
     @property
     def mean(self) -> float:
-        return self.total / self.count
+        return self.total / self.size
 
     def stretched(self, count: int) -> "DesignEffects":
         """Those of `count` directions that are like these."""
-        factor = count / self.count
-        return DesignEffects(count, self.total * factor, self.squares * factor, self.own, self.shared)
+        factor = count / self.size
+        return self._replace(size=count, total=self.total * factor, squares=self.squares * factor)
 
     def rao_scott(self, statistic: float) -> FTest:
         """The test for a statistic that would be chi-squared if the model held.
@@ -75,7 +78,7 @@ class DesignEffects(NamedTuple):
         """
         df_num = self.total**2 / self.squares
         # The directions' own noise averages out, and that which they share does not.
-        df_denom = noise_to_df(self.own / np.sqrt(df_num) + self.shared)
+        df_denom = noise_to_df(self.own / np.sqrt(df_num) + self.shared, self.max_df * df_num)
         return FTest(statistic / self.total, df_num, float(df_denom))
 
 
@@ -98,8 +101,8 @@ def wald(distance: Array, spread: Array, noise: Noise) -> tuple[int, FTest]:
     distance = whiten @ distance
     spread = whiten @ spread
     effects = DesignEffects.along(spread, noise)
-    count = effects.count
-    df = float(noise_to_df(effects.own + effects.shared))
+    count = effects.size
+    df = float(noise_to_df(effects.own + effects.shared, noise.max_df))
     if df < _DF_PER_CONSTRAINT * count:
         return count, effects.rao_scott(distance @ distance)
     statistic = distance @ np.linalg.solve(spread @ spread.T, distance)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from memarkov.numerics.arrays import Array, Matrix, dense, divide, scale_rows
-from memarkov.numerics.covariance import Covariance, Noise
+from memarkov.numerics.arrays import Array, Matrix, assemble, dense, divide, scale_rows, sum_by
+from memarkov.numerics.covariance import Covariance
+from memarkov.numerics.noise import Noise
 
 # The degrees of freedom at which a sandwich gets half the weight: a tenth of the draws, within these limits.
 _HALF_TRUST = (1.0, 30.0)
@@ -23,7 +24,7 @@ _EXACT = 1e-6
 _MAX_CORRELATION = 0.99
 # The scores of a larger family are not spread over all of its directions, so they count as this many.
 _MAX_SPREAD = 10
-TUNE = {"power": 0.5, "share": 10, "top": 30.0, "slope": 2}
+TUNE = {"power": 0.5, "share": 10, "top": 30.0, "slope": 2, "floor": 1.0, "cross": 1, "shared": 1.0}
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Evidence:
         The degrees of freedom of each diagonal entry of `meat`.
     family : array of r
         Ascending labels. The directions of a family, such as one origin's, share a working correlation.
+    cohort : array of r
+        As in `Noise`.
     n_draws : float
         The effective number of draws in the whole panel.
     """
@@ -55,6 +58,7 @@ class Evidence:
     leverage: Array
     df: Array
     family: Array
+    cohort: Array
     n_draws: float
 
 
@@ -62,13 +66,12 @@ class Moments(NamedTuple):
     """Sums over draws for one family, each a square matrix. Those of separate sets of draws add up.
 
     With s a draw's score and A its working information, `information` sums A, `leverage` sums A A and `fourth` sums
-    (s's) s s'. `apart` and `together` are as in `Evidence`.
+    (s's) s s'. `apart` is as in `Evidence`.
     """
 
     information: Array
     leverage: Array
     apart: Array
-    together: Array
     fourth: Array
 
 
@@ -85,10 +88,12 @@ def degrees_of_freedom(leverage: Array, unevenness: float) -> Array:
     return divide(np.clip(1 - leverage, 0, 1), leverage * unevenness)
 
 
-def from_moments(root: Matrix, meat: Array, families: list[Moments], n_draws: float, unevenness: float) -> Evidence:
+def from_moments(
+    root: Matrix, meat: Array, together: Array, families: list[Moments], n_draws: float, unevenness: float
+) -> Evidence:
     """The evidence along each family's own axes, which part its well-informed directions from the others."""
     sizes = [len(family.information) for family in families]
-    rotations, apart, together, leverage, df = [], [], [], [], []
+    rotations, scales, apart, leverage, df = [], [], [], [], []
     for family, (start, stop) in zip(families, pairwise(np.cumsum([0, *sizes])), strict=True):
         # The working information is the expected one, whose total is not quite the observed identity.
         scale = _inverse_root(family.information)
@@ -99,19 +104,21 @@ def from_moments(root: Matrix, meat: Array, families: list[Moments], n_draws: fl
         axes = np.linalg.eigh(shares + tails)[1]
         rotations.append(axes)
         apart.append(axes.T @ scale @ family.apart @ scale @ axes)
-        together.append(axes.T @ scale @ family.together @ scale @ axes)
+        scales.append(scale @ axes)
         leverage.append((axes * (shares @ axes)).sum(axis=0))
         by_tails = divide(np.ones(1), (axes * (tails @ axes)).sum(axis=0).clip(min=0), np.inf)
         df.append(np.minimum(degrees_of_freedom(leverage[-1], unevenness), by_tails))
     rotation = linalg.block_diag(*rotations)
+    scaling = linalg.block_diag(*scales)
     return Evidence(
         root=root @ rotation,
         meat=rotation.T @ meat @ rotation,
         apart=linalg.block_diag(*apart),
-        together=linalg.block_diag(*together),
+        together=scaling.T @ together @ scaling,
         leverage=np.concatenate(leverage),
         df=np.concatenate(df),
         family=np.repeat(np.arange(len(sizes)), sizes),
+        cohort=np.arange(len(meat)),
         n_draws=n_draws,
     )
 
@@ -129,38 +136,63 @@ def _scaled(matrix: Matrix, factors: Array) -> Matrix:
 def _trust(df: Array, n_draws: float) -> Array:
     """The weight that an estimate with these degrees of freedom gets against a steadier one."""
     half = np.clip(n_draws / TUNE["share"], _HALF_TRUST[0], TUNE["top"])
-    return df**TUNE["slope"] / (df**TUNE["slope"] + half**TUNE["slope"])
+    return df ** TUNE["slope"] / (df ** TUNE["slope"] + half ** TUNE["slope"])
 
 
 def _noise(df: Array) -> Array:
     return divide(np.ones(1), np.sqrt(df))
 
 
-def _correlations(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Array, Array]:
-    """For each direction, its family's correlation between two moves of a draw, and the noise in that.
+def _pair_sums(evidence: Evidence, pairs: Matrix, values: Matrix, df: Array) -> Matrix:
+    """Directions by families: the sums of `pairs * values`, each entry weighted by its degrees of freedom."""
+    directions = np.arange(len(df))
+    in_family = assemble(np.sqrt(df), directions, evidence.family, (len(df), evidence.family.max() + 1))
+    return scale_rows((pairs * values) @ in_family, np.sqrt(df))
 
-    It is the least-squares slope of `meat - apart` on `together - apart`, with each direction weighted by its
-    degrees of freedom. A family that few draws inform leans on the slope of all families.
+
+def _working_covariance(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Matrix, Array]:
+    """The covariance if any two moves of a draw have their families' correlation, and the noise in that correlation.
+
+    Each correlation is the least-squares slope of `meat - apart` on `together - apart`. A family that few draws
+    inform leans on the slope of all families.
     """
+    family, directions = evidence.family, np.arange(len(df))
     pairs = evidence.together - evidence.apart
-    weight = np.sqrt(df)
-    products = weight * ((pairs * (meat - evidence.apart)) @ weight)
-    squares = weight * ((pairs * pairs) @ weight)
+    products = _pair_sums(evidence, pairs, meat - evidence.apart, df)
+    squares = _pair_sums(evidence, pairs, pairs, df)
+    own_products, own_squares = products[directions, family], squares[directions, family]
     # Without two moves in a draw, `pairs` is rounding error.
-    squares[squares < _EXACT**2 * df] = 0
+    own_squares[own_squares < _EXACT**2 * df] = 0
 
     def slopes(labels: Array) -> tuple[Array, Array]:
-        total = np.bincount(labels, squares)
-        slope = divide(np.bincount(labels, products), total)
-        slope_df = divide(total**2, np.bincount(labels, divide(squares**2, df)))
-        return slope[labels], np.minimum(slope_df, evidence.n_draws - 1)[labels]
+        total = np.bincount(labels, own_squares)
+        slope_df = divide(total**2, np.bincount(labels, divide(own_squares**2, df)))
+        return divide(np.bincount(labels, own_products), total), np.minimum(slope_df, evidence.n_draws - 1)
 
-    own, own_df = slopes(evidence.family)
-    pooled, pooled_df = slopes(np.zeros_like(evidence.family))
+    own, own_df = slopes(family)
+    pooled, pooled_df = slopes(np.zeros_like(family))
     trust = _trust(own_df, evidence.n_draws)
-    correlation = trust * own + (1 - trust) * pooled
     noise = trust * _noise(own_df) + (1 - trust) * _noise(pooled_df)
-    return correlation.clip(0, _MAX_CORRELATION), noise
+    most = np.zeros(len(own))
+    np.maximum.at(most, family, divide(pairs.diagonal(), evidence.apart.diagonal()))
+    least = -(1 - TUNE["floor"]) / np.maximum(most, 1)
+    within = (trust * own + (1 - trust) * pooled).clip(least, _MAX_CORRELATION)
+    if squares.sum() <= own_squares.sum() * (1 + _EXACT):
+        return evidence.apart + scale_rows(pairs, within[family]), noise[family]
+    products, squares = (dense(sum_by(sums, family, len(own), np.ones(len(df)))) for sums in (products, squares))
+    correlations = _valid(within, divide(products, squares) * TUNE["cross"])
+    entries = sparse.coo_array(pairs)
+    values = entries.data * correlations[family[entries.row], family[entries.col]]
+    return evidence.apart + assemble(values, entries.row, entries.col, pairs.shape), noise[family]
+
+
+def _valid(within: Array, between: Array) -> Array:
+    """The correlations within families on the diagonal, and off it those between, shrunk until units can have them."""
+    scale = np.sqrt(within.clip(min=0))
+    relative = divide(between, np.outer(scale, scale)).clip(-1, 1)
+    np.fill_diagonal(relative, 0)
+    relative /= max(-np.linalg.eigvalsh(relative)[0], 1)
+    return np.diag(within) + relative * np.outer(scale, scale)
 
 
 def blend(evidence: Evidence) -> Blend:
@@ -170,13 +202,11 @@ def blend(evidence: Evidence) -> Blend:
     df = np.where(informed, evidence.df, 0)
     # Fitting takes a share `leverage` out of the scores' spread.
     meat = _scaled(evidence.meat, np.where(informed, residual, np.inf) ** -TUNE["power"])
-    correlation, correlation_noise = _correlations(evidence, meat, df)
-    pairs = evidence.together - evidence.apart
-    working = evidence.apart + _scaled(pairs, np.sqrt(correlation))
+    working, correlation_noise = _working_covariance(evidence, meat, df)
     trust = _trust(df, evidence.n_draws)
     covariance = _scaled(meat, np.sqrt(trust)) + _scaled(working, np.sqrt(1 - trust))
     # The correlation, and so its noise, matters only where a draw has several moves.
-    exposed = divide(np.abs(pairs.diagonal()), evidence.apart.diagonal()).clip(max=1)
+    exposed = np.abs(divide(evidence.together.diagonal(), evidence.apart.diagonal()) - 1).clip(max=1) * TUNE["shared"]
     return Blend(covariance, trust * _noise(df), (1 - trust) * exposed * correlation_noise)
 
 
@@ -197,4 +227,5 @@ def robust_covariance(model_based: Covariance, evidence: Evidence) -> Covariance
         root, inverse = (sparse.csr_array(sparse.block_diag(blocks)) for blocks in zip(*parts, strict=True))
     else:
         root, inverse = _root_and_inverse(dense(covariance))
-    return replace(model_based, root=evidence.root @ root, noise=Noise(inverse, covariance.diagonal().copy(), own, shared))
+    noise = Noise(inverse, covariance.diagonal().copy(), own, evidence.cohort, shared, evidence.n_draws - 1)
+    return replace(model_based, root=evidence.root @ root, noise=noise)

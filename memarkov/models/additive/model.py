@@ -12,7 +12,7 @@ from memarkov.base.errors import read_error_model
 from memarkov.base.layout import ONE, LayoutBuilder, selection, with_constants
 from memarkov.base.model import Scenario
 from memarkov.base.results import PanelResults
-from memarkov.base.selection import Selection, check_criterion
+from memarkov.base.selection import Selection, bic_size, check_criterion
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.cells import MAX_LENGTH, binary_cells
 from memarkov.models.additive.likelihood import AdditiveLikelihood, Ratios
@@ -303,7 +303,7 @@ class AdditiveME(LawModel):
         design_effect = (
             1.0 if panel.sampling_weights is None else cls(panel, by_start=by_start, **options).fit()._design_effect
         )
-        penalty = np.log(whole.panel.nobs) if criterion == "bic" else 2 * design_effect
+        penalty = np.log(bic_size(whole.panel)) if criterion == "bic" else 2 * design_effect
         with progress(None, "Sets of terms") as bar:
             parts = zip(whole._part_data(weights, whole._chain_means(weights)), whole._orders, strict=True)
             searches = [TermSearch(data.opened(), orders, penalty, bar) for data, orders in parts]

@@ -1,6 +1,6 @@
 """The evidence behind a regression's robust errors: sums over draws, which add up over a Dask frame's partitions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from memarkov.base.errors import Draws
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import CovariateRows, Observed, RegressionLikelihood, kron_gram
 from memarkov.models.regression.links import LINKS, Link, pairs
-from memarkov.numerics.arrays import Array, Matrix, blocks, dense, divide, gram, ranges
+from memarkov.numerics.arrays import Array, Matrix, blocks, gram, ranges
 from memarkov.numerics.robust import Moments
 
 # A draw with less than this share of the information in all directions together is taken to spread it evenly.
@@ -33,13 +33,16 @@ class FittedEquation:
 
 
 class Sums(NamedTuple):
-    """The meat over all directions, and the moments of each family."""
+    """`meat` and `together` as in `Evidence`, and the moments of each family."""
 
     meat: Array
+    together: Array
     families: list[Moments]
 
 
-def fitted_families(likelihood: RegressionLikelihood, x: Array, root: Array) -> tuple[Array, list[list[FittedEquation]]]:
+def fitted_families(
+    likelihood: RegressionLikelihood, x: Array, root: Array
+) -> tuple[Array, list[list[FittedEquation]]]:
     """The root with its columns in order of family, and each family's equations. A family is a block."""
     families, order = [], []
     if (likelihood.initial >= 0).any():
@@ -127,8 +130,12 @@ class _Chunk:
     def scores(self) -> Array:
         return self._summed(self._scores[self._outcome, :, self.row].T)
 
-    def factor_sums(self, destination: int) -> Array:
-        return self._summed(self.factors[destination][:, self.row])
+    def factor_sums(self, state: int) -> Array:
+        """The scores that the draws would have, if every move had a residual of 1 for going to this state."""
+        place = np.flatnonzero(self.equation.destinations == state)
+        if not len(place):
+            return np.zeros((len(self.bounds) - 1, self.equation.slopes.shape[1]))
+        return self._summed(self.factors[place[0]][:, self.row])
 
     def information(self, unit_weights: Array) -> Array:
         weights = np.bincount(self.row, unit_weights[self.units], minlength=len(self._by_row))
@@ -185,24 +192,32 @@ def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) 
     apart = information
     if draws.panel.sampling_weights is not None:
         apart = sum(chunk.information(draws.squared_weight) for chunk in chunks)
-    together = np.zeros((size, size))
-    for state in np.unique(np.concatenate([chunk.equation.destinations for chunk in chunks])):
-        places = [(chunk, np.flatnonzero(chunk.equation.destinations == state)) for chunk in chunks]
-        together += gram(sum(chunk.factor_sums(place[0]) for chunk, place in places if len(place)), repeats)
     leverages = np.sum([chunk.leverages() for chunk in chunks], axis=0)
     light = leverages < _LIGHT
     leverage = np.eye(size) * (repeats[light] @ leverages[light] ** 2) / size**2
     if not light.all():
         leverage += _squared_informations(chunks, np.flatnonzero(~light), repeats)
     fourth = gram(scores, repeats * np.einsum("ij,ij->i", scores, scores))
-    return Moments(information, leverage, apart, together, fourth)
+    return Moments(information, leverage, apart, fourth)
+
+
+def _sums(by_family: list[list[_Chunk]], draws: Draws, repeats: Array) -> Sums:
+    scores = [np.sum([chunk.scores() for chunk in chunks], axis=0) for chunks in by_family]
+    meat = gram(np.hstack(scores), repeats)
+    together = np.zeros(meat.shape)
+    for state in range(len(draws.panel.states)):
+        sums = [np.sum([chunk.factor_sums(state) for chunk in chunks], axis=0) for chunks in by_family]
+        together += gram(np.hstack(sums), repeats)
+    moments = [_moments(chunks, own, draws, repeats) for chunks, own in zip(by_family, scores, strict=True)]
+    return Sums(meat, together, moments)
 
 
 def add(parts: list[Sums]) -> Sums:
     """The sums over all the draws of several parts."""
     by_family = zip(*(part.families for part in parts), strict=True)
     families = [Moments(*np.sum(moments, axis=0)) for moments in by_family]
-    return Sums(np.sum([part.meat for part in parts], axis=0), families)
+    meat = np.sum([part.meat for part in parts], axis=0)
+    return Sums(meat, np.sum([part.together for part in parts], axis=0), families)
 
 
 def sums_over_draws(families: list[list[FittedEquation]], observed: dict[int, Observed], draws: Draws) -> Sums:
@@ -215,13 +230,8 @@ def sums_over_draws(families: list[list[FittedEquation]], observed: dict[int, Ob
     moves_per_draw = sum(len(own.draw) for own in moves.values()) / len(draws.repeats)
     total = None
     for run in blocks(len(draws.repeats), int(sum(sizes) + moves_per_draw * max(sizes)), _CHUNK):
-        repeats = draws.repeats[run]
-        scores, moments = [], []
-        for family in families:
-            chunks = [_Chunk(equation, moves[equation.origin], draws, run) for equation in family]
-            scores.append(np.sum([chunk.scores() for chunk in chunks], axis=0))
-            moments.append(_moments(chunks, scores[-1], draws, repeats))
-        part = Sums(gram(np.hstack(scores), repeats), moments)
+        by_family = [[_Chunk(e, moves[e.origin], draws, run) for e in family] for family in families]
+        part = _sums(by_family, draws, draws.repeats[run])
         total = part if total is None else add([total, part])
     assert total is not None
     return total

@@ -325,7 +325,7 @@ class RegressionTPM(PanelModel):
             sums = sums_over_draws(families, self._likelihood.observed, draws)
         else:
             sums = sums_over_partitions(families, self._likelihood, self.panel)
-        return from_moments(root, sums.meat, sums.families, draws.effective_number, draws.unevenness)
+        return from_moments(root, *sums, draws.effective_number, draws.unevenness)
 
     def _nearest_valid(self, x: Array) -> Array:
         x = x.copy()

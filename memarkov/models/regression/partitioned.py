@@ -23,7 +23,9 @@ def _keys(transitions: Transitions) -> pd.MultiIndex:
     return pd.MultiIndex.from_arrays([transitions.origin, transitions.destination, *transitions.columns.values()])
 
 
-def _partition_sums(families: list[list[FittedEquation]], merged: Transitions, rows: CovariateRows, panel: Panel) -> Sums:
+def _partition_sums(
+    families: list[list[FittedEquation]], merged: Transitions, rows: CovariateRows, panel: Panel
+) -> Sums:
     transitions = read_transitions(panel, list(merged.columns))
     # A formula cannot be sent to a worker, so each move looks up the design row that the fit gave it.
     found = _keys(merged).get_indexer(_keys(transitions))
