@@ -93,11 +93,11 @@ def test_counting_and_covariance(name):
     assert fit.params.index.is_unique and list(fit.params.index) == fit.model.exog_names
     if fit.bse.notna().all():
         covariance = np.linalg.inv(-fit.model.hessian(fit.params))
-        assert_allclose(fit.cov_params(), covariance, rtol=1e-6, atol=1e-12)
+        assert_allclose(fit.model.fit(cov_type="nonrobust").cov_params(), covariance, rtol=1e-6, atol=1e-12)
         assert np.abs(fit.model.score(fit.params) * fit.bse).max() < 1e-5
         scores = fit.model.score_obs(fit.params)
         assert_allclose(
-            fit.model.fit(cov_type="robust").cov_params(),
+            fit.model.fit(cov_type="robust", cov_kwds={"use_correction": False}).cov_params(),
             covariance @ scores.T @ scores @ covariance,
             rtol=1e-5,
             atol=1e-12,

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import sparse, special
 from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.base.wrapper import ResultsWrapper
 
@@ -406,6 +406,8 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         notes += [_NO_BIC + " AIC is corrected for the design."] * weighted + self._boundary_notes()
         if (has_error := ~np.isnan(self._covariance.errors)).any():
             notes.append(method_note(self._errors, self._degrees[has_error]))
+        if (noise := self._covariance.noise) is not None and sparse.issparse(noise.to_model):
+            notes.append("With this many parameters, the errors take different origins as uncorrelated.")
         if table is not None and len(table) < len(self._layout.free):
             notes.append("summary_frame() lists every probability with its interval.")
         if table is not None and xname is not None:

@@ -114,9 +114,10 @@ def _block_diagonal(parts: list[Matrix]) -> Matrix:
 
 
 def _residual_directions(table: Array) -> tuple[Matrix, Matrix, Array]:
-    """For one origin's groups by destinations: each group's whitened directions, their pooled combinations, and their slopes in the destinations' Pearson residuals.
+    """The groups' directions for one origin, whose counts are groups by destinations.
 
-    They are whitened by the pooled probabilities, as Pearson's statistic is, so that a group with an empty cell
+    It returns their slopes in each cell's count, their pooled combinations, and their slopes in each destination's
+    Pearson residual. They are whitened by the pooled probabilities, as Pearson's statistic is, so that a group with an empty cell
     keeps all its directions. A count's slope is centred on its own group's probabilities, so that a true difference
     between groups does not pass for spread between units.
     """

@@ -8,7 +8,7 @@ from tests.support import long_frame, long_panel, mixed_rows
 
 
 def test_a_proportion_gets_its_logit_interval(union):
-    fit = mm.MarkovChain(union).fit()
+    fit = mm.MarkovChain(union).fit(cov_type="nonrobust")
     table = fit.derive(lambda r: r.transition_matrix()).summary_frame()
     assert_allclose(table.loc[(0, 1)], fit.summary_frame().loc["p[0,1]"], rtol=1e-6)
     counts = union.transition_counts().loc[0]

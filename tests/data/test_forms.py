@@ -73,7 +73,7 @@ def test_later_edits_do_not_reach_the_panel():
 def test_a_count_table_equals_the_conditional_chain(union):
     table = union.transition_counts().stack().rename("n").reset_index()
     counted = mm.MarkovChain(mm.Panel.from_counts(table, origin="from", destination="to", count="n")).fit()
-    direct = mm.MarkovChain(union, conditional=True).fit()
+    direct = mm.MarkovChain(union, conditional=True).fit(cov_type="nonrobust")
     assert (counted.llf, counted.nobs) == (pytest.approx(direct.llf), 545 * 7) and "No. transitions" in str(
         counted.summary()
     )

@@ -292,7 +292,7 @@ def test_a_level_that_never_shows_one_move():
         fit = mm.RegressionTPM(long_panel(frame), "C(z)").fit()
     assert fit.converged and fit.bse.index[fit.bse.isna()].tolist() == ["b[0,1,C(z)[T.2]]"]
     rest = mm.RegressionTPM(long_panel(frame[frame["z"] < 2]), "C(z)").fit()
-    assert_allclose(fit.bse.filter(like="b[0").dropna(), rest.bse.filter(like="b[0"), rtol=1e-6)
+    assert_allclose(fit.bsejhj.filter(like="b[0").dropna(), rest.bsejhj.filter(like="b[0"), rtol=1e-6)
 
 
 def test_a_log_link_prediction_outside_the_valid_region():

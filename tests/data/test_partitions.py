@@ -66,7 +66,7 @@ def test_what_needs_units_says_so():
     calls = [panel.to_long, mm.MarkovChain(panel).fit().predict, lambda: mm.homogeneity_test(panel, "g")]
     calls += [
         lambda: mm.FiniteMarkovMixture(panel, 2, membership="g"),
-        lambda: mm.RegressionTPM(panel, "g").fit(cov_type="robust"),
+        lambda: mm.RegressionTPM(panel, "g").fit(cov_kwds={"use_correction": False}),
     ]
     for call in calls:
         with pytest.raises(ValueError, match="per-unit data"):

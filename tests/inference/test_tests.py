@@ -21,7 +21,7 @@ def one_chain(size, length, seed):
     [
         (mm.order_test, "before"),
         (mm.stationarity_test, "t"),
-        (lambda p, **o: mm.homogeneity_test(p, ["g", "z"], **o), "both"),
+        (lambda p, **o: mm.homogeneity_test(p, ["g", "z"], cov_type="nonrobust", **o), "both"),
     ],
 )
 def test_assumption_tests_match_contingency_tables(test, context, form):
@@ -128,9 +128,11 @@ def test_likelihood_ratios(union):
         (two, mm.FiniteMarkovMixture(union, 2, membership="educ").fit()),
     ]
     for small, large in [*interior, (mm.AdditiveME(union).fit(), mm.AdditiveME(union, by_start=True).fit())]:
-        assert mm.lr_test(small, large).pvalue == pytest.approx(
-            stats.chi2.sf(2 * (large.llf - small.llf), large.df_model - small.df_model)
-        )
+        statistic, df = 2 * (large.llf - small.llf), large.df_model - small.df_model
+        own = mm.lr_test(small, large.model.fit(cov_type="nonrobust"))
+        assert own.pvalue == pytest.approx(stats.chi2.sf(statistic, df))
+        default = mm.lr_test(small, large)
+        assert (default.statistic, default.df) == (pytest.approx(statistic), df) and "Rao and Scott" in default.method
     for large in (two, mm.MatrixBetaMixture(union).fit(), mm.MoverStayer(union).fit()):
         test = mm.lr_test(chain, large, nrep=19)
         assert (test.pvalue, test.df) == (1 / 20, None) and "bootstrap" in test.method

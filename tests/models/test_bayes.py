@@ -118,7 +118,7 @@ def test_the_default_prior_ignores_the_covariates_units():
 )
 def test_posteriors_near_the_likelihood_save_and_predict(options, tmp_path):
     model = mm.RegressionTPM(long_panel(long_frame(mixed_rows(600, 5, 3))), "z", **options)
-    posterior, best = model.fit_bayes(), model.fit()
+    posterior, best = model.fit_bayes(), model.fit(cov_type="nonrobust")
     assert np.max(np.abs(posterior.params - best.params) / best.bse) < 0.3
     assert_allclose(posterior.bse, best.bse, rtol=0.1)
     assert_allclose(posterior.conf_int(), best.conf_int(), atol=0.4 * best.bse.max())

@@ -16,7 +16,7 @@ THREE, TWO = long_frame(mixed_rows(600, 6, 3)), long_frame(mixed_rows(600, 6))
 @pytest.mark.parametrize("size", [600, 12_000])
 def test_logit_matches_mnlogit(size):
     frame = long_frame(mixed_rows(size, 6, 3))
-    fit = mm.RegressionTPM(long_panel(frame), "x + g + t", reference=0, conditional=True).fit()
+    fit = mm.RegressionTPM(long_panel(frame), "x + g + t", reference=0, conditional=True).fit(cov_type="nonrobust")
     others = {
         a: smf.mnlogit("y ~ x + g + t", pairs).fit(disp=0) for a, pairs in adjacent_pairs(frame).groupby("origin")
     }
@@ -51,7 +51,7 @@ def test_the_covariates_units_do_not_matter():
 
 
 def test_pooled_terms_match_logit():
-    fit = mm.RegressionTPM(long_panel(TWO), pooled="x + z", reference=0, conditional=True).fit()
+    fit = mm.RegressionTPM(long_panel(TWO), pooled="x + z", reference=0, conditional=True).fit(cov_type="nonrobust")
     other = smf.logit("y ~ 0 + C(origin) + x + z", adjacent_pairs(TWO)).fit(disp=0)
     assert_allclose([fit.params, fit.bse], [other.params, other.bse], atol=1e-7)
     assert_allclose(fit.odds_ratios(), np.exp(np.column_stack([other.params, other.conf_int()])[2:]), rtol=1e-6)
@@ -62,7 +62,13 @@ def test_pooled_terms_match_logit():
 
 
 def test_marginal_effects_match_get_margeff():
-    effects = mm.RegressionTPM(long_panel(THREE), "x + g").fit().marginal_effects().summary_frame().xs(1, level="from")
+    effects = (
+        mm.RegressionTPM(long_panel(THREE), "x + g")
+        .fit(cov_type="nonrobust")
+        .marginal_effects()
+        .summary_frame()
+        .xs(1, level="from")
+    )
     theirs = smf.mnlogit("y ~ g + x", adjacent_pairs(THREE).query("origin == 1")).fit(disp=0)
     assert_allclose(
         effects.loc["x", ["estimate", "std_error"]].T,
@@ -75,7 +81,7 @@ def test_marginal_effects_match_get_margeff():
 def test_shared_thresholds_match_ordered_model():
     fit = mm.RegressionTPM(
         long_panel(THREE), pooled="x + z", link="ordinal", thresholds="shared", conditional=True
-    ).fit()
+    ).fit(cov_type="nonrobust")
     model = OrderedModel.from_formula("y ~ C(origin) + x + z", adjacent_pairs(THREE), distr="logit")
     other = model.fit(method="newton", disp=0)
     assert fit.llf == pytest.approx(other.llf)
@@ -92,7 +98,7 @@ def test_an_unseen_middle_state_ties_its_thresholds():
 
 
 def test_a_formula_for_the_first_state():
-    fit = mm.RegressionTPM(long_panel(THREE), "z", initial="x + g").fit()
+    fit = mm.RegressionTPM(long_panel(THREE), "z", initial="x + g").fit(cov_type="nonrobust")
     other = smf.mnlogit("y ~ g + x", THREE.query("t == 0")).fit(disp=0)
     assert_allclose(
         [fit.params[:6], fit.bse[:6]], [other.params.T.to_numpy().ravel(), other.bse.T.to_numpy().ravel()], atol=1e-7

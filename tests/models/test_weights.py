@@ -68,7 +68,8 @@ def test_sampling_weights_give_a_sandwich_that_ignores_their_scale(name):
         assert np.isnan(fit.bic)
     if fit.bse.notna().all():
         bread, scores = np.linalg.inv(fit.model.hessian(fit.params)), fit.model.score_obs(fit.params)
-        assert_allclose(fit.cov_params(), bread @ scores.T @ scores @ bread, rtol=1e-5, atol=1e-10)
+        plain = fit.model.fit(cov_kwds={"use_correction": False})
+        assert_allclose(plain.cov_params(), bread @ scores.T @ scores @ bread, rtol=1e-5, atol=1e-10)
         assert fit.aic == pytest.approx(-2 * fit.llf - 2 * np.trace(bread @ scores.T @ scores))
 
 

@@ -23,13 +23,27 @@ _CHUNK = 1 << 20
 
 @dataclass(frozen=True)
 class FittedEquation:
-    """An equation's `coefficients`, predictors by design columns, and their `slopes` along its family's directions."""
+    """An equation's `coefficients`, predictors by design columns, and how they move along its family's directions.
+
+    `slopes` is (predictors x columns) by directions, for the columns of `transform @ design`. Those are well
+    conditioned, whereas a product of raw columns, such as a year and its square, would lose most of its digits.
+    """
 
     origin: int
     destinations: Array
     link: Link
     coefficients: Array
+    transform: Array
     slopes: Array
+
+    @classmethod
+    def of(cls, origin: int, destinations: Array, link: Link, coefficients: Array, slopes: Array) -> "FittedEquation":
+        """From the slopes of the coefficients themselves."""
+        predictors, width = coefficients.shape
+        by_column = slopes.reshape(predictors, width, -1).transpose(0, 2, 1)
+        orthonormal, transform = np.linalg.qr(by_column.reshape(-1, width))
+        slopes = orthonormal.reshape(predictors, slopes.shape[1], -1).transpose(0, 2, 1)
+        return cls(origin, destinations, link, coefficients, transform, slopes.reshape(-1, slopes.shape[2]))
 
 
 class Sums(NamedTuple):
@@ -45,26 +59,27 @@ def fitted_families(
 ) -> tuple[Array, list[list[FittedEquation]]]:
     """The root with its columns in order of family, and each family's equations. A family is a block."""
     families, order = [], []
-    if (likelihood.initial >= 0).any():
-        seen = np.flatnonzero(x[likelihood.initial] > 0)
-        entries = likelihood.initial[seen]
-        order.append(np.flatnonzero(root[entries].any(axis=0)))
+    initial = likelihood.initial
+    if (initial >= 0).any() and root[initial].any():
+        seen = np.flatnonzero(x[initial] > 0)
+        order.append(np.flatnonzero(root[initial].any(axis=0)))
         # The shares of the first states are a logit without covariates.
-        logs = np.log(x[entries])
-        slopes = root[np.ix_(entries, order[-1])] / x[entries, None]
-        odds = (logs[:-1] - logs[-1])[:, None]
-        families.append([FittedEquation(FIRST_STATE, seen, LINKS["logit"], odds, slopes[:-1] - slopes[-1])])
+        shares = x[initial[seen], None]
+        slopes = root[np.ix_(initial[seen], order[-1])] / shares
+        odds = np.log(shares[:-1] / shares[-1])
+        families.append([FittedEquation.of(FIRST_STATE, seen, LINKS["logit"], odds, slopes[:-1] - slopes[-1])])
     for block in likelihood.blocks:
+        if not root[block.entries].any():
+            continue
         order.append(np.flatnonzero(root[block.entries].any(axis=0)))
-        own = root[np.ix_(block.entries, order[-1])]
+        theta, slopes = x[block.entries], root[np.ix_(block.entries, order[-1])]
         families.append(
             [
-                FittedEquation(e.origin, e.destinations, block.link, e.coefficients(x[block.entries]), e.mapping @ own)
+                FittedEquation.of(e.origin, e.destinations, block.link, e.coefficients(theta), e.mapping @ slopes)
                 for e in block.equations
             ]
         )
-    moving = [family for family, columns in zip(families, order, strict=True) if len(columns)]
-    return root[:, np.concatenate(order)], moving
+    return root[:, np.concatenate(order)], families
 
 
 class _Moves(NamedTuple):
@@ -98,16 +113,17 @@ class _Chunk:
         own = slice(*np.searchsorted(moves.draw, [run.start, run.stop]))
         if moves.row is None:
             self.row = np.arange(own.stop - own.start)
-            self.design = moves.design[:, own]
+            design = moves.design[:, own]
         else:
             self.row, used = pd.factorize(moves.row[own])
-            self.design = moves.design[:, used]
+            design = moves.design[:, used]
+        self.design = equation.transform @ design
         self.equation = equation
         self.units = moves.unit[own]
         self.weight = draws.weight[self.units]
         self.bounds = np.searchsorted(moves.draw[own], np.arange(run.start, run.stop + 1))
         self._by_row = np.ascontiguousarray(self.design.T)
-        eta = equation.coefficients @ self.design
+        eta = equation.coefficients @ design
         chances = equation.link.probabilities(eta)
         possible = chances > _IMPOSSIBLE
         # Destinations by predictors by rows.
