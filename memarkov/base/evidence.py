@@ -32,7 +32,7 @@ def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evi
     apart = draws.squared_weight.sum() / panel.unit_weights.sum()
     observations = np.bincount(draws.of_unit, draws.weight * panel.sequences.lengths)
     together = draws.repeats @ observations**2 / (draws.repeats @ observations)
-    family = Moments(identity, identity / draws.effective_number, apart * identity, fourth)
+    family = Moments(identity, identity / draws.effective_number, apart * identity, fourth, np.inf)
     meat = draws.meat(scores, root)
     evidence = from_moments(root, meat, together * identity, [family], draws.effective_number, draws.unevenness)
     return replace(evidence, cohort=evidence.family)
@@ -87,6 +87,7 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
         apart=diagonal(apart),
         together=diagonal(together),
         leverage=leverage,
+        move_leverage=divide(apart, total),
         df=degrees_of_freedom(leverage, draws.unevenness),
         family=family,
         cohort=data.row_of_direction,

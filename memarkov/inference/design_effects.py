@@ -36,9 +36,9 @@ def of_nested_fits(restricted: PanelResults, full: PanelResults, df: int) -> Des
     # With separation in every tested direction, the best guide is a covariate that is constant within units.
     typical = [ratios.argmax()] if isinstance(large, RegressionTPM) else slice(None)
     ratios, own, shared = ratios[typical], noise.own[typical], noise.shared[typical]
-    return DesignEffects(len(ratios), ratios.sum(), ratios @ ratios, own.mean(), shared.mean(), noise.max_df).stretched(
-        df
-    )
+    return DesignEffects(
+        len(ratios), ratios.sum(), ratios @ ratios, own.mean(), shared.mean(keepdims=True), noise.max_df
+    ).stretched(df)
 
 
 def _beside_tangent(tangent: Array | None, covariance: Covariance, noise: Noise) -> Array:
@@ -105,7 +105,9 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
     squares = (covariance * covariance).sum() - 2 * (across * across).sum() + (within * within).sum()
     shares = 1 - row_sums(common * common)
     own_noise = np.linalg.norm(shares * own) / np.sqrt(count)
-    return DesignEffects(count, total, squares, own_noise, shares @ shared / count, evidence.n_draws - 1)
+    return DesignEffects(
+        count, total, squares, own_noise, np.bincount(evidence.family, shares * shared) / count, evidence.n_draws - 1
+    )
 
 
 def _block_diagonal(parts: list[Matrix]) -> Matrix:

@@ -28,7 +28,9 @@ class Noise:
     cohort : array of r
         Labels from 0. Columns that the same draws inform have one label, and their `own` noise is not independent.
     shared : array of r
-        Its noise from the working correlation, which all columns use.
+        Its noise from the working correlation.
+    family : array of r
+        Labels from 0. Columns with one label use the same working correlation.
     max_df : float
         The degrees of freedom of a quantity that every draw informs.
     """
@@ -38,6 +40,7 @@ class Noise:
     own: Array
     cohort: Array
     shared: Array
+    family: Array
     max_df: float
 
     def degrees_of_freedom(self, spread: Matrix) -> Array:
@@ -49,10 +52,11 @@ class Noise:
         own = np.sqrt(row_sums(by_cohort * by_cohort))
         return noise_to_df(divide(own + variances @ self.shared, row_sums(variances)), self.max_df)
 
-    def of_subspace(self, basis: Array) -> tuple[float, float]:
-        """The own and the shared noise for each of some orthonormal rows, in the columns of the model's root."""
+    def of_subspace(self, basis: Array) -> tuple[float, Array]:
+        """The own noise, and each family's shared noise, for each of some orthonormal rows in the model's root."""
         used = np.flatnonzero(basis.any(axis=0))
         projection = basis[:, used].T @ basis[:, used]
         together = self.cohort[used, None] == self.cohort[used]
         own = self.own[used] @ (projection**2 * together) @ self.own[used]
-        return np.sqrt(own / len(basis)), projection.diagonal() @ self.shared[used] / len(basis)
+        shared = np.bincount(self.family[used], projection.diagonal() * self.shared[used])
+        return np.sqrt(own / len(basis)), shared / len(basis)

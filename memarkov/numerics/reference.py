@@ -45,14 +45,14 @@ class FTest(NamedTuple):
 class DesignEffects(NamedTuple):
     """The ratios of robust to model-based variance in the `size` directions that a hypothesis constrains.
 
-    `total` and `squares` are their sum and their sum of squares. The rest are as in `Noise`, for each direction.
+    `total` and `squares` are their sum and their sum of squares. The rest are as `Noise.of_subspace` gives them.
     """
 
     size: int
     total: float
     squares: float
     own: float
-    shared: float
+    shared: Array
     max_df: float
 
     @classmethod
@@ -77,8 +77,9 @@ class DesignEffects(NamedTuple):
         It is then a sum of squares weighted by the design effects, and F matches its first two moments.
         """
         df_num = self.total**2 / self.squares
-        # The directions' own noise averages out, and that which they share does not.
-        df_denom = noise_to_df(self.own / np.sqrt(df_num) + self.shared, self.max_df * df_num)
+        # The own noise averages out over the directions, and the shared noise over the families alone.
+        shared = min(np.linalg.norm(self.shared) * np.sqrt(self.size / df_num), self.shared.sum())
+        df_denom = noise_to_df(self.own / np.sqrt(df_num) + shared, self.max_df * df_num)
         return FTest(statistic / self.total, df_num, float(df_denom))
 
 
@@ -94,16 +95,17 @@ def standardise(spread: Array, noise: Noise) -> Array:
 def wald(distance: Array, spread: Array, noise: Noise) -> tuple[int, FTest]:
     """The number of distinct constraints, and the test that estimates this far from a hypothesis meet it.
 
-    Their robust covariance is `spread @ spread.T`. Where that is known well enough to invert, the test is
-    Hotelling's. Otherwise it is Rao and Scott's correction of the model's own Wald test.
+    Their robust covariance is `spread @ spread.T`. Where that rests on the draws' own scores, and is known well
+    enough to invert, the test is Hotelling's. Otherwise it is Rao and Scott's correction of the model's own Wald test.
     """
     whiten = standardise(spread, noise)
     distance = whiten @ distance
     spread = whiten @ spread
     effects = DesignEffects.along(spread, noise)
     count = effects.size
-    df = float(noise_to_df(effects.own + effects.shared, noise.max_df))
-    if df < _DF_PER_CONSTRAINT * count:
+    shared = effects.shared.sum()
+    df = float(noise_to_df(effects.own + shared, noise.max_df))
+    if df < _DF_PER_CONSTRAINT * count or shared > effects.own:
         return count, effects.rao_scott(distance @ distance)
     statistic = distance @ np.linalg.solve(spread @ spread.T, distance)
     return count, FTest(statistic / count * (1 - (count - 1) / df), count, df - count + 1)

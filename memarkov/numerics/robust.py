@@ -41,6 +41,8 @@ class Evidence:
         What `meat` would be if a draw's moves were independent, and if they were perfectly correlated.
     leverage : array of r
         The sum of the squares of the draws' shares in the information: 1 / n for n equal draws.
+    move_leverage : array of r
+        The same for single moves, or a typical value for the family.
     df : array of r
         The degrees of freedom of each diagonal entry of `meat`.
     family : array of r
@@ -56,6 +58,7 @@ class Evidence:
     apart: Matrix
     together: Matrix
     leverage: Array
+    move_leverage: Array
     df: Array
     family: Array
     cohort: Array
@@ -63,16 +66,17 @@ class Evidence:
 
 
 class Moments(NamedTuple):
-    """Sums over draws for one family, each a square matrix. Those of separate sets of draws add up.
+    """Sums over draws for one family, mostly square matrices. Those of separate sets of draws add up.
 
     With s a draw's score and A its working information, `information` sums A, `leverage` sums A A and `fourth` sums
-    (s's) s s'. `apart` is as in `Evidence`.
+    (s's) s s'. `apart` is as in `Evidence`, and `residuals` counts the moves' free residuals.
     """
 
     information: Array
     leverage: Array
     apart: Array
     fourth: Array
+    residuals: float
 
 
 class Blend(NamedTuple):
@@ -116,6 +120,7 @@ def from_moments(
         apart=linalg.block_diag(*apart),
         together=scaling.T @ together @ scaling,
         leverage=np.concatenate(leverage),
+        move_leverage=np.repeat(np.divide(sizes, [family.residuals for family in families]), sizes),
         df=np.concatenate(df),
         family=np.repeat(np.arange(len(sizes)), sizes),
         cohort=np.arange(len(meat)),
@@ -202,7 +207,9 @@ def blend(evidence: Evidence) -> Blend:
     df = np.where(informed, evidence.df, 0)
     # Fitting takes a share `leverage` out of the scores' spread.
     meat = _scaled(evidence.meat, np.where(informed, residual, np.inf) ** -TUNE["power"])
-    working, correlation_noise = _working_covariance(evidence, meat, df)
+    # The model's own information, against which the correlation is measured, has lost the single moves' share.
+    lost = np.minimum(evidence.move_leverage, evidence.leverage).clip(max=1)
+    working, correlation_noise = _working_covariance(evidence, _scaled(meat, np.sqrt(1 - lost)), df)
     trust = _trust(df, evidence.n_draws)
     covariance = _scaled(meat, np.sqrt(trust)) + _scaled(working, np.sqrt(1 - trust))
     # The correlation, and so its noise, matters only where a draw has several moves.
@@ -227,5 +234,7 @@ def robust_covariance(model_based: Covariance, evidence: Evidence) -> Covariance
         root, inverse = (sparse.csr_array(sparse.block_diag(blocks)) for blocks in zip(*parts, strict=True))
     else:
         root, inverse = _root_and_inverse(dense(covariance))
-    noise = Noise(inverse, covariance.diagonal().copy(), own, evidence.cohort, shared, evidence.n_draws - 1)
+    noise = Noise(
+        inverse, covariance.diagonal().copy(), own, evidence.cohort, shared, evidence.family, evidence.n_draws - 1
+    )
     return replace(model_based, root=evidence.root @ root, noise=noise)

@@ -214,7 +214,8 @@ def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) 
     if not light.all():
         leverage += _squared_informations(chunks, np.flatnonzero(~light), repeats)
     fourth = gram(scores, repeats * np.einsum("ij,ij->i", scores, scores))
-    return Moments(information, leverage, apart, fourth)
+    residuals = sum(draws.panel.unit_weights[chunk.units].sum() * chunk.factors.shape[1] for chunk in chunks)
+    return Moments(information, leverage, apart, fourth, residuals)
 
 
 def _sums(by_family: list[list[_Chunk]], draws: Draws, repeats: Array) -> Sums:
@@ -231,7 +232,7 @@ def _sums(by_family: list[list[_Chunk]], draws: Draws, repeats: Array) -> Sums:
 def add(parts: list[Sums]) -> Sums:
     """The sums over all the draws of several parts."""
     by_family = zip(*(part.families for part in parts), strict=True)
-    families = [Moments(*np.sum(moments, axis=0)) for moments in by_family]
+    families = [Moments(*map(sum, zip(*moments, strict=True))) for moments in by_family]
     meat = np.sum([part.meat for part in parts], axis=0)
     return Sums(meat, np.sum([part.together for part in parts], axis=0), families)
 
