@@ -25,15 +25,16 @@ class Region:
 
     @classmethod
     def of(cls, block: Block, design: Array) -> "Region | None":
+        if not isinstance(block.link, Log | Ordinal):
+            # A logit is valid everywhere. That includes the first state's, whose design is another than this one.
+            return None
         shaped = [
             equation.mapping.reshape(len(equation.destinations) - 1, len(design), -1) for equation in block.equations
         ]
         if isinstance(block.link, Log):
             return cls(design, shaped)
-        if isinstance(block.link, Ordinal):
-            gaps = np.unique(np.vstack([mapping[:-1, 0] - mapping[1:, 0] for mapping in shaped]), axis=0)
-            return cls(np.ones((1, 1)), list(gaps[:, None, None])) if len(gaps) else None
-        return None
+        gaps = np.unique(np.vstack([mapping[:-1, 0] - mapping[1:, 0] for mapping in shaped]), axis=0)
+        return cls(np.ones((1, 1)), list(gaps[:, None, None])) if len(gaps) else None
 
     def in_terms_of(self, transform: Array, inside: Array) -> "Region":
         return Region(self.design, [mapping @ transform for mapping in self.mappings], inside)
