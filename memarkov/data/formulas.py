@@ -1,40 +1,24 @@
-"""Formulas. This is the only module that imports patsy.
+"""Formulas. This module and `factors` are the only ones that import patsy.
 
-Each factor is evaluated here, on every row, and patsy only codes and multiplies the values. That lets a
+Each factor is evaluated on every row, and patsy only codes and multiplies the values. That lets a
 transform learn from all the data, while the design matrix is built for the distinct rows alone.
 """
 
-import ast
-import builtins
 import re
-from collections.abc import Collection, Hashable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import patsy
 import patsy.builtins
+from patsy.parse_formula import parse_formula
 
-from memarkov.data.frames import factorize, plain
-from memarkov.data.states import check_labels, sort_labels
+from memarkov.data import habits
+from memarkov.data.factors import FORMAT_1, MAX_COLUMNS, read_factor
+from memarkov.data.variables import Columns, Kind, Variable
 from memarkov.numerics.arrays import Array, blocks
 from memarkov.report import listing, users_frame
-
-MAX_COLUMNS = 1_000
-_MAX_REPEATED_ROWS = 20_000_000
-_PATSY = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-
-
-class Variable(NamedTuple):
-    """A column of the data, `lag` steps back."""
-
-    name: Hashable
-    lag: int = 0
-
-
-Columns = Mapping[Variable, pd.Series]
 
 
 def sides(formula: str) -> tuple[str | None, str]:
@@ -71,198 +55,17 @@ def _callers_names() -> dict[str, Any]:
     return {**frame.f_globals, **frame.f_locals} if frame else {}
 
 
-class _ColumnFinder(ast.NodeTransformer):
-    """Replaces each column, with the lags around it, by a generated name, and collects the other names."""
-
-    def __init__(self, columns: Collection[Hashable]) -> None:
-        self.columns, self.lag = columns, 0
-        self.variables: dict[str, Variable] = {}
-        self.others: set[str] = set()
-
-    def _column(self, name: Hashable) -> ast.Name:
-        self.variables[key := f"_column_{len(self.variables)}"] = Variable(name, self.lag)
-        return ast.Name(key)
-
-    def visit_Name(self, node: ast.Name) -> ast.AST:
-        if node.id in self.columns:
-            return self._column(node.id)
-        self.others.add(node.id)
-        return node
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        called = node.func.id if isinstance(node.func, ast.Name) else None
-        if called == "Q":
-            if (name := ast.literal_eval(node.args[0])) not in self.columns:
-                raise ValueError(f"The formula uses {name!r}, which is not a column.")
-            return self._column(name)
-        if called == "lag":
-            steps = [
-                getattr(value, "value", None) for value in [*node.args[1:], *(k.value for k in node.keywords)]
-            ] or [1]
-            if not node.args or len(steps) > 1 or not isinstance(steps[0], int) or steps[0] < 1:
-                raise ValueError(
-                    f"Write {ast.unparse(node)} as lag(x), or as lag(x, k) with a whole number k of 1 or more."
-                )
-            self.lag += steps[0]
-            inner = self.visit(node.args[0])
-            self.lag -= steps[0]
-            return inner
-        if (used := getattr(node.func, "attr", None)) in ("fillna", "isna", "isnull", "notna", "notnull", "isnan"):
-            raise ValueError(
-                f"Rows with missing covariates are left out before a formula runs, so {used} would do nothing. "
-                "Compute it as a column first."
-            )
-        if called is None:
-            return self.generic_visit(node)
-        self.others.add(called)
-        node.args, node.keywords = [self.visit(a) for a in node.args], [self.visit(k) for k in node.keywords]
-        return node
-
-
-@dataclass
-class _Factor:
-    """One expression of a formula, and what it learned: transform states, levels and contrast."""
-
-    name: str
-    code: patsy.EvalFactor
-    variables: dict[str, Variable]
-    state: dict[str, Any] = field(default_factory=dict)
-    levels: list[Any] | None = None
-    contrast: Any = None
-
-    @property
-    def is_direct(self) -> bool:
-        return self.code.code.isidentifier() or self.code.code.startswith(("C(_column_0)", "C(_column_0,"))
-
-    def _inputs(self, columns: Columns, rows: Any = slice(None)) -> dict[str, pd.Series]:
-        inputs = {key: columns[variable].iloc[rows].reset_index(drop=True) for key, variable in self.variables.items()}
-        for key, column in inputs.items():
-            if column.dtype == object:
-                inputs[key] = column.infer_objects()
-            elif not self.is_direct and column.dtype == "category" and column.cat.categories.dtype.kind in "biuf":
-                # Inside an expression, numeric labels are numbers.
-                inputs[key] = column.astype(column.cat.categories.dtype)
-        return inputs
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        try:
-            with np.errstate(all="ignore"):
-                yield
-        except patsy.PatsyError as error:
-            raise ValueError(f"Cannot evaluate {self.name} in the formula: {error.__cause__ or error}") from error
-
-    def _run(self, inputs: dict[str, pd.Series]) -> Any:
-        with self._explaining():
-            return self.code.eval(self.state, inputs)
-
-    def learn(self, columns: Columns, copies: Array | None, environment: patsy.EvalEnvironment) -> Any:
-        """Fix the transforms and levels from the data, and return the values."""
-        inputs = taught = self._inputs(columns)
-        passes = self.code.memorize_passes_needed(self.state, environment)
-        if passes and copies is not None:
-            if copies.sum() > _MAX_REPEATED_ROWS:
-                raise ValueError(
-                    f"{self.name} cannot learn from over {_MAX_REPEATED_ROWS:,} counted rows. "
-                    "Transform the column first."
-                )
-            taught = self._inputs(columns, np.repeat(np.arange(len(copies)), copies.astype(np.int64)))
-        for turn in range(passes):
-            with self._explaining():
-                self.code.memorize_chunk(self.state, turn, taught)
-                self.code.memorize_finish(self.state, turn)
-        value = self._run(inputs)
-        if self._is_categorical(value):
-            self._learn_levels(value, copies)
-        result = self._coded(value, len(next(iter(inputs.values()))))
-        if not self.is_direct and not self._is_row_wise(columns, inputs, result):
-            raise ValueError(
-                f"{self.name} depends on other rows, and a formula sees only the rows of the moves, in another order. "
-                "Use center(), standardize() or lag(), or compute it as a column first."
-            )
-        return result
-
-    def _is_categorical(self, value: Any) -> bool:
-        if hasattr(value, "contrast"):
-            return True
-        kind = getattr(value, "dtype", np.dtype(float))
-        if kind.kind in "mM" or isinstance(kind, pd.PeriodDtype):
-            raise ValueError(
-                f"{self.name} holds dates. Use `elapsed` for a trend in steps, or C({self.name}) for a level each."
-            )
-        return not pd.api.types.is_numeric_dtype(kind) or kind.kind == "b"
-
-    def _learn_levels(self, value: Any, copies: Array | None) -> None:
-        declared = hasattr(value, "contrast")
-        data = pd.Series(value.data if declared else value)
-        self.contrast = value.contrast if declared else None
-        seen = [plain(label) for label in factorize(data if copies is None else data[copies > 0])[1]]
-        if declared and value.levels is not None:
-            self.levels = [plain(label) for label in value.levels]
-            return
-        texts = pd.Series([label for label in seen if isinstance(label, str)], dtype=object)
-        numeric = texts.str.fullmatch(r"\s*[-+$€£]?[\d.,' ]*\d\s*%?\s*").to_numpy(bool)
-        if not declared and len(seen) > 4 and numeric.sum() + len(seen) - len(texts) > 0.7 * len(seen) and len(texts):
-            raise ValueError(
-                f"{self.name} holds numbers as text, such as {texts.iloc[numeric.argmin()]!r}. "
-                f"Convert it (pandas.to_numeric, or decimal= and na_values= in read_csv), or write C({self.name}) "
-                "for one level each."
-            )
-        if len(seen) > MAX_COLUMNS:
-            raise ValueError(f"{self.name} has {len(seen):,} levels, and the limit is {MAX_COLUMNS:,} columns.")
-        check_labels(seen, self.name, f"list them in C({self.name}, levels=[...])")
-        ordered = isinstance(data.dtype, pd.CategoricalDtype)
-        self.levels = [plain(c) for c in data.cat.categories if plain(c) in set(seen)] if ordered else sort_labels(seen)
-
-    def _is_row_wise(self, columns: Columns, inputs: dict[str, pd.Series], result: Array) -> bool:
-        """Whether extreme rows have the same value when taken alone, unlike in `x - x.mean()` or `x.cumsum()`."""
-        numbers = [
-            result.reshape(len(result), -1)[:, 0],
-            *(c.to_numpy() for c in inputs.values() if c.dtype.kind in "if"),
-        ]
-        for row in {len(result) - 1, *(int(pick(values)) for values in numbers for pick in (np.argmin, np.argmax))}:
-            try:
-                if not np.allclose(
-                    self.evaluate({v: columns[v].iloc[[row]] for v in self.variables.values()}),
-                    result[row],
-                    1e-9,
-                    1e-12,
-                ):
-                    return False
-            except ValueError:
-                return False
-        return True
-
-    def evaluate(self, columns: Columns) -> Any:
-        inputs = self._inputs(columns)
-        return self._coded(self._run(inputs), len(next(iter(inputs.values()))))
-
-    def _coded(self, value: Any, size: int) -> Array:
-        """Floats, or positions among the levels."""
-        value = value.data if hasattr(value, "contrast") else value
-        if np.ndim(value) == 0 or len(value) != size:
-            raise ValueError(f"{self.name} does not give one value for each row.")
-        if self.levels is None:
-            try:
-                numbers = np.asarray(value, dtype=float)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"{self.name} was fitted as a number, but here it is not: {error}") from error
-            if not np.isfinite(numbers).all():
-                raise ValueError(
-                    f"{self.name} is infinite or undefined in {(~np.isfinite(numbers)).sum():,} row(s). "
-                    "Check the data, and any values in at=."
-                )
-            return numbers
-        codes, found = factorize(pd.Series(value))
-        position = {label: code for code, label in enumerate(self.levels)}
-        if codes.min(initial=0) < 0:
-            raise ValueError(f"{self.name} is undefined in {(codes < 0).sum():,} row(s).")
-        if unseen := [plain(label) for label in found if plain(label) not in position]:
-            raise ValueError(
-                f"{self.name} has {listing(map(repr, unseen))}, but the fitted levels are "
-                f"{listing(map(repr, self.levels))}."
-            )
-        return np.array([position[plain(label)] for label in found], dtype=np.int16)[codes]
+def _read_terms(formula: str, refuse_habits: bool, prefix: str = "") -> list[patsy.Term]:
+    if refuse_habits:
+        habits.check_text(formula)
+    try:
+        tree = parse_formula(prefix + formula)
+        terms = patsy.ModelDesc.from_formula(tree).rhs_termlist
+    except patsy.PatsyError as error:
+        raise ValueError(f"Cannot read the formula: {error}\n{habits.syntax_remedy(formula)}") from error
+    if refuse_habits:
+        habits.check_terms(tree)
+    return terms
 
 
 class Design:
@@ -275,25 +78,25 @@ class Design:
     def __init__(
         self,
         formula: str,
-        columns: Collection[Hashable],
+        columns: Mapping[Hashable, Kind],
         *,
         pooled: str | None = None,
         namespace: Mapping[str, Any] | None = None,
     ) -> None:
-        try:
-            terms = patsy.ModelDesc.from_formula(sides(formula)[1] or "1").rhs_termlist
-            self._pooled = patsy.ModelDesc.from_formula(f"0 + {pooled.lstrip('~ ')}").rhs_termlist if pooled else []
-        except patsy.PatsyError as error:
-            raise ValueError(f"Cannot read the formula: {error}") from error
+        if not isinstance(formula, str):
+            raise TypeError(f"A formula is text such as 'x + z', not a {type(formula).__name__}.")
+        given = dict(namespace or {})
+        refuse_habits = FORMAT_1 not in given
+        terms = _read_terms(sides(formula)[1] or "1", refuse_habits)
+        self._pooled = _read_terms(pooled.lstrip("~ "), refuse_habits, prefix="0 + ") if pooled else []
         self._terms = list(dict.fromkeys([*terms, *self._pooled]))
         if not self._terms:
             raise ValueError(f"The formula {formula!r} has no terms. Use '1' for an intercept alone.")
-        self._factors: list[_Factor] = []
-        self.namespace: dict[str, Any] = {}
-        visible = {"np": np, "pd": pd} | _callers_names() | dict(namespace or {})
-        for code in dict.fromkeys(factor.name() for term in self._terms for factor in term.factors):
-            self._add_factor(code, columns, visible)
-        self.variables = list(dict.fromkeys(v for factor in self._factors for v in factor.variables.values()))
+        visible = {"np": np, "pd": pd} | _callers_names() | given
+        codes = dict.fromkeys(factor.name() for term in self._terms for factor in term.factors)
+        self.factors = [read_factor(code, columns, visible, given) for code in codes]
+        self.namespace = {name: value for factor in self.factors for name, value in factor.namespace.items()}
+        self.variables = list(dict.fromkeys(v for factor in self.factors for v in factor.variables.values()))
 
     @property
     def term_names(self) -> list[str]:
@@ -302,38 +105,16 @@ class Design:
     @property
     def plain_terms(self) -> list[Variable]:
         """The variables that are terms by themselves, as they are or through C()."""
-        direct = [factor for factor in self._factors if factor.is_direct and factor.name in self.term_names]
+        direct = [factor for factor in self.factors if factor.is_direct and factor.name in self.term_names]
         return [variable for factor in direct for variable in factor.variables.values()]
-
-    def _add_factor(self, code: str, columns: Collection[Hashable], visible: dict[str, Any]) -> None:
-        finder = _ColumnFinder(columns)
-        try:
-            rewritten = ast.unparse(finder.visit(ast.parse(code, mode="eval")))
-        except SyntaxError as error:
-            raise ValueError(
-                f"Cannot read {code} in the formula. Write a column name with spaces as Q('my column')."
-            ) from error
-        outside = finder.others - _PATSY.keys()
-        unknown = [name for name in outside if name not in visible and not hasattr(builtins, name)]
-        if unknown or not finder.variables:
-            raise ValueError(
-                f"The formula uses {(unknown or [code])[0]!r}, which is neither a column nor a known function. The "
-                f"columns are {listing(map(repr, columns), 20)}. Write a name with dots or spaces as Q('N.Eastern')."
-            )
-        self.namespace |= {name: visible[name] for name in outside if name in visible}
-        if tables := [name for name in outside if isinstance(visible.get(name), pd.Series | pd.DataFrame)]:
-            raise ValueError(
-                f"The formula uses {tables[0]!r}, whose rows cannot be matched to the panel's. Make it a column."
-            )
-        self._factors.append(_Factor(code, patsy.EvalFactor(rewritten), finder.variables))
 
     def learn(self, columns: Columns, copies: Array | None = None) -> list[Array]:
         """Learn from complete rows that stand for `copies` rows each, and return the factors' values."""
-        environment = patsy.EvalEnvironment([self.namespace])
-        values = [factor.learn(columns, copies, environment) for factor in self._factors]
+        environment = patsy.EvalEnvironment([])
+        values = [factor.learn(columns, copies) for factor in self.factors]
         example = {
             f.name: value[:1] if f.levels is None else patsy.builtins.C(_as_objects(f.levels[:1]), f.contrast, f.levels)
-            for f, value in zip(self._factors, values, strict=True)
+            for f, value in zip(self.factors, values, strict=True)
         }
         terms = {patsy.Term([patsy.LookupFactor(f.name()) for f in term.factors]): term for term in self._terms}
         try:
@@ -355,27 +136,40 @@ class Design:
 
     def matrix(self, values: list[Array], size: int) -> Array:
         """The design, columns by rows, from the factors' values on `size` rows."""
-        if not self._factors:
+        if not self.factors:
             return np.ones((1, size))
-        result = np.empty((len(self.names), size))
+        return self._build(self._info, values, size)
+
+    def part(self, factors: Collection[int], values: list[Array], size: int) -> tuple[Array, Array]:
+        """The positions of the columns that some of the factors enter, and those columns of `matrix`."""
+        names = {self.factors[position].name for position in factors}
+        terms = [term for term in self._info.terms if any(factor.name() in names for factor in term.factors)]
+        everywhere = np.arange(len(self.names))
+        positions = np.concatenate([everywhere[self._info.term_slices[term]] for term in terms])
+        return positions, self._build(self._info.subset(terms), values, size)
+
+    def _build(self, info: patsy.DesignInfo, values: list[Array], size: int) -> Array:
+        needed = {factor.name() for factor in info.factor_infos}
+        result = np.empty((len(info.column_names), size))
         complete = patsy.NAAction(NA_types=[])
-        for rows in blocks(size, len(self.names), budget=1 << 18):
+        for rows in blocks(size, len(result), budget=1 << 18):
             data = {
                 f.name: value[rows]
                 if f.levels is None
                 else pd.Categorical.from_codes(value[rows], _as_objects(f.levels))
-                for f, value in zip(self._factors, values, strict=True)
+                for f, value in zip(self.factors, values, strict=True)
+                if f.name in needed
             }
-            result[:, rows] = np.asarray(patsy.build_design_matrices([self._info], data, NA_action=complete)[0]).T
+            result[:, rows] = np.asarray(patsy.build_design_matrices([info], data, NA_action=complete)[0]).T
         return result
 
     def evaluate(self, columns: Columns) -> list[Array]:
         """The factors' values on new, complete rows."""
-        return [factor.evaluate(columns) for factor in self._factors]
+        return [factor.evaluate(columns) for factor in self.factors]
 
     def levels_of(self, name: Hashable) -> list[Any] | None:
         """The levels of a column that enters as itself or through C(), or None if it enters as a number."""
-        for factor in self._factors:
+        for factor in self.factors:
             if factor.is_direct and factor.levels is not None and [v.name for v in factor.variables.values()] == [name]:
                 return factor.levels
         return None

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.data.formulas import Variable
 from memarkov.data.frames import get_column, plain
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.transitions import is_time, read_columns, tidy, time_values, unit_columns, varies
+from memarkov.data.variables import Variable
 from memarkov.numerics.arrays import Array
 
 

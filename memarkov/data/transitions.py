@@ -11,11 +11,11 @@ import pandas as pd
 
 from memarkov.data.clock import Clock
 from memarkov.data.columns import first_varying_unit
-from memarkov.data.formulas import Columns, Variable
 from memarkov.data.frames import factorize, get_column, is_text, plain
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import distinct
 from memarkov.data.states import GAP, sort_labels
+from memarkov.data.variables import Columns, Kind, Variable, conform, label_type
 from memarkov.numerics.arrays import Array, blocks, scramble
 
 ELAPSED = "elapsed"
@@ -23,13 +23,21 @@ MISSING_COVARIATE, ACROSS_GAP = "transitions with a missing covariate", "moves a
 _MAX_MERGED_ROWS = 1_000_000
 
 
-def column_names(panel: Panel) -> list[Hashable]:
+def column_names(panel: Panel) -> dict[Hashable, Kind]:
     """What a formula may use: the table's columns, and `elapsed`, the steps since the first observation."""
     if isinstance(panel.source, Transitions):
-        return [name for name, _ in panel.source.columns]
-    frame = panel.covariates.frame if panel.source is None else panel.source.data
-    own = [] if panel.is_count_table else [panel.state_name, panel.unit_name, panel.time_name, ELAPSED]
-    return list(dict.fromkeys([*frame.columns, *own]))
+        kinds = {name: Kind.of(column.dtype) for (name, _), column in panel.source.columns.items()}
+    else:
+        frame = panel.covariates.frame if panel.source is None else panel.source.data
+        kinds = {name: Kind.of(dtype) for name, dtype in frame.dtypes.items()}
+        if not panel.is_count_table:
+            kinds.setdefault(panel.state_name, Kind.STATE)
+            for name in (panel.unit_name, panel.time_name, ELAPSED):
+                kinds.setdefault(name, Kind.OTHER)
+    # A Dask frame lists the state column among the others.
+    if panel.source is not None and panel.state_name in kinds:
+        kinds[panel.state_name] = Kind.STATE
+    return kinds
 
 
 def is_time(panel: Panel, name: Hashable) -> bool:
@@ -60,7 +68,8 @@ def tidy(column: pd.Series) -> pd.Series:
             else column.astype(float if dtype.kind == "f" else np.int64)
         )
     if isinstance(dtype, pd.CategoricalDtype):
-        return column.cat.remove_categories([label for label in dtype.categories if not str(label).strip()])
+        labels = [label for label in dtype.categories if str(label).strip()]
+        return column if len(labels) == len(dtype.categories) else column.cat.set_categories(labels)
     if pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "b":
         return pd.Series(column.to_numpy(dtype=float, na_value=np.nan))
     if not is_text(column) and dtype.kind != "b":
@@ -163,6 +172,12 @@ def distinct_rows(values: Sequence[Array], size: int) -> tuple[Array, Array]:
     return distinct(row_keys(values, size))
 
 
+def distinct_columns(columns: Columns, size: int) -> tuple[Array, Array]:
+    """`distinct_rows` for columns of any type."""
+    values = [c.to_numpy() if c.dtype.kind in "if" else pd.factorize(c)[0] for c in columns.values()]
+    return distinct_rows(values, size)
+
+
 @dataclass(frozen=True)
 class Transitions:
     """Adjacent observed pairs with complete covariates.
@@ -249,4 +264,14 @@ def _merge_partitions(panel: Panel, variables: Sequence[Variable]) -> Transition
         {v: tidy(pd.concat([part.columns[v] for part in parts], ignore_index=True)) for v in variables},
         dict(sum((Counter(part.left_out) for part in parts), Counter())),
     )
-    return _merged(pairs, np.concatenate([np.asarray(part.counts) for part in parts]))
+    merged = _merged(pairs, np.concatenate([np.asarray(part.counts) for part in parts]))
+    # These columns are saved in place of the table, so they must show the types that it had.
+    kinds = column_names(panel)
+    return replace(merged, columns={v: _as_given(column, kinds[v.name]) for v, column in merged.columns.items()})
+
+
+def _as_given(column: pd.Series, kind: Kind) -> pd.Series:
+    """Undo what reading did to text and to integers."""
+    if kind is Kind.OTHER and isinstance(column.dtype, pd.CategoricalDtype):
+        return conform(column, label_type(column.dtype), "")
+    return column.astype(np.int64) if kind is Kind.INTEGER else column

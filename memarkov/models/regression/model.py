@@ -13,10 +13,11 @@ from memarkov.base.ensemble import Ensemble
 from memarkov.base.errors import ErrorModel
 from memarkov.base.layout import ONE, LayoutBuilder
 from memarkov.base.model import PanelModel, Scenario
-from memarkov.data.formulas import Design, Variable, sides
+from memarkov.data.formulas import Design, sides
 from memarkov.data.panel import Panel
 from memarkov.data.scenarios import unit_scenario
 from memarkov.data.transitions import MISSING_COVARIATE, Transitions, column_names, read_transitions, unit_columns
+from memarkov.data.variables import Variable
 from memarkov.exchangeable.cells import BinaryCells
 from memarkov.models.regression.bayes.fit import fit_posterior
 from memarkov.models.regression.bayes.groups import Groups
@@ -108,6 +109,7 @@ class RegressionTPM(PanelModel):
         super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
         self._check_options(formula, link, reference, thresholds, initial)
         pooled = pooled if pooled is None or isinstance(pooled, str) else " + ".join(pooled)
+        initial = initial or None
         self.formula, self.link, columns = formula, link, column_names(self.panel)
         self.design = Design(formula, columns, pooled=pooled, namespace=namespace)
         self.initial_design = None if initial is None else Design(initial, columns, namespace=namespace)

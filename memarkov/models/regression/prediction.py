@@ -12,12 +12,12 @@ import pandas as pd
 from memarkov.base.ensemble import Ensemble, walk
 from memarkov.base.layout import with_constants
 from memarkov.base.model import Scenario
-from memarkov.data.formulas import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
 from memarkov.data.scenarios import is_path, is_single, scenario_columns, transformed
 from memarkov.data.states import GAP
-from memarkov.data.transitions import complete_rows, distinct_rows, select_rows, tidy, varies
+from memarkov.data.transitions import complete_rows, distinct_columns, distinct_rows, select_rows, tidy, varies
+from memarkov.data.variables import Columns, Variable
 from memarkov.models.regression.likelihood import check_valid
 from memarkov.numerics import chains
 from memarkov.numerics.arrays import Array, blocks, draw_categories, ranges, sum_by
@@ -51,9 +51,7 @@ class Predictor:
 
     def designs(self, columns: Columns, size: int) -> Designs:
         formula = self.model.design
-        example, index = distinct_rows(
-            [c.to_numpy() if c.dtype.kind in "if" else pd.factorize(c)[0] for c in columns.values()], size
-        )
+        example, index = distinct_columns(columns, size)
         columns, designs = select_rows(columns, example), []
         for history in product(range(self.n), repeat=self.model.order) if self.past else [()]:
             # A history that the fit never saw is given a design of NaN, and so rows of NaN.
