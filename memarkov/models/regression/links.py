@@ -41,6 +41,10 @@ class Link:
         """The log-likelihood, its gradient in each predictor, and the information."""
         raise NotImplementedError
 
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        """The sums of dp / d eta under each row of `weights`, as destinations by predictors by weightings."""
+        raise NotImplementedError
+
     def start(self, shares: Array) -> Array:
         """The predictors that give these probabilities."""
         raise NotImplementedError
@@ -84,6 +88,17 @@ class Logit(Link):
             _with_diagonal(np.negative(information, out=information), expected),
         )
 
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        p, total, _ = self._parts(eta)
+        p /= total
+        m = len(eta)
+        k, j = pairs(m)
+        sums = np.empty((m + 1, m, len(weights)))
+        sums[k, j] = sums[j, k] = -((p[k] * p[j]) @ weights.T)
+        sums[range(m), range(m)] += p @ weights.T
+        sums[m] = -sums[:m].sum(axis=0)
+        return sums
+
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1] / shares[-1])
 
@@ -111,6 +126,11 @@ class Log(Link):
         pull = odds * counts[-1]
         value = np.einsum("ij,ij->", counts[:-1], eta) + counts[-1] @ safe_log(rest)
         return float(value), counts[:-1] - pull, _with_diagonal(pull[k] * odds[j], pull)
+
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        m = len(eta)
+        signs = np.vstack([np.eye(m), -np.ones(m)])
+        return signs[:, :, None] * (np.exp(np.minimum(eta, 50)) @ weights.T)
 
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1])
@@ -146,6 +166,12 @@ class Ordinal(Link):
         information = np.zeros((len(k), eta.shape[1]))
         information[j == k + 1] = -stiffness
         return float(self.values(eta, counts)), gradient, _with_diagonal(information, diagonal)
+
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        m = len(eta)
+        below = special.expit(eta)
+        signs = np.eye(m + 1, m) - np.eye(m + 1, m, -1)
+        return signs[:, :, None] * ((below * (1 - below)) @ weights.T)
 
     def start(self, shares: Array) -> Array:
         return special.logit(shares.cumsum()[:-1])

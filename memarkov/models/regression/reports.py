@@ -1,7 +1,6 @@
 """What regression results offer, whether by maximum likelihood or from a posterior."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,9 +8,9 @@ import pandas as pd
 
 from memarkov.base.derive import Derived
 from memarkov.base.model import Scenario
-from memarkov.data.formulas import Variable
-from memarkov.data.frames import plain, product_index
-from memarkov.data.transitions import distinct_rows, select_rows, tidy
+from memarkov.data.frames import plain
+from memarkov.data.transitions import distinct_rows
+from memarkov.models.regression.effects import MarginalEffects
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.numerics.arrays import Array, bounds_of
 
@@ -92,6 +91,8 @@ class RegressionReports(_Base):
         `values` defaults to its levels, or a grid from its 1st to its 99th percentile. The options are `derive`'s.
         """
         model, at = self.model, self._checked({**(at or {}), covariate: None}) or {}
+        if all(variable.name != covariate for variable in model._predictor.covariates):
+            raise ValueError(f"{covariate!r} acts on the first state only, so it has no effect on a move.")
         history = (
             next(a for a in model._equations if a != FIRST_STATE) if origin is None else self._history(origin) or 0
         )
@@ -149,10 +150,11 @@ class RegressionReports(_Base):
         """Average marginal effects on each transition probability, with errors.
 
         A numeric covariate's effect is a derivative, through every term that uses it. A categorical one's is
-        the change from its first level. The average is over the transitions observed from each origin, or
-        over all of them if not `by_origin`. The options are `derive`'s.
+        the change from its first level. So is that of a term that steps, such as `I(educ > 12)`, which counts
+        as a column of its own. The average is over the transitions observed from each origin, or over all of
+        them if not `by_origin`. The options are `derive`'s.
         """
-        effects = _MarginalEffects(self.model, self._checked(at) or {}, by_origin)
+        effects = MarginalEffects(self.model, self._x, self._checked(at) or {}, by_origin)
         return self.derive(lambda r: effects(r._x), **options)
 
     def _terms(self) -> dict[str, Array]:
@@ -199,83 +201,3 @@ class RegressionReports(_Base):
                     f"{names[equation.destinations[-1]]}."
                 )
         return notes
-
-
-class _MarginalEffects:
-    """Each effect is a weighted difference between two designs. Each origin's part is remembered."""
-
-    def __init__(self, model: "RegressionTPM", at: Any, by_origin: bool) -> None:
-        predictor, transitions = model._predictor, model._likelihood.transitions
-        if not predictor.covariates:
-            raise ValueError("The formula has no covariates, so there are no marginal effects.")
-        self.model, self.by_origin, self.contrasts = model, by_origin, {}
-        weights = transitions.weigh(model.panel.weights)
-        for origin in (origin for origin in model._equations if origin != FIRST_STATE):
-            rows = np.flatnonzero(transitions.origin == origin)
-            columns = predictor.under(at, select_rows(transitions.columns, rows), len(rows))
-            example, index = distinct_rows([pd.factorize(column)[0] for column in columns.values()], len(rows))
-            pairs = dict(
-                pair
-                for variable in predictor.covariates
-                for pair in self._pairs(select_rows(columns, example), variable)
-            )
-            self.contrasts[origin] = (
-                np.bincount(index, None if weights is None else weights[rows]).astype(float),
-                pairs,
-            )
-        states, labels = model.panel.states, list(pairs)
-        levels = [labels, [states[origin] for origin in self.contrasts], states]
-        self.index = product_index(
-            levels if by_origin else levels[::2], names=["covariate", *["from"] * by_origin, "to"]
-        )
-        self._own = lru_cache(maxsize=4 * len(self.contrasts))(self._compute)
-
-    def _pairs(self, columns: dict[Variable, pd.Series], variable: Variable) -> Any:
-        """Labels with (design after, design before, divisor, whether both must be valid)."""
-        formula, size, column = self.model.design, len(columns[variable]), columns[variable]
-        name = str(variable.name) if not variable.lag else f"lag({variable.name}, {variable.lag})"
-
-        def design(values: Any) -> Array:
-            return formula.matrix(formula.evaluate(columns | {variable: tidy(pd.Series(values))}), size)
-
-        levels = formula.levels_of(variable.name)
-        if levels is None and column.dtype.kind not in "if":
-            levels = sorted(self.model._likelihood.transitions.columns[variable].unique())
-        if levels is not None:
-            base = design([levels[0]] * size)
-            return [(f"{name}[{level}]", (design([level] * size), base, 1.0, True)) for level in levels[1:]]
-        whole = self.model._likelihood.transitions.columns[variable]
-        # One-sided at the ends of the range, beyond which a spline or a logarithm may be undefined.
-        step, low, high = (1e-5 * (whole.std() or 1), np.minimum(whole.min(), column), np.maximum(whole.max(), column))
-        after, before = np.minimum(column + step, high), np.maximum(column - step, low)
-        return [(name, (design(after), design(before), (after - before).to_numpy(), False))]
-
-    def _compute(self, origin: int, theta: bytes) -> Array:
-        x, (weights, pairs), row = np.frombuffer(theta), self.contrasts[origin], self.model._predictor.row
-        effects = np.array(
-            [
-                (row(x, origin, a, valid) - row(x, origin, b, valid)) @ (weights / step)
-                for a, b, step, valid in pairs.values()
-            ]
-        )
-        effects[
-            [self.model._undetermined_rows(*self.model._equations[origin], a - b).any() for a, b, *_ in pairs.values()]
-        ] = np.nan
-        return effects
-
-    def __call__(self, x: Array) -> pd.Series:
-        sums = []
-        for origin in self.contrasts:
-            own = (
-                x
-                if self.model._groups
-                else x * np.isin(np.arange(len(x)), self.model._equations[origin][0].entries) + 0.0
-            )
-            sums.append(self._own(origin, own.tobytes()))
-        sizes = np.array([weights.sum() for weights, _ in self.contrasts.values()])
-        table = np.stack(sums, axis=1)
-        return pd.Series(
-            (table / sizes[:, None] if self.by_origin else table.sum(axis=1) / sizes.sum()).ravel(),
-            self.index,
-            name="effect",
-        )

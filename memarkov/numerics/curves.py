@@ -1,0 +1,174 @@
+"""Slopes, flat stretches and jumps of a function that can only be called, at many points at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from memarkov.numerics.arrays import Array
+
+_EPSILON = np.finfo(float).eps
+# As shares of the input's spread. They are no round numbers, so that a step does not land on a knot or a period.
+_FIRST_STEP = np.e / 300
+_FLAT_STEP = np.e / 3e6
+_SHRINK = 4
+_MAX_SHRINKS = 40
+_MAX_FAILED_CALLS = 200
+_JUMP_INTERVALS = 128
+_JUMP_ZOOMS = 16
+
+
+@dataclass(frozen=True)
+class Span:
+    """The range and standard deviation of an input in the data."""
+
+    low: float
+    high: float
+    spread: float
+
+    @classmethod
+    def of(cls, values: Array) -> "Span":
+        values = values[np.isfinite(values)]
+        if values.min() == values.max():
+            return cls(-np.inf, np.inf, abs(float(values[0])) or 1.0)
+        return cls(float(values.min()), float(values.max()), float(values.std()))
+
+
+@dataclass(frozen=True)
+class Curves:
+    """A function of one input for each of some rows, whose other inputs are held.
+
+    `function(rows, points)` gives points by outputs, and raises ValueError if it is undefined at any point.
+    `x` is each row's own input.
+    """
+
+    function: Callable[[Array, Array], Array]
+    x: Array
+    span: Span
+    n_outputs: int
+
+    def _values(self, rows: Array, points: Array) -> Array:
+        """The outputs, NaN where they are undefined. A row within the data's range does not leave it."""
+        low, high, own = self.span.low, self.span.high, self.x[rows]
+        leaves = ((points < low) | (points > high)) & (own >= low) & (own <= high)
+        values = np.full((len(rows), self.n_outputs), np.nan)
+        pending = [np.flatnonzero(~leaves)]
+        failures = 0
+        while pending and failures < _MAX_FAILED_CALLS:
+            chosen = pending.pop()
+            try:
+                if len(chosen):
+                    values[chosen] = self.function(rows[chosen], points[chosen])
+            except ValueError:
+                # One point beyond a spline's knots fails the whole call, so look for it by halves.
+                failures += 1
+                if len(chosen) > 1:
+                    pending += np.array_split(chosen, 2)
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def slopes(self) -> Array:
+        """Each row's derivative, rows by outputs. It is the mean of the two sides at a kink, and NaN if infinite."""
+        centre = self._values(np.arange(len(self.x)), self.x)
+        left, left_is_infinite = self._one_sided(centre, -1)
+        right, right_is_infinite = self._one_sided(centre, 1)
+        mean = (np.where(np.isnan(left), right, left) + np.where(np.isnan(right), left, right)) / 2
+        mean[left_is_infinite | right_is_infinite] = np.nan
+        return mean
+
+    def _one_sided(self, centre: Array, sign: int) -> tuple[Array, Array]:
+        """Richardson's extrapolation, with each row's step shrunk until its estimate settles.
+
+        No one step serves all rows: log1p(x) bends within 1 of zero, however widely x is spread.
+        Returns the slopes, NaN where none settled, and which of those grew without bound.
+        """
+        slopes = np.full(centre.shape, np.nan)
+        grew = np.zeros(len(centre), dtype=bool)
+        end = self.span.high if sign > 0 else self.span.low
+        rows = np.flatnonzero(np.abs(self.x - end) > 1e-9 * self.span.spread)
+        step = np.maximum(_FIRST_STEP * self.span.spread, 1e-8 * np.abs(self.x[rows]))
+        secant = refined = np.full((len(rows), self.n_outputs), np.nan)
+        first_size = np.full(len(rows), np.nan)
+        for shrinks in range(_MAX_SHRINKS):
+            x = self.x[rows]
+            points = x + sign * step
+            last_secant, last_refined = secant, refined
+            secant = (self._values(rows, points) - centre[rows]) / (points - x)[:, None]
+            refined = secant + (secant - last_secant) / (_SHRINK - 1)
+            correction = (refined - last_refined) / (_SHRINK**2 - 1)
+
+            size = np.abs(secant).max(axis=1)
+            first_size = np.where(np.isnan(first_size), size, first_size)
+            rounding = 16 * _EPSILON * np.abs(centre[rows]).max(axis=1) / step
+            settled = np.abs(correction).max(axis=1) <= 1e-7 * size + 1e-9 * first_size + rounding
+            if shrinks > 2:
+                # Steps so small that only rounding is left agree with one another, but say nothing.
+                settled &= rounding <= 1e-4 * np.maximum(size, first_size)
+            slopes[rows[settled]] = (refined + correction)[settled]
+            grew[rows] |= size > 10 * np.maximum(first_size, rounding)
+
+            going = ~settled & (step > 1e-11 * np.abs(x))
+            rows, secant, refined, first_size = (part[going] for part in (rows, secant, refined, first_size))
+            step = step[going] / _SHRINK
+            if not len(rows):
+                break
+        return slopes, grew & np.isnan(slopes[:, 0])
+
+    def are_flat(self) -> bool:
+        """Whether no row has a slope: each is constant on one side of its point, or is defined on neither."""
+        everywhere = np.arange(len(self.x))
+        glance = everywhere[:: len(everywhere) // 100 + 1]
+        return self._are_flat(glance) and self._are_flat(everywhere)
+
+    def _are_flat(self, rows: Array) -> bool:
+        x = self.x[rows]
+        step = np.maximum(_FLAT_STEP * self.span.spread, 1e-12 * np.abs(x))
+        constant = np.zeros(len(rows), dtype=bool)
+        defined = np.zeros(len(rows), dtype=bool)
+        for sign in (-1, 1):
+            change = self._values(rows, x + 2 * sign * step) - self._values(rows, x + sign * step)
+            constant |= (change == 0).all(axis=1)
+            defined |= ~np.isnan(change).any(axis=1)
+        return bool((constant | ~defined).all())
+
+    def jump(self, n_contexts: int) -> bool:
+        """Whether the curves of `n_contexts` of the rows show a discontinuity within the range of `x`.
+
+        It zooms in on the most irregular quarter of each interval. Only at a jump does that stay irregular.
+        """
+        grid = np.unique(self.x[np.isfinite(self.x)])
+        grid = grid[np.unique(np.linspace(0, len(grid) - 1, _JUMP_INTERVALS + 1).astype(int))]
+        contexts = np.unique(np.linspace(0, len(self.x) - 1, n_contexts).astype(int))
+        rows = np.repeat(contexts, len(grid) - 1)
+        low = np.tile(grid[:-1], len(contexts))
+        high = np.tile(grid[1:], len(contexts))
+        noise = 0.0
+        earlier = np.zeros(0)
+        for zoom in range(_JUMP_ZOOMS):
+            if not len(rows):
+                return False
+            points = np.linspace(low, high, 5, axis=1)
+            values = self._values(np.repeat(rows, 5), points.ravel()).reshape(len(rows), 5, -1)
+            if zoom == 0:
+                noise = _rounding_noise(grid, values[~np.isnan(values)])
+            changes = np.diff(values, axis=1)
+            oddness = np.abs(changes - np.median(changes, axis=1, keepdims=True)).max(axis=2)
+            # Where part of an interval is undefined, there is nothing to compare.
+            oddness = np.nan_to_num(oddness)
+            oddest = oddness.argmax(axis=1)
+            size = oddness.max(axis=1)
+            if zoom <= _JUMP_ZOOMS - 5:
+                earlier = size
+            kept = np.flatnonzero(size > noise)
+            rows, size, earlier = rows[kept], size[kept], earlier[kept]
+            low = points[kept, oddest[kept]]
+            high = points[kept, oddest[kept] + 1]
+        # A root or a logarithm is steep near zero too, but its irregularity shrinks under the last few zooms.
+        return bool((size > 0.95 * earlier).any())
+
+
+def _rounding_noise(inputs: Array, outputs: Array) -> float:
+    """A change in the outputs that rounding them, or the inputs, could cause."""
+    if not len(outputs):
+        return np.inf
+    from_inputs = np.abs(inputs).max() * np.ptp(outputs) / np.ptp(inputs)
+    return 1e-9 * np.ptp(outputs) + 100 * _EPSILON * (np.abs(outputs).max() + from_inputs)
