@@ -1,12 +1,15 @@
 """Bringing the content of an older file up to the current format. No model is built and no formula is run."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from memarkov.base.layout import Layout
 from memarkov.base.namespace import MODULES
+from memarkov.data.factors import FORMAT_1
+from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import Array
 
 Content = dict[str, Any]
@@ -44,11 +47,27 @@ def _from_version_1(content: Content) -> Content:
 
 
 def _recipe_from_version_1(recipe: Content) -> Content:
-    """The `panel` and `options` from which today's code builds the model that was saved."""
-    options = dict(recipe["options"])
-    if options.get("namespace") is not None:
-        options["namespace"] = {name: _public_entry(entry) for name, entry in options["namespace"].items()}
-    return recipe | {"options": options}
+    """The `panel` and `options` from which today's code builds the model that was saved.
+
+    A formula of version 1 may hold `x ^ 2` or `(1 | g)`, which were Python's operators. In it `scale` was patsy's
+    even if the user had another, and `g.map({...})` on text gave dummies. A marker in the namespace asks for that
+    reading. It is plain data, so it is saved again with the fit.
+    """
+    options = recipe["options"]
+    if options.get("namespace") is None:
+        return recipe
+    namespace = {name: _public_entry(entry) for name, entry in options["namespace"].items()}
+    namespace[FORMAT_1] = ("value", True)
+    return {"panel": _without_blank_levels(recipe["panel"]), "options": options | {"namespace": namespace}}
+
+
+def _without_blank_levels(panel: Panel) -> Panel:
+    """Version 1 removed blank labels in this way, which can also sort the others and so decide the first level."""
+    frame = panel.covariates.frame.copy(deep=False)
+    for name in frame.select_dtypes("category"):
+        blanks = [label for label in frame[name].cat.categories if not str(label).strip()]
+        frame[name] = frame[name].cat.remove_categories(blanks)
+    return replace(panel, covariates=replace(panel.covariates, frame=frame))
 
 
 def _values_from_version_1(values: Content) -> Content:

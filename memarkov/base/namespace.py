@@ -29,9 +29,10 @@ def saved_names(namespace: dict[str, Any], formulas: str) -> dict[str, Entry]:
     for name, value in namespace.items():
         # For each use of the name, the key that follows it, as in settings["knots"], or "" if none does.
         keys = re.findall(rf"""\b{re.escape(name)}\b(?:\[['"](\w+)['"]\])?""", formulas)
-        if not keys:
+        # A name that is no identifier is a marker of how the formula is to be read.
+        if not keys and name.isidentifier():
             continue
-        if isinstance(value, dict) and all(keys):
+        if isinstance(value, dict) and keys and all(keys):
             value = {key: item for key, item in value.items() if key in keys}
         entry = _entry(value)
         if entry is not None:

@@ -46,6 +46,10 @@ class Link:
         outcomes = np.eye(len(eta) + 1)[:, :, None] * np.ones(eta.shape[1])
         return np.array([self.derivatives(eta, outcome)[1] for outcome in outcomes])
 
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        """The sums of dp / d eta under each row of `weights`, as destinations by predictors by weightings."""
+        raise NotImplementedError
+
     def start(self, shares: Array) -> Array:
         """The predictors that give these probabilities."""
         raise NotImplementedError
@@ -93,6 +97,17 @@ class Logit(Link):
         odds, total, _ = self._parts(eta)
         return np.eye(len(eta) + 1, len(eta))[:, :, None] - odds / total
 
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        p, total, _ = self._parts(eta)
+        p /= total
+        m = len(eta)
+        k, j = pairs(m)
+        sums = np.empty((m + 1, m, len(weights)))
+        sums[k, j] = sums[j, k] = -((p[k] * p[j]) @ weights.T)
+        sums[range(m), range(m)] += p @ weights.T
+        sums[m] = -sums[:m].sum(axis=0)
+        return sums
+
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1] / shares[-1])
 
@@ -120,6 +135,11 @@ class Log(Link):
         pull = odds * counts[-1]
         value = np.einsum("ij,ij->", counts[:-1], eta) + counts[-1] @ safe_log(rest)
         return float(value), counts[:-1] - pull, _with_diagonal(pull[k] * odds[j], pull)
+
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        m = len(eta)
+        signs = np.vstack([np.eye(m), -np.ones(m)])
+        return signs[:, :, None] * (np.exp(np.minimum(eta, 50)) @ weights.T)
 
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1])
@@ -155,6 +175,12 @@ class Ordinal(Link):
         information = np.zeros((len(k), eta.shape[1]))
         information[j == k + 1] = -stiffness
         return float(self.values(eta, counts)), gradient, _with_diagonal(information, diagonal)
+
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        m = len(eta)
+        below = special.expit(eta)
+        signs = np.eye(m + 1, m) - np.eye(m + 1, m, -1)
+        return signs[:, :, None] * ((below * (1 - below)) @ weights.T)
 
     def start(self, shares: Array) -> Array:
         return special.logit(shares.cumsum()[:-1])
