@@ -115,7 +115,10 @@ def under_constraints(transform: Array, information: Array, normals: Array, flat
     normals = normals / np.linalg.norm(normals, axis=1, keepdims=True)
     held = np.vstack([normals, flat.T])
     free = linalg.null_space(held, 1e-7) if len(held) else np.eye(len(information))
-    inner = invert(significant(transform @ free, 1e-3 * scale), free.T @ information @ free)
+    basis = transform @ free
+    # Only whole rows are cleared. A small entry beside large ones still matters, as the columns of a design cancel.
+    basis[~significant(basis, 1e-3 * scale).any(axis=1)] = 0
+    inner = invert(basis, free.T @ information @ free)
     flat = np.hstack([inner.flat, significant(transform @ flat, scale)])
     edges = transform @ np.linalg.pinv(normals, 1e-7) if len(normals) else inner.edges
     return Covariance(inner.root, flat, inner.pinned & ~flat.any(axis=1), edges)
