@@ -18,7 +18,7 @@ from memarkov.base.layout import ONE, with_constants
 from memarkov.data.completions import Completions, complete
 from memarkov.data.sequences import Patterns, Sequences
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
-from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, bounds_of, dense, ranges
+from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, bounds_of, dense, ranges, safe_log
 
 
 class BetaLikelihood(ProductLikelihood):
@@ -102,6 +102,9 @@ class BetaLikelihood(ProductLikelihood):
     def factors(self, x: Array) -> Array:
         table = with_constants(x)
         return table[self.mean] * table[self.rest] + self.level * table[self.dispersion]
+
+    def log_factors(self, x: Array) -> Array:
+        return safe_log(self.factors(x))
 
     def factor_derivatives(self, x: Array) -> FactorDerivatives:
         table, size = with_constants(x), len(x)

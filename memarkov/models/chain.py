@@ -15,32 +15,14 @@ from memarkov.base.model import PanelModel, Scenario
 from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences
+from memarkov.models.hidden import HiddenSums
 from memarkov.models.histories import history_events
-from memarkov.models.powers import GapProbabilities
+from memarkov.models.powers import FirstOrderGaps
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
-from memarkov.numerics.arrays import Array, dense, divide, tally
+from memarkov.numerics.arrays import Array, dense, divide, safe_log, tally
 from memarkov.numerics.newton import Optimum
 
 MAX_HISTORIES, MAX_ENTRIES = 5_000, 100_000
-
-
-class _FirstOrderGaps:
-    """Moves across gaps as functions of a table that holds the first-state distribution and the matrix."""
-
-    def __init__(self, sequences: Sequences) -> None:
-        self.n, self.gaps = sequences.n_states, GapProbabilities(sequences.events.gaps)
-
-    def __len__(self) -> int:
-        return len(self.gaps)
-
-    def values(self, table: Array) -> Array:
-        return self.gaps.values(table[self.n :].reshape(self.n, self.n))
-
-    def jacobian(self, table: Array) -> Array:
-        return np.pad(self.gaps.jacobian(table[self.n :].reshape(self.n, self.n)), ((0, 0), (self.n, 0)))
-
-    def curvature(self, table: Array, weights: Array) -> Array:
-        return np.pad(self.gaps.curvature(table[self.n :].reshape(self.n, self.n), weights), (self.n, 0))
 
 
 class ChainLikelihood(ProductLikelihood):
@@ -51,9 +33,9 @@ class ChainLikelihood(ProductLikelihood):
     def __init__(self, sequences: Sequences, order: int) -> None:
         self.sequences, self.order = sequences, order
         self.width = sequences.n_states**order * (sequences.n_states + 1)
-        self.hidden: Any
+        self.hidden: HiddenSums
         if order == 1:
-            self.hidden = _FirstOrderGaps(sequences)
+            self.hidden = FirstOrderGaps(sequences)
         else:
             self._ids, self.hidden = history_events(sequences, order)
 
@@ -72,27 +54,29 @@ class ChainLikelihood(ProductLikelihood):
             else super().totals(weights)
         )
 
-    def factors(self, x: Array) -> Array:
+    def log_factors(self, x: Array) -> Array:
         table = with_constants(x)[self.slots]
-        return np.append(table, self.hidden.values(table)) if len(self.hidden) else table
+        logs = safe_log(table)
+        return np.append(logs, self.hidden.logs(table)) if len(self.hidden) else logs
 
     def factor_derivatives(self, x: Array) -> FactorDerivatives:
         table, select = with_constants(x)[self.slots], selection(self.slots, len(x))
         if not len(self.hidden):
             return FactorDerivatives(table, select)
+        hidden = self.hidden.derivatives(table, free=self.slots >= 0)
         return FactorDerivatives(
-            self.factors(x),
-            np.vstack([dense(select), self.hidden.jacobian(table) @ select]),
-            lambda weights: select.T @ self.hidden.curvature(table, weights[self.width :]) @ select,
+            np.append(table, hidden.values),
+            np.vstack([dense(select), hidden.jacobian @ select]),
+            lambda weights: select.T @ hidden.curvature(weights[self.width :]) @ select,
+            np.append(np.zeros(self.width), hidden.log_scale),
         )
 
     def expected_counts(self, table: Array, totals: Array) -> Array:
         """How often each entry of the table was used, the hidden stretches shared out."""
         if not len(self.hidden):
             return totals
-        return totals[: self.width] + table * (
-            divide(totals[self.width :], self.hidden.values(table)) @ self.hidden.jacobian(table)
-        )
+        hidden = self.hidden.derivatives(table)
+        return totals[: self.width] + table * (divide(totals[self.width :], hidden.values) @ hidden.jacobian)
 
 
 class ChainResults(PanelResults, kind="chain"):
@@ -289,7 +273,7 @@ class MarkovChain(PanelModel):
             unknown = panel.sequences.owner(positions[~self.known[moves // len(panel.states)]])
             # A sequence that is impossible before it reaches an unknown row is still impossible.
             table = with_constants(x)[self.slots]
-            table[len(self.known) :][np.repeat(~self.known, len(panel.states))] = 1
+            table[len(self.known) :][np.repeat(~self.known, len(panel.states))] = 1 / len(panel.states)
             likelihood = ChainLikelihood(panel.sequences, self.order)
             likelihood.slots = np.arange(len(table))
             logs[unknown] = np.where(np.isinf(likelihood.logpmf(table)[unknown]), -np.inf, np.nan)

@@ -10,37 +10,51 @@ import numpy as np
 
 from memarkov.data.completions import WorkLimitError
 from memarkov.data.sequences import Sequences, distinct
-from memarkov.data.states import GAP
+from memarkov.models.hidden import SAFE_STEPS, TINY, HiddenSums
+from memarkov.models.long_stretches import LongStretches, allowed_openings, allowed_states
 from memarkov.numerics import chains
 from memarkov.numerics.arrays import Array, blocks, bounds_of, ranges
 
 # The limit on (steps in distinct stretches) x (histories) x (entries of the table).
 MAX_STRETCH_WORK = 500_000_000
+# Longer stretches go straight to logarithms, which are then the faster way.
+_MAX_PLAIN_STEPS = 200
 
 
-class Stretches:
-    """Distinct stretches, longest first. The table holds the opening distribution and then the matrix."""
+def _plain_steps(lengths: Array, order: int) -> Array:
+    """How many steps of each stretch are taken in plain arithmetic."""
+    steps = np.maximum(lengths - order, 0)
+    return np.where(steps > _MAX_PLAIN_STEPS, 0, steps)
+
+
+class Stretches(HiddenSums):
+    """Distinct stretches, by falling `_plain_steps`. The table holds the opening distribution and then the matrix."""
 
     def __init__(self, symbols: Sequences, opens: Array, order: int) -> None:
         n = self.n_states = symbols.n_states
         self.n_histories = n**order
         self.size = self.n_histories * (n + 1)
-        steps = np.maximum(symbols.lengths - order, 0)
-        if float((steps + 1).sum()) * self.n_histories * self.size > MAX_STRETCH_WORK:
+        self.steps = np.maximum(symbols.lengths - order, 0)
+        if float((self.steps + 1).sum()) * self.n_histories * self.size > MAX_STRETCH_WORK:
             raise WorkLimitError(MAX_STRETCH_WORK)
-        self.opens, self.steps = opens, steps
-
-        def fits(rows: Array, position: int) -> Array:
-            inside = position < symbols.lengths[rows]
-            code = np.where(inside, symbols.codes[symbols.starts[rows] + position * inside], GAP)[:, None]
-            return (code == GAP) | (code == np.arange(n))
-
-        self.start_mask = np.ones((len(opens), 1), dtype=bool)
-        for position in range(order):
-            joint = self.start_mask[:, :, None] & fits(np.arange(len(opens)), position)[:, None]
-            self.start_mask = joint.reshape(len(opens), n ** (position + 1))
-        self.masks = [fits(np.flatnonzero(steps > t), order + t) for t in range(steps.max(initial=0))]
+        self.symbols = symbols
+        self.opens = opens
+        self.order = order
+        self.start_mask = allowed_openings(symbols, order)
+        plain = _plain_steps(symbols.lengths, order)
+        still_going = np.searchsorted(-plain, -np.arange(plain.max(initial=0)))
+        self.masks = [
+            allowed_states(symbols.codes[symbols.starts[:count] + order + step], n)
+            for step, count in enumerate(still_going)
+        ]
         self.successor = (np.arange(self.n_histories)[:, None] * n + np.arange(n)) % self.n_histories
+
+    def underflows(self, table: Array, values: Array) -> Array:
+        tiny = (values < TINY) & (self.steps >= SAFE_STEPS)
+        return np.flatnonzero(tiny | (self.steps > _MAX_PLAIN_STEPS))
+
+    def in_logs(self, rows: Array, table: Array) -> LongStretches:
+        return LongStretches(self.symbols.take(rows), self.opens[rows], self.order, table)
 
     def __len__(self) -> int:
         return len(self.opens)
@@ -120,7 +134,7 @@ def history_events(sequences: Sequences, order: int) -> tuple[Array, Stretches]:
     lengths = ends - begins + 1
     symbols = replace(sequences, codes=sequences.codes[ranges(begins, lengths)], bounds=bounds_of(lengths))
     example, index = distinct(symbols.keys + opens.astype(np.uint64))
-    by_length = np.argsort(-lengths[example], kind="stable")
+    by_length = np.argsort(-_plain_steps(lengths[example], order), kind="stable")
     stretches = Stretches(symbols.take(example[by_length]), opens[example[by_length]], order)
     ids[ends] = stretches.size + np.argsort(by_length)[index]
     ids[ids < 0] = stretches.size + len(stretches)

@@ -2,7 +2,12 @@
 
 import numpy as np
 
-from memarkov.numerics.arrays import Array
+from memarkov.data.sequences import Sequences
+from memarkov.data.states import GAP
+from memarkov.models.hidden import SAFE_STEPS, TINY, HiddenSums
+from memarkov.models.long_stretches import LongStretches
+from memarkov.numerics import chains
+from memarkov.numerics.arrays import Array, bounds_of
 
 
 class GapProbabilities:
@@ -24,6 +29,11 @@ class GapProbabilities:
 
     def values(self, matrices: Array) -> Array:
         return np.moveaxis(self._powers(matrices)[self.steps, ..., self.origin, self.destination], 0, -1)
+
+    def possible(self, allowed: Array) -> Array:
+        """Whether each gap can be crossed by the moves in a stack of masks."""
+        # Boolean matrices multiply by "and" and "or", so they neither underflow nor overflow.
+        return self.values(allowed.astype(bool))
 
     def jacobian(self, matrix: Array) -> Array:
         """Gaps by the matrix's entries."""
@@ -54,3 +64,44 @@ class GapProbabilities:
         outer = np.tensordot(self._adjoints(matrix, weights)[2:], self._powers(matrix)[:-1], axes=(0, 0))
         half = outer.transpose(0, 2, 3, 1).reshape(matrix.size, matrix.size)
         return half + half.T
+
+
+class FirstOrderGaps(HiddenSums):
+    """Moves across gaps as functions of a table that holds the first-state distribution and the matrix."""
+
+    def __init__(self, sequences: Sequences) -> None:
+        self.n = sequences.n_states
+        self.powers = GapProbabilities(sequences.events.gaps)
+
+    def __len__(self) -> int:
+        return len(self.powers)
+
+    def _matrix(self, table: Array) -> Array:
+        return table[self.n :].reshape(self.n, self.n)
+
+    def values(self, table: Array) -> Array:
+        return self.powers.values(self._matrix(table))
+
+    def jacobian(self, table: Array) -> Array:
+        jacobian = np.zeros((len(self), len(table)))
+        jacobian[:, self.n :] = self.powers.jacobian(self._matrix(table))
+        return jacobian
+
+    def curvature(self, table: Array, weights: Array) -> Array:
+        hessian = np.zeros((len(table), len(table)))
+        hessian[self.n :, self.n :] = self.powers.curvature(self._matrix(table), weights)
+        return hessian
+
+    def underflows(self, table: Array, values: Array) -> Array:
+        gaps = self.powers
+        tiny = (values < TINY) & (gaps.steps > SAFE_STEPS)
+        if tiny.any():
+            tiny &= chains.reachable(self._matrix(table))[gaps.origin, gaps.destination]
+        return np.flatnonzero(tiny)
+
+    def in_logs(self, rows: Array, table: Array) -> LongStretches:
+        bounds = bounds_of(self.powers.steps[rows] + 1)
+        codes = np.full(bounds[-1], GAP, dtype=np.int16)
+        codes[bounds[:-1]] = self.powers.origin[rows]
+        codes[bounds[1:] - 1] = self.powers.destination[rows]
+        return LongStretches(Sequences(codes, bounds, self.n), np.zeros(len(rows), dtype=bool), 1, table)

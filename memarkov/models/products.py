@@ -16,11 +16,17 @@ from memarkov.numerics.newton import Objective
 FLOOR = 1e-13
 
 
+def sum_logs(counts: Matrix, logs: Array) -> Array:
+    """`counts @ logs`, in which minus infinity matters only where it is counted."""
+    zero = logs == -np.inf
+    if not zero.any():
+        return counts @ logs
+    return np.where(counts @ zero.astype(float) > 0, -np.inf, counts @ np.where(zero, 0, logs))
+
+
 def log_products(counts: Matrix, factors: Array) -> Array:
     """`counts @ log(factors)`, in which a factor of zero matters only where it is counted."""
-    zero = factors <= 0
-    logs = counts @ np.log(np.where(zero, 1, factors))
-    return np.where(counts @ zero.astype(float) > 0, -np.inf, logs) if zero.any() else logs
+    return sum_logs(counts, safe_log(factors))
 
 
 def floored(factors: Array) -> Array:
@@ -31,17 +37,17 @@ def floored(factors: Array) -> Array:
 class FactorDerivatives:
     """The factors, their Jacobian, and the function from weights to the weighted sum of their Hessians.
 
-    A factor is its value times the constant `scale`, which keeps tiny constants away from the floor.
+    A factor is its value times the constant `exp(log_scale)`, which keeps tiny factors in range and off the floor.
     """
 
     values: Array
     jacobian: Matrix
     curvature: Callable[[Array], Matrix] | None = None
-    scale: Array | float = 1.0
+    log_scale: Array | float = 0.0
 
     @property
     def floored_logs(self) -> Array:
-        return np.log(floored(self.values) * self.scale)
+        return np.log(floored(self.values)) + self.log_scale
 
     @cached_property
     def log_jacobian(self) -> Matrix:
@@ -56,9 +62,9 @@ class FactorDerivatives:
 
 
 class ProductLikelihood:
-    """A subclass gives the factors, and the counts of each in every pattern or completion."""
+    """A subclass gives the factors' logarithms, and the counts of each in every pattern or completion."""
 
-    def factors(self, x: Array) -> Array:
+    def log_factors(self, x: Array) -> Array:
         raise NotImplementedError
 
     def factor_derivatives(self, x: Array) -> FactorDerivatives:
@@ -82,7 +88,7 @@ class ProductLikelihood:
         """The weighted count of each factor, with each pattern shared out among its completions."""
         if self.paths is None:
             return self.totals(weights)
-        shares = share_out(self.paths, log_products(self.patterns.counts, self.factors(x)))[1]
+        shares = share_out(self.paths, sum_logs(self.patterns.counts, self.log_factors(x)))[1]
         return np.bincount(self.patterns.index, weights) @ shares @ self.patterns.counts
 
     def objective(self, weights: Array | None) -> Objective:
@@ -91,7 +97,7 @@ class ProductLikelihood:
         return _SumOfProducts(self, np.bincount(self.patterns.index, weights).astype(float))
 
     def pattern_logs(self, x: Array) -> Array:
-        logs = log_products(self.patterns.counts, self.factors(x))
+        logs = sum_logs(self.patterns.counts, self.log_factors(x))
         return logs if self.paths is None else share_out(self.paths, logs)[0]
 
     def logpmf(self, x: Array) -> Array:
@@ -111,11 +117,12 @@ class _Product:
     totals: Array
 
     def value(self, x: Array) -> float:
-        return weighted_sum(self.totals, safe_log(self.likelihood.factors(x)))
+        return weighted_sum(self.totals, self.likelihood.log_factors(x))
 
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
         local = self.likelihood.factor_derivatives(x)
-        return weighted_sum(self.totals, safe_log(local.values * local.scale)), *local.of_log_product(self.totals)
+        logs = safe_log(local.values) + local.log_scale
+        return weighted_sum(self.totals, logs), *local.of_log_product(self.totals)
 
 
 @dataclass(frozen=True)

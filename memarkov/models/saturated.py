@@ -18,7 +18,7 @@ from memarkov.data.sequences import Patterns, Sequences
 from memarkov.exchangeable.redraw import redraw
 from memarkov.models.laws import LawModel
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
-from memarkov.numerics.arrays import Array, Matrix, dense, divide
+from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log
 from memarkov.numerics.newton import Optimum
 
 MAX_CELLS = 200_000
@@ -96,11 +96,13 @@ class _SaturatedLikelihood(ProductLikelihood):
     def paths(self) -> Matrix | None:
         return self._completions.paths
 
-    def factors(self, x: Array) -> Array:
-        return with_constants(x)[self.slots] / self.sizes
+    def log_factors(self, x: Array) -> Array:
+        return safe_log(with_constants(x)[self.slots] / self.sizes)
 
     def factor_derivatives(self, x: Array) -> FactorDerivatives:
-        return FactorDerivatives(with_constants(x)[self.slots], selection(self.slots, len(x)), scale=1 / self.sizes)
+        return FactorDerivatives(
+            with_constants(x)[self.slots], selection(self.slots, len(x)), log_scale=-np.log(self.sizes)
+        )
 
 
 class SaturatedResults(PanelResults, kind="saturated"):

@@ -8,6 +8,8 @@ from memarkov.models.finite_mixture.likelihood import MixtureObjective
 from memarkov.numerics.arrays import Array, blocks, dense
 
 _TINY = 1e-30
+# The logarithm of what a class cannot do. That of _TINY would outweigh the other classes on a long sequence.
+_RULED_OUT = -1e15
 
 
 class BatchedEM:
@@ -23,6 +25,7 @@ class BatchedEM:
         counts = dense(self.likelihood.counts)
         self._by_event = np.ascontiguousarray(counts.T, dtype=np.float32)
         self._by_pattern = (counts * self.weights[:, None]).astype(np.float32)
+        self._rules_out = not self.likelihood.possible.all()
         self._select = selection(self.slots.tables.ravel(), len(layout))
         self._group_starts = np.flatnonzero(np.diff(layout.group, prepend=-2))
         self._group_sizes = np.diff(self._group_starts, append=len(layout))
@@ -39,7 +42,7 @@ class BatchedEM:
     def cost(self) -> float:
         """Roughly the seconds that one step takes for one start."""
         n_events, n_patterns = self._by_event.shape
-        hidden = self.likelihood.gaps.longest * self.slots.n_states**3 * bool(len(self.likelihood.gaps))
+        hidden = self.likelihood.gaps.powers.longest * self.slots.n_states**3 * bool(len(self.likelihood.gaps))
         return 1e-9 * self.slots.n_classes * (n_patterns * (2.5 + n_events / 20) + 25 * n_events + hidden)
 
     def normalised(self, counts: Array) -> Array:
@@ -54,6 +57,8 @@ class BatchedEM:
     def class_logs(self, points: Array) -> Array:
         """Joint log-probabilities (starts, classes, patterns)."""
         logs = np.log(self.likelihood.factors(self._tables(points)) + _TINY, dtype=np.float32)
+        if self._rules_out:
+            logs[:, ~self.likelihood.possible] = _RULED_OUT
         logs = (logs.reshape(-1, logs.shape[2]) @ self._by_event).reshape(len(points), self.slots.n_classes, -1)
         if self.likelihood.design is not None:
             logs += self.slots.log_priors(points, self.likelihood.design)

@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from memarkov.base.layout import selection, with_constants
+from memarkov.base.layout import ZERO, selection, with_constants
 from memarkov.data.sequences import Sequences
 from memarkov.data.transitions import distinct_rows
-from memarkov.models.powers import GapProbabilities
-from memarkov.models.products import floored, log_products
-from memarkov.numerics.arrays import Array, Matrix, blocks, dense, softmax, weighted_sum
+from memarkov.models.hidden import TINY
+from memarkov.models.powers import FirstOrderGaps
+from memarkov.models.products import FLOOR, floored, sum_logs
+from memarkov.numerics.arrays import Array, Matrix, blocks, dense, divide, safe_log, softmax, weighted_sum
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,10 @@ class MixtureLikelihood:
     slots: ClassSlots
     counts: Matrix
     design: Array | None
-    gaps: GapProbabilities
+    gaps: FirstOrderGaps
     index: Array
+    # Classes by factors: false where the model itself rules the factor out, whatever the parameters.
+    possible: Array
 
     @classmethod
     def of(cls, sequences: Sequences, slots: ClassSlots, design: Array | None) -> "MixtureLikelihood":
@@ -67,7 +70,11 @@ class MixtureLikelihood:
         ones = np.ones((counts.shape[0], 1))
         small = not sparse.issparse(counts) or counts.shape[0] * counts.shape[1] < max(1 << 22, 12 * counts.nnz)
         counts = np.hstack([ones, dense(counts)]) if small else sparse.hstack([ones, counts], format="csr")
-        return cls(slots, counts, design, GapProbabilities(sequences.events.gaps), index)
+        gaps = FirstOrderGaps(sequences)
+        possible = slots.tables != ZERO
+        if len(gaps):
+            possible = np.hstack([possible, gaps.powers.possible(slots.matrices(possible))])
+        return cls(slots, counts, design, gaps, index, possible)
 
     def take(self, patterns: Array | slice) -> "MixtureLikelihood":
         """Some of the patterns, no longer tied to units."""
@@ -87,16 +94,29 @@ class MixtureLikelihood:
         )
 
     def factors(self, tables: Array) -> Array:
-        return (
-            np.concatenate([tables, self.gaps.values(self.slots.matrices(tables))], axis=-1)
-            if len(self.gaps)
-            else tables
-        )
+        """The entries of a stack of tables, and then their gap probabilities, which may underflow."""
+        if not len(self.gaps):
+            return tables
+        return np.concatenate([tables, self.gaps.powers.values(self.slots.matrices(tables))], axis=-1)
+
+    def log_factors(self, tables: Array) -> Array:
+        """Classes by factors."""
+        factors = self.factors(tables)
+        logs = safe_log(factors)
+        width = tables.shape[1]
+        for h in np.flatnonzero(((factors < TINY) & self.possible)[:, width:].any(axis=1)):
+            table = tables[h, 1:]
+            if len(rows := self.gaps.underflows(table, factors[h, width:])):
+                logs[h, width + rows] = self.gaps.in_logs(rows, table).logs
+        return logs
 
     def joint_logs(self, x: Array, floor: bool = False) -> Array:
         """The log-probability of each class together with each pattern."""
-        factors = self.factors(with_constants(x)[self.slots.tables])
-        logs = np.ascontiguousarray(log_products(self.counts, (floored(factors) if floor else factors).T).T)
+        factors = self.log_factors(with_constants(x)[self.slots.tables])
+        if floor:
+            # On a long sequence the floor can outweigh every other class, so what is ruled out must stay at zero.
+            factors[self.possible & (factors == -np.inf)] = np.log(FLOOR)
+        logs = np.ascontiguousarray(sum_logs(self.counts, factors.T).T)
         return logs if self.design is None else logs + self.slots.log_priors(x, self.design)
 
     def posterior(self, x: Array) -> tuple[Array, Array]:
@@ -112,7 +132,9 @@ class MixtureLikelihood:
         if not len(self.gaps):
             return totals
         matrices = self.slots.matrices(tables)
-        hidden = matrices * self.gaps.gradient(matrices, totals[..., width:] / floored(factors[..., width:]))
+        # A gap too unlikely to divide by is left out here. Newton's method, which finishes every fit, counts it.
+        chances = np.where(factors[..., width:] < TINY, 0, factors[..., width:])
+        hidden = matrices * self.gaps.powers.gradient(matrices, divide(totals[..., width:], chances))
         counts = totals[..., :width].copy()
         counts[..., 1 + self.slots.n_states :] += hidden.reshape(*tables.shape[:-1], -1)
         return counts
@@ -121,7 +143,12 @@ class MixtureLikelihood:
         """How many moves each class is expected to have made from each state."""
         tables = with_constants(x)[self.slots.tables]
         totals = (self.posterior(x)[0] * weights) @ self.counts
-        return self.slots.matrices(self.table_counts(tables, self.factors(tables), totals)).sum(axis=-1)
+        width = tables.shape[1]
+        counts = totals[:, :width]
+        for h, table in enumerate(tables[:, 1:] if len(self.gaps) else []):
+            hidden = self.gaps.derivatives(table)
+            counts[h, 1:] += table * (divide(totals[h, width:], hidden.values) @ hidden.jacobian)
+        return self.slots.matrices(counts).sum(axis=-1)
 
     def scores(self, x: Array) -> tuple[Matrix, Array]:
         local = _ClassScores(self, x)
@@ -136,14 +163,16 @@ class _ClassScores:
         slots = likelihood.slots
         self.likelihood, self.x = likelihood, x
         self.tables = with_constants(x)[slots.tables]
-        self.factors = floored(likelihood.factors(self.tables))
+        self.factors = floored(self.tables)
         self.posterior = softmax(likelihood.joint_logs(x, floor=True), axis=0)[0]
         self.slots = np.hstack([slots.tables, np.tile(slots.membership.ravel(), (slots.n_classes, 1))])
         self.select = selection(self.slots.ravel(), len(x))
-        self.width, self.first_move = self.tables.shape[1], 1 + slots.n_states
+        self.width = self.tables.shape[1]
+        self.hidden = []
         if len(likelihood.gaps):
-            jacobians = np.array([likelihood.gaps.jacobian(matrix) for matrix in slots.matrices(self.tables)])
-            self.gap_scores = jacobians / self.factors[:, self.width :, None]
+            free = slots.tables[:, 1:] >= 0
+            self.hidden = list(map(likelihood.gaps.derivatives, self.tables[:, 1:], free))
+            self.gap_scores = np.array([own.jacobian / floored(own.values)[:, None] for own in self.hidden])
 
     def blocks(self) -> list[slice]:
         return list(
@@ -155,9 +184,9 @@ class _ClassScores:
         likelihood, width = self.likelihood, self.width
         counts = np.ascontiguousarray(dense(likelihood.counts[block]).T)
         scores = np.empty((*self.slots.shape, counts.shape[1]))
-        np.multiply(counts[:width], 1 / self.factors[:, :width, None], out=scores[:, :width])
+        np.multiply(counts[:width], 1 / self.factors[:, :, None], out=scores[:, :width])
         if len(likelihood.gaps):
-            scores[:, self.first_move : width] += self.gap_scores.swapaxes(1, 2) @ counts[width:]
+            scores[:, 1:width] += self.gap_scores.swapaxes(1, 2) @ counts[width:]
         if likelihood.design is not None:
             design = likelihood.design[block]
             surprise = np.eye(len(scores))[:, 1:, None] - np.exp(likelihood.slots.log_priors(self.x, design))[1:]
@@ -166,13 +195,13 @@ class _ClassScores:
 
     def curvature(self, totals: Array) -> Array:
         """The expected Hessian of each class's log-probability in its table."""
-        width, gaps = self.width, self.likelihood.gaps
+        width = self.width
         result = np.zeros((*self.slots.shape, self.slots.shape[1]))
-        result[:, np.arange(width), np.arange(width)] = -totals[:, :width] / self.factors[:, :width] ** 2
-        for h, matrix in enumerate(self.likelihood.slots.matrices(self.tables) if len(gaps) else []):
-            hidden, scores = totals[h, width:], self.gap_scores[h]
-            bend = gaps.curvature(matrix, hidden / self.factors[h, width:]) - scores.T @ (scores * hidden[:, None])
-            result[h, self.first_move : width, self.first_move : width] += bend
+        result[:, np.arange(width), np.arange(width)] = -totals[:, :width] / self.factors**2
+        for h, own in enumerate(self.hidden):
+            counts, scores = totals[h, width:], self.gap_scores[h]
+            bend = own.curvature(counts / floored(own.values)) - scores.T @ (scores * counts[:, None])
+            result[h, 1:width, 1:width] += bend
         return result
 
 
