@@ -9,7 +9,7 @@ import pandas as pd
 from memarkov.base.errors import read_error_model
 from memarkov.base.layout import with_constants
 from memarkov.base.selection import Selection, check_criterion
-from memarkov.base.validation import cross_validate
+from memarkov.base.validation import held_out_scores
 from memarkov.models.finite_mixture.searched import SearchedMixture
 from memarkov.numerics.arrays import Array, Seed
 from memarkov.report import progress
@@ -47,7 +47,7 @@ def select_classes(
         rows[size] = {"llf": fit.llf, "df_model": fit.df_model, "aic": fit.aic, "bic": fit._bic, "icl": fit.icl}
         rows[size] |= {"entropy": fit.entropy, "smallest_share": fit.shares.min(), "converged": fit.converged}
         if folds:
-            rows[size]["log_score"] = cross_validate(fit, folds=folds, rng=int(split)).log_score
+            rows[size]["log_score"] = held_out_scores(model, folds, int(split)).log_score
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("n_components")
     if criterion == "log_score" and not np.isfinite(table[criterion]).any():
         raise ValueError("Every fit gives some held-out sequence no chance, so log scores cannot rank them. Use 'bic'.")
