@@ -16,7 +16,8 @@ from memarkov.inference.hypothesis import HypothesisTest
 from memarkov.inference.nested import lr_test
 from memarkov.inference.saturation import cell_table, extendibility_table, extendibility_test, goodness_of_fit
 from memarkov.models.additive.model import AdditiveME
-from memarkov.models.beta_mixture import BetaResults, MatrixBetaMixture
+from memarkov.models.beta_mixture import MatrixBetaMixture
+from memarkov.models.beta_results import BetaResults
 from memarkov.models.chain import MarkovChain
 from memarkov.models.finite_mixture.model import FiniteMarkovMixture
 from memarkov.models.finite_mixture.results import MixtureResults

@@ -293,6 +293,9 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         else:
             parts, failures = derive.from_draws(quantity, map(self._replicate, self._refits(nrep, rng)))
             parts[0], method = quantity.estimate, f"bootstrap with {nrep} resamples"
+        if self._covariance.unidentified.any():
+            # Results at other points take their parameters as given. Only this fit knows what is blank.
+            parts[0, np.isnan(quantity._flat(func(self)))] = np.nan
         edges = boundary.edge_points(self.model, self._x, self._covariance, self._zero_costs, alpha)
         return quantity.derived(derive.widen_at_boundary(quantity, parts, edges), method, failures)
 

@@ -40,6 +40,10 @@ class Extension:
         return f"<Extension: the law {verdict} to length {self.length}>"
 
 
+class BlankValueError(ValueError):
+    """A parameter of a law is missing or infinite."""
+
+
 class ExchangeableDistribution:
     """A binary Markov-exchangeable law of one length.
 
@@ -325,6 +329,8 @@ def _in_order(values: Any, index: pd.MultiIndex, kind: str, fill: float = 0.0) -
             raise ValueError(f"There is no {kind} {next(iter(unknown))} at this length.")
         values = [keyed.get(key, fill) for key in index]
     values = np.array(values, dtype=float)
-    if values.shape != (len(index),) or not np.isfinite(values).all():
+    if values.shape != (len(index),):
         raise ValueError(f"Expected a finite value for each {kind}, {len(index)} in all.")
+    if not np.isfinite(values).all():
+        raise BlankValueError(f"Expected a finite value for each {kind}, and {(~np.isfinite(values)).sum()} are not.")
     return values

@@ -7,8 +7,18 @@ import pandas as pd
 from scipy import special
 
 from memarkov.graphics import style
-from memarkov.models.beta_mixture import BetaResults
+from memarkov.models.beta_results import BetaResults
 from memarkov.models.finite_mixture.results import MixtureResults
+
+
+def _shares(results: MixtureResults) -> pd.Series:
+    shares = results.shares
+    if shares.isna().any():
+        raise ValueError(
+            "The data do not determine the shares of these classes, so they cannot be drawn. Fit fewer classes, or "
+            "leave out the units that start in an absorbing state."
+        )
+    return shares
 
 
 def plot_class_profiles(results: MixtureResults, *, steps: int | None = None, ax: Any = None) -> Any:
@@ -27,7 +37,7 @@ def plot_class_profiles(results: MixtureResults, *, steps: int | None = None, ax
     """
     if not isinstance(results, MixtureResults):
         raise TypeError("plot_class_profiles needs a model with classes, such as FiniteMarkovMixture.")
-    panel, shares = results.model.panel, results.shares
+    panel, shares = results.model.panel, _shares(results)
     steps = max(int(np.median(panel.sequences.lengths)) - 1, 1) if steps is None else steps
     ax, colors = (style.axes(ax, min(3.5 + 1.6 * len(shares), 14)), list(style.state_colors(panel.states).values()))
     for h, (label, share) in enumerate(shares.items()):
@@ -81,16 +91,15 @@ def plot_mixing_distribution(results: Any, *, ax: Any = None) -> Any:
     colors, rows = list(style.state_colors(states).values()), np.arange(len(states))
     if isinstance(results, MixtureResults):
         stays = pd.DataFrame(
-            {label: np.diag(results.transition_matrix(component=label)) for label in results.shares.index}
+            {label: np.diag(results.transition_matrix(component=label)) for label in _shares(results).index}
         )
         if len(states) == 2 and stays.notna().all(axis=None):
             return _in_the_plane(style.axes(ax, 5.2, 4.8), stays.to_numpy(), results.shares, states)
     ax = style.axes(ax, 7, 1.8 + 0.3 * len(states))
     if isinstance(results, BetaResults):
-        mean, dispersion = (
-            np.diag(results.transition_matrix()),
-            results.dispersion.fillna(0).to_numpy().clip(1e-9, 1 - 1e-9),
-        )
+        mean = np.diag(results.transition_matrix())
+        # A row without a dispersion gets no bar.
+        dispersion = results.dispersion.to_numpy().clip(1e-9, 1 - 1e-9)
         a, b = (np.maximum(part * (1 - dispersion) / dispersion, 1e-300) for part in (mean, 1 - mean))
         for tail, width in ((0.05, 1.5), (0.25, 8)):
             ax.hlines(

@@ -37,6 +37,7 @@ class BetaLikelihood(ProductLikelihood):
         self.rest = np.where((level > 0) | (part == 3), rest[origin], ONE)
         self.dispersion, self.level = dispersion[origin, 1], np.where(part == 3, 0, level)
         self.sign = np.where(part == 2, -1.0, 1.0)
+        self._origin = origin
         self._unweighted = self.sign * histogram[:, ::-1].cumsum(axis=1)[:, ::-1][column, level + 1]
 
     @cached_property
@@ -98,6 +99,12 @@ class BetaLikelihood(ProductLikelihood):
 
     def totals(self, weights: Array | None) -> Array:
         return self._unweighted if weights is None else super().totals(weights)
+
+    def units_moving(self, x: Array, weights: Array | None, times: int) -> Array:
+        """By origin, the weight of the units that are expected to have moved from it at least `times` times."""
+        # Such a unit counts factor `times - 1` of the denominator once.
+        own = (self.sign < 0) & (self.level == times - 1)
+        return -np.bincount(self._origin[own], self.expected_totals(x, weights)[own], minlength=self.n)
 
     def factors(self, x: Array) -> Array:
         table = with_constants(x)

@@ -5,131 +5,26 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
-from memarkov.base.checks import check_alpha, check_size
+from memarkov.base.checks import check_size
 from memarkov.base.ensemble import Ensemble, power, rows_of, walk
 from memarkov.base.layout import ONE, ZERO, LayoutBuilder, with_constants
 from memarkov.base.model import PanelModel, Scenario
-from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
 from memarkov.data.completions import share_out
-from memarkov.data.frames import product_index
 from memarkov.data.panel import Panel
 from memarkov.models import dirichlet
 from memarkov.models.beta_likelihood import BetaLikelihood
+from memarkov.models.beta_results import BetaResults
 from memarkov.models.products import log_products
-from memarkov.numerics.arrays import Array, blocks, dense, divide
+from memarkov.models.undetermined import with_undetermined
+from memarkov.numerics.arrays import Array, blocks, dense
+from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum, maximize_on_simplices
 
 _FORECAST_DRAWS = 2_000
-
-
-class BetaResults(PanelResults, kind="beta mixture"):
-    """The results of a `MatrixBetaMixture`."""
-
-    model: "MatrixBetaMixture"
-
-    @property
-    def dispersion(self) -> pd.Series:
-        """For each origin, the correlation of two moves of one unit: 1 / (1 + the sum of the row's `alpha`)."""
-        values = np.where(self.model.dispersion_slots[:, 1] >= 0, self.model._rows(self._x)[1], np.nan)
-        return pd.Series(values, self._origins(), name="dispersion")
-
-    @property
-    def alpha(self) -> pd.DataFrame:
-        """The Dirichlet parameters, infinite at zero dispersion.
-
-        With two states, the paper's alpha for a row is its diagonal entry, and its beta is the other.
-        """
-        mean, dispersion = self.model._rows(self._x)[0], self.dispersion.to_numpy()[:, None]
-        return self._by_origin(np.where(mean > 0, divide(mean * (1 - dispersion), dispersion, np.inf), 0 * dispersion))
-
-    def _limit(self, x: Array, at: Scenario) -> Array:
-        mean, dispersion = self.model._rows(x)
-        if len(mean) == 2 and mean.min() > 0 and (dispersion > 1e-3).all() and (dispersion < 1).all():
-            return dirichlet.binary_stationary(mean, dispersion)
-        return super()._limit(x, at)
-
-    def spell_lengths(self, at: Scenario = None) -> pd.Series:
-        """The mean length of an unbroken stay. It is infinite if the row's leaving `alpha` sum to 1 or less."""
-        self._checked(at)
-        mean, dispersion = self.model._rows(self._x)
-        margin = (1 - dispersion) * (1 - mean.diagonal()) - dispersion
-        lengths = np.where(margin > 0, divide(1 - 2 * dispersion, margin), np.where(mean.diagonal() > 0, np.inf, 1))
-        return pd.Series(np.where(self.model.structure.known, lengths, np.nan), self._origins(), name="mean spell")
-
-    def mean_first_passage(self, at: Scenario = None) -> pd.DataFrame:
-        """The mean steps to first reach each state, or to return to it. Two states only, unless nobody differs."""
-        mean, dispersion = self.model._rows(self._x)
-        if not dispersion.any():
-            return super().mean_first_passage(at)
-        if len(mean) > 2:
-            raise ValueError(
-                "Under Dirichlet rows a mean passage time is often infinite and has no stable estimate. "
-                "Use first_passage()."
-            )
-        spells, leave = self.spell_lengths(at).to_numpy(), 1 - mean.diagonal()
-        back = 1 + leave * np.where(leave > 0, spells[::-1], 0) + 0 * self.transition_matrix().to_numpy()[:, 0]
-        return self._by_origin(np.array([[back[0], spells[0]], [spells[1], back[1]]]))
-
-    def unit_matrices(self, panel: Any = None, *, alpha: float = 0.05) -> pd.DataFrame:
-        """Each unit's own transition probabilities given its history: posterior `mean`, `lower` and `upper`.
-
-        The rows are (unit, from, to). The intervals take the fitted mixing law as known.
-        """
-        panel = self._new_panel(panel)
-        shares, posterior, index = self.model._posterior(self._x, panel)
-        n, tails = len(panel.states), (check_alpha(alpha) / 2, 1 - alpha / 2)
-        a, b = (
-            part.reshape(len(posterior), -1) for part in (posterior, posterior.sum(axis=2, keepdims=True) - posterior)
-        )
-        mean = shares @ (a / (a + b))
-        columns = {"mean": mean} | {
-            name: _mixed_quantile(shares, a, b, q) for name, q in zip(("lower", "upper"), tails, strict=True)
-        }
-        known = np.repeat(self.model.structure.known, n) & (mean.sum(axis=1, keepdims=True) > 0)
-        rows = product_index([panel.units, panel.states, panel.states], [panel.unit_name, "from", "to"])
-        return pd.DataFrame(
-            {name: np.where(known, values, np.nan)[index].ravel() for name, values in columns.items()}, rows
-        )
-
-    def _tables(self) -> list[tuple[str, pd.DataFrame]]:
-        model = self.model
-        if len(model.panel.states) > MAX_STATES_IN_SUMMARY:
-            return []
-        slots = np.column_stack([model.matrix_slots, model.dispersion_slots[:, 1]])
-        table = self._slot_table(
-            slots, self._origins(), pd.Index([*model.panel.states, "dispersion"]), model.structure.known
-        )
-        return [
-            ("Mean transition matrix (standard errors), origins by destinations", table),
-            ("Dirichlet parameters", self.alpha),
-        ]
-
-    def _notes(self) -> list[str]:
-        return [
-            "A row's dispersion is the correlation of two moves of one unit from that state. "
-            "At 0, all units share the row."
-        ]
-
-
-def _mixed_quantile(shares: Any, a: Array, b: Array, level: float) -> Array:
-    """Quantiles of mixtures of Beta(a, b): exact for one component, and by bisection for several."""
-    pairs, which = np.unique(a + 1j * b, return_inverse=True)
-    single = np.where(pairs.real * pairs.imag > 0, special.betaincinv(pairs.real, pairs.imag, level), pairs.real > 0)
-    result = shares @ single[which.reshape(a.shape)]
-    mixed = np.flatnonzero(np.diff(shares.indptr) > 1)
-    if len(mixed):
-        part = shares[mixed]
-        owner, a, b = np.repeat(np.arange(len(mixed)), np.diff(part.indptr)), a[part.indices], b[part.indices]
-        low, width = np.zeros((len(mixed), a.shape[1])), 1.0
-        for _ in range(24):
-            width /= 2
-            below = np.where(a * b > 0, special.betainc(a, b, low[owner] + width), a == 0)
-            low += width * (np.add.reduceat(below * part.data[:, None], part.indptr[:-1]) < level)
-        result[mixed] = np.where(result[mixed] % 1 == 0, result[mixed], low + width / 2)
-    return result
+# An expected number of units that counts as none.
+_NOBODY = 1e-8
 
 
 class MatrixBetaMixture(PanelModel):
@@ -210,10 +105,34 @@ class MatrixBetaMixture(PanelModel):
                     x[self.dispersion_slots[a]] = 1 - other, other
                     if other != dispersion[a] and objective.value(x[:-2]) > best.value + 1e-8:
                         best = maximize_on_simplices(objective, space, x[:-2], maxiter)
-        # A row with one destination says nothing of its dispersion.
-        x = np.append(best.x, [0, 0])
-        x[self.dispersion_slots[self._rows(best.x)[0].max(axis=1) == 1]] = 1, 0
-        return replace(best, x=x[:-2])
+        # With one destination the dispersion changes nothing, and at 0 it costs nothing to integrate over.
+        return replace(best, x=self._with_dispersion(best.x, self._rows(best.x)[0].max(axis=1) == 1, 0))
+
+    def _with_dispersion(self, x: Array, origins: Any, value: float) -> Array:
+        table = with_constants(x)
+        table[self.dispersion_slots[origins]] = 1 - value, value
+        return table[:-2]
+
+    def _coordinates(self, slots: Array) -> Array:
+        """The mask of the coordinates in some slots."""
+        return np.isin(np.arange(len(self.layout)), slots)
+
+    def _unseen_dispersions(self, x: Array, weights: Array | None) -> Array:
+        """By origin: whether the row has a dispersion, on which the likelihood does not depend."""
+        repeated = self._likelihood.units_moving(x, weights, times=2) > _NOBODY
+        one_destination = self._rows(x)[0].max(axis=1) == 1
+        return (self.dispersion_slots[:, 1] >= 0) & (one_destination | ~repeated)
+
+    def _covariance(self, x: Array) -> Covariance:
+        unseen = self._coordinates(self.dispersion_slots[self._unseen_dispersions(x, self.panel.weights)])
+        return with_undetermined(super()._covariance(x), self.layout.space, x, unseen)
+
+    def _refit(self, weights: Array, x: Array, rng: np.random.Generator) -> Optimum:
+        optimum = super()._refit(weights, x, rng)
+        never_left = self._likelihood.units_moving(optimum.x, weights, times=1) <= _NOBODY
+        undetermined = self._coordinates(self.matrix_slots[never_left])
+        undetermined |= self._coordinates(self.dispersion_slots[self._unseen_dispersions(optimum.x, weights)])
+        return replace(optimum, details={"undetermined": undetermined}) if undetermined.any() else optimum
 
     def _initial(self, x: Array) -> Array:
         return self._first_shares if self.conditional else with_constants(x)[self.initial_slots]
@@ -258,11 +177,17 @@ class MatrixBetaMixture(PanelModel):
         exact = float(n) ** steps <= 5_000
         if n == 2 and not exact:
             return super()._forecast(x, panel, steps, at)
+        finite = dirichlet.finite_law(*self._rows(x))
         rng, unknown = np.random.default_rng(0), np.where(self.structure.known, 1.0, np.nan)
         for block in blocks(len(owner), n**steps if exact else _FORECAST_DRAWS * n * n, budget=1 << 20):
             alpha, state = posterior[shares.indices[block]], last[owner[block]]
             if exact:
                 table[block] = dirichlet.urn_forecast(alpha * unknown[:, None], state, steps)
+            elif finite is not None:
+                origin, matrices = finite
+                chances = alpha[:, origin] / alpha[:, origin].sum(axis=1, keepdims=True)
+                ahead = power(self.structure.masked(matrices), steps)[:, state].swapaxes(0, 1)
+                table[block] = np.where(chances[..., None] > 0, chances[..., None] * ahead, 0).sum(axis=1)
             else:
                 own = self.structure.masked(dirichlet.draw_rows(np.repeat(alpha, _FORECAST_DRAWS, axis=0), rng))
                 table[block] = (

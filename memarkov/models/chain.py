@@ -1,6 +1,7 @@
 """The plain Markov chain, of any order."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -12,14 +13,16 @@ from memarkov.base.checks import check_size, whole_number
 from memarkov.base.ensemble import Ensemble, power
 from memarkov.base.layout import ONE, ZERO, LayoutBuilder, selection, with_constants
 from memarkov.base.model import PanelModel, Scenario
-from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
+from memarkov.base.results import MAX_STATES_IN_SUMMARY
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences
 from memarkov.models.hidden import HiddenSums
 from memarkov.models.histories import history_events
 from memarkov.models.powers import FirstOrderGaps
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
-from memarkov.numerics.arrays import Array, dense, divide, safe_log, tally
+from memarkov.models.undetermined import BlankingResults, with_undetermined
+from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log, tally
+from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 
 MAX_HISTORIES, MAX_ENTRIES = 5_000, 100_000
@@ -79,8 +82,14 @@ class ChainLikelihood(ProductLikelihood):
         return totals[: self.width] + table * (divide(totals[self.width :], hidden.values) @ hidden.jacobian)
 
 
-class ChainResults(PanelResults, kind="chain"):
+class ChainResults(BlankingResults, kind="chain"):
     """The results of a `MarkovChain`."""
+
+    model: "MarkovChain"
+
+    def _flat_directions(self) -> Matrix | None:
+        # Without unseen states, the estimates are observed proportions.
+        return super()._flat_directions() if len(self.model._likelihood.hidden) else None
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         return [("Order", str(self.model.order))]
@@ -228,6 +237,23 @@ class MarkovChain(PanelModel):
         ]
         maximize = super()._maximize
         return max((maximize(weights, point, rng, maxiter) for point in starts), key=lambda o: round(o.value, 7))
+
+    def _unused(self, x: Array, totals: Array) -> Array:
+        """The coordinates of the rows that nobody is expected to have used, even inside a gap."""
+        used = self._likelihood.expected_counts(with_constants(x)[self.slots], totals)
+        return self.layout.space.sums(self._by_coordinate(used)) <= 1e-8
+
+    def _covariance(self, x: Array) -> Covariance:
+        covariance = super()._covariance(x)
+        if not len(self._likelihood.hidden):
+            return covariance
+        return with_undetermined(covariance, self.layout.space, x, self._unused(x, self._totals))
+
+    def _refit(self, weights: Array, x: Array, rng: np.random.Generator) -> Optimum:
+        optimum = super()._refit(weights, x, rng)
+        if len(self._likelihood.hidden) and (unused := self._unused(optimum.x, self._likelihood.totals(weights))).any():
+            return replace(optimum, details={"undetermined": unused})
+        return optimum
 
     def _informed_rows(self, x: Array) -> Array | None:
         if self.order == 1 or not len(self._likelihood.hidden):

@@ -69,13 +69,34 @@ def _quasi_random_rows(origin: int, mean: tuple[float, ...], dispersion: float) 
     return rows
 
 
+def finite_law(mean: Array, dispersion: Array) -> tuple[int, Array] | None:
+    """If units differ in at most one row, and there always go one way: that origin, and a matrix for each way."""
+    origin = int(dispersion.argmax())
+    if np.count_nonzero(dispersion) > 1 or 0 < dispersion[origin] < 1:
+        return None
+    matrices = np.tile(mean, (len(mean), 1, 1))
+    if dispersion[origin]:
+        matrices[:, origin] = np.eye(len(mean))
+    return origin, matrices
+
+
 def quadrature(mean: Array, dispersion: Array) -> tuple[Array, Array]:
     """Weights and transition matrices that stand for the whole law."""
+    if (finite := finite_law(mean, dispersion)) is not None:
+        origin, matrices = finite
+        return mean[origin, mean[origin] > 0], matrices[mean[origin] > 0]
     if len(mean) > 2:
         matrices = np.stack([_quasi_random_rows(a, tuple(mean[a]), dispersion[a]).T for a in range(len(mean))], axis=1)
         return np.full(len(matrices), 1 / len(matrices)), matrices
     (w0, rows0), (w1, rows1) = map(_gauss_rule, mean, dispersion)
     return np.outer(w0, w1).ravel(), np.stack([np.repeat(rows0, len(w1), axis=0), np.tile(rows1, (len(w0), 1))], axis=1)
+
+
+def mean_spells(mean: Array, dispersion: Array) -> Array:
+    """The mean over units of 1 / (the probability of leaving), for each state."""
+    stay = mean.diagonal()
+    margin = (1 - dispersion) * (1 - stay) - dispersion
+    return np.where(margin > 0, divide(1 - 2 * dispersion, margin), np.where(stay > 0, np.inf, 1))
 
 
 @lru_cache(maxsize=1)

@@ -15,7 +15,7 @@ from memarkov.data.panel import Panel
 from memarkov.models.finite_mixture.classes import ClassMixture
 from memarkov.models.finite_mixture.results import MixtureResults
 from memarkov.models.support import MixingProblem
-from memarkov.numerics.arrays import Array, dense
+from memarkov.numerics.arrays import Array, Matrix, dense
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum, maximize_on_simplices
 
@@ -50,6 +50,10 @@ class NonparametricResults(MixtureResults, kind="nonparametric"):
                 for a, state in enumerate(states)
             }
         )
+
+    def _flat_directions(self) -> Matrix:
+        # There is no Hessian to tell of the others.
+        return self._layout.space.directions(self._x, self.model._unused(self._x, self.model._objective))
 
     @cached_property
     def _zero_costs(self) -> Array:

@@ -10,7 +10,9 @@ from memarkov.base.layout import ONE, LayoutBuilder, with_constants
 from memarkov.base.model import PanelModel, Scenario
 from memarkov.data.panel import Panel
 from memarkov.models.finite_mixture.likelihood import ClassSlots, MixtureLikelihood, MixtureObjective
+from memarkov.models.undetermined import with_undetermined
 from memarkov.numerics.arrays import Array, divide
+from memarkov.numerics.covariance import Covariance
 
 
 class ClassMixture(PanelModel):
@@ -89,6 +91,22 @@ class ClassMixture(PanelModel):
     def _informed_rows(self, x: Array) -> Array:
         departures = self._objective.likelihood.departures(x, self._objective.weights)
         return (departures > 1e-7) | (self.slots.matrices(self.slots.tables) < 0).all(axis=-1)
+
+    def _unused(self, x: Array, objective: MixtureObjective) -> Array:
+        """The coordinates of the rows that no member of a class is expected to have used."""
+        free, space = self.slots.tables >= 0, self.layout.space
+        uses = objective.likelihood.uses(x, objective.weights)
+        by_coordinate = np.bincount(self.slots.tables[free], uses[free], minlength=len(x))
+        return space.bounded & (space.sums(by_coordinate) <= 1e-7)
+
+    def _covariance(self, x: Array) -> Covariance:
+        return with_undetermined(super()._covariance(x), self.layout.space, x, self._unused(x, self._objective))
+
+    def _pooled(self) -> Array:
+        """The point at which every class is the pooled chain."""
+        n, x = len(self.panel.states), np.zeros(len(self.layout) + 2)
+        x[self.slots.tables] = np.append(1, self.panel.totals[: n + n * n] + 1e-3 * self.panel.sequences.has_gaps)
+        return self.layout.space.normalise(x[:-2])
 
     def _posterior(self, x: Array, panel: Panel) -> Array:
         """Units by classes, NaN for a unit that no class can produce."""

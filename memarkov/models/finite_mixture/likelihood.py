@@ -139,8 +139,8 @@ class MixtureLikelihood:
         counts[..., 1 + self.slots.n_states :] += hidden.reshape(*tables.shape[:-1], -1)
         return counts
 
-    def departures(self, x: Array, weights: Array) -> Array:
-        """How many moves each class is expected to have made from each state."""
+    def uses(self, x: Array, weights: Array) -> Array:
+        """How often each class is expected to have used each entry of its table."""
         tables = with_constants(x)[self.slots.tables]
         totals = (self.posterior(x)[0] * weights) @ self.counts
         width = tables.shape[1]
@@ -148,7 +148,11 @@ class MixtureLikelihood:
         for h, table in enumerate(tables[:, 1:] if len(self.gaps) else []):
             hidden = self.gaps.derivatives(table)
             counts[h, 1:] += table * (divide(totals[h, width:], hidden.values) @ hidden.jacobian)
-        return self.slots.matrices(counts).sum(axis=-1)
+        return counts
+
+    def departures(self, x: Array, weights: Array) -> Array:
+        """How many moves each class is expected to have made from each state."""
+        return self.slots.matrices(self.uses(x, weights)).sum(axis=-1)
 
     def scores(self, x: Array) -> tuple[Matrix, Array]:
         local = _ClassScores(self, x)

@@ -11,17 +11,19 @@ from scipy import special
 from memarkov.base import derive
 from memarkov.base.checks import whole_number
 from memarkov.base.fitted import with_errors
+from memarkov.base.layout import with_constants
 from memarkov.base.model import Scenario
-from memarkov.base.results import MAX_STATES_IN_SUMMARY, PanelResults
+from memarkov.base.results import MAX_STATES_IN_SUMMARY
 from memarkov.data.frames import product_index
 from memarkov.data.sequences import distinct
 from memarkov.data.states import GAP
 from memarkov.models.finite_mixture.classes import ClassMixture
+from memarkov.models.undetermined import BlankingResults
 from memarkov.numerics.arrays import Array, divide
-from memarkov.report import listing
+from memarkov.report import listing, number
 
 
-class MixtureResults(PanelResults, kind="finite mixture"):
+class MixtureResults(BlankingResults, kind="finite mixture"):
     """The results of a finite mixture or a mover-stayer model."""
 
     model: ClassMixture
@@ -30,6 +32,18 @@ class MixtureResults(PanelResults, kind="finite mixture"):
     def _informed_rows(self) -> Array:
         """Classes by origins: whether the class has an estimate of that row."""
         return np.asarray(self._informed) & self.model.structure.known
+
+    def _moved(self, x: Array) -> Any:
+        if not np.isnan(x).any():
+            return super()._moved(x)
+        moved = self._moved_with_stand_ins(x, self.model._pooled())
+        moved._informed = ~np.isnan(self.model.slots.matrices(with_constants(x)[self.model.slots.tables])[..., 0])
+        return moved
+
+    @property
+    def _fitted_shares(self) -> Array:
+        """The shares at the point that the search reached, whether or not the data determine them."""
+        return self.model._joint(self._x, None).sum(axis=1)
 
     def _class_index(self) -> pd.Index:
         return pd.Index(self.model.class_labels, name="class")
@@ -48,17 +62,21 @@ class MixtureResults(PanelResults, kind="finite mixture"):
 
     def class_shares(self, at: Scenario = None) -> pd.Series:
         """The share of each class, at given membership covariates or averaged over the sample."""
-        return pd.Series(self.model._joint(self._x, self._checked(at)).sum(axis=1), self._class_index(), name="share")
+        at = self._checked(at)
+        shares = self._evaluate(lambda x: self.model._joint(x, at).sum(axis=1))
+        return pd.Series(shares, self._class_index(), name="share")
+
+    def _profile(self, x: Array) -> Array:
+        """For each class, its share and then its distribution of the first state."""
+        joint = self.model._joint(x, None)
+        shares = joint.sum(axis=1, keepdims=True)
+        return np.hstack([shares, divide(joint, shares, np.nan)])
 
     @property
     def initial_distributions(self) -> pd.DataFrame:
         """The distribution of the first state in each class."""
-        joint = self.model._joint(self._x, None)
-        return pd.DataFrame(
-            divide(joint, joint.sum(axis=1, keepdims=True), np.nan),
-            self._class_index(),
-            self.model.panel.state_index("first"),
-        )
+        table = self._evaluate(self._profile)[:, 1:]
+        return pd.DataFrame(table, self._class_index(), self.model.panel.state_index("first"))
 
     def transition_matrix(self, at: Scenario = None, *, steps: int = 1, component: Any = None) -> pd.DataFrame:
         """The probabilities of each state `steps` on: the mean of the classes' own, or those of one `component`.
@@ -68,33 +86,45 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         """
         if component is None:
             return super().transition_matrix(at, steps=steps)
-        member = self._ensemble(self._x, self._checked(at)).member(self._class_number(component))
-        return self._by_origin(member.matrix(whole_number(steps, "steps")))
+        at = self._checked(at)
+        steps = whole_number(steps, "steps")
+        h = self._class_number(component)
+        return self._by_origin(self._evaluate(lambda x: self._ensemble(x, at).member(h).matrix(steps)))
 
     def occupancy(self, steps: int, *, start: Any = None, at: Scenario = None, component: Any = None) -> pd.DataFrame:
         """The share in each state at each step: of the population, or of one `component`."""
         table = super().occupancy(steps, start=start, at=at)
-        if component is not None:
-            member, history = (self._ensemble(self._x, at).member(self._class_number(component)), self._history(start))
-            table[:] = (member if history is None else member.starting_in(history)).occupancy(steps)
+        if component is None:
+            return table
+        h = self._class_number(component)
+        history = self._history(start)
+
+        def of_class(x: Array) -> Array:
+            member = self._ensemble(x, at).member(h)
+            shares = (member if history is None else member.starting_in(history)).occupancy(steps)
+            # An empty class starts nowhere.
+            return shares if shares.any() else np.full(shares.shape, np.nan)
+
+        table[:] = self._evaluate(of_class)
         return table
 
     def posterior(self, panel: Any = None) -> pd.DataFrame:
         """Each unit's class probabilities given its history, in `panel` or in the fitted data."""
         panel = self._new_panel(panel)
-        return pd.DataFrame(self.model._posterior(self._x, panel), panel.units, self._class_index())
+        return pd.DataFrame(self._evaluate(lambda x: self.model._posterior(x, panel)), panel.units, self._class_index())
 
     def classify(self, panel: Any = None) -> pd.Series:
-        """Each unit's most probable class, missing for a history that no class can produce."""
+        """Each unit's most probable class, missing if no class can produce its history or the data cannot say."""
         posterior = self.posterior(panel)
-        values = posterior.to_numpy()
-        codes = np.where(np.isnan(values[:, 0]), -1, values.argmax(axis=1))
+        known = np.nan_to_num(posterior.to_numpy())
+        undetermined = 1 - known.sum(axis=1)
+        codes = np.where(known.max(axis=1) > undetermined, known.argmax(axis=1), -1)
         return pd.Series(pd.Categorical.from_codes(codes, self.model.class_labels), posterior.index, name="class")
 
     def unit_matrices(self, panel: Any = None) -> pd.DataFrame:
         """Each unit's posterior `mean` transition probabilities, with rows (unit, from, to)."""
         panel = self._new_panel(panel)
-        means = np.tensordot(self.model._posterior(self._x, panel), self.model._matrices(self._x), 1)
+        means = self._evaluate(lambda x: np.tensordot(self.model._posterior(x, panel), self.model._matrices(x), 1))
         rows = product_index([panel.units, panel.states, panel.states], [panel.unit_name, "from", "to"])
         return pd.DataFrame({"mean": means.ravel()}, rows)
 
@@ -110,7 +140,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
         copies, pattern = np.bincount(index, panel.copies), likelihood.index[example]
         seen = np.add.reduceat(sequences.codes != GAP, sequences.starts, dtype=np.int64)[example]
         posterior, logs = (likelihood.posterior(self._x)[0][:, pattern], likelihood.joint_logs(self._x)[:, pattern])
-        for h, (label, share) in enumerate(self.shares.items()):
+        for h, (label, share) in enumerate(zip(self.model.class_labels, self._fitted_shares, strict=True)):
             members = np.flatnonzero((posterior.argmax(axis=0) == h) & (posterior[h] > 0) & (copies > 0))
             score = np.exp((logs[h, members] - np.log(max(share, 1e-300))) / seen[members]) * posterior[h, members]
             for i in members[np.argsort(-score, kind="stable")[: whole_number(n, "n")]]:
@@ -121,7 +151,11 @@ class MixtureResults(PanelResults, kind="finite mixture"):
     @cached_property
     def _class_entropy(self) -> float:
         objective = self.model._objective
-        return float(special.entr(objective.likelihood.posterior(self._x)[0]).sum(axis=0) @ objective.weights)
+
+        def total(x: Array) -> Array:
+            return special.entr(objective.likelihood.posterior(x)[0]).sum(axis=0) @ objective.weights
+
+        return float(self._evaluate(total))
 
     @property
     def entropy(self) -> float:
@@ -141,16 +175,14 @@ class MixtureResults(PanelResults, kind="finite mixture"):
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         classes = self.model.slots.n_classes
-        return [("Classes", str(classes)), *([("Entropy", f"{self.entropy:.3f}")] if classes > 1 else [])]
+        return [("Classes", str(classes)), *([("Entropy", number(self.entropy, 3))] if classes > 1 else [])]
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         model, n = self.model, len(self.model.panel.states)
         shown = n * (n <= MAX_STATES_IN_SUMMARY)
 
         def profile(results: Any) -> Array:
-            joint = model._joint(results._x, None)
-            shares = joint.sum(axis=1, keepdims=True)
-            return np.hstack([shares, divide(joint, shares, np.nan)[:, :shown]])
+            return self._profile(results._x)[:, : 1 + shown]
 
         index, columns = (
             self._class_index(),
@@ -160,7 +192,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
             quantity = derive.Quantity(self, profile, 0.05)
             errors = derive.delta_errors(quantity, self._covariance)[0]
             errors = quantity.shaped(np.where(errors > 0, errors, np.nan))
-            classes = with_errors(profile(self), errors, index, columns)
+            classes = with_errors(self._evaluate(self._profile)[:, : 1 + shown], errors, index, columns)
         else:
             classes = self._slot_table(model.slots.tables[:, : 1 + shown], index, columns)
         tables = [("Classes (standard errors)", classes)]
@@ -180,7 +212,7 @@ class MixtureResults(PanelResults, kind="finite mixture"):
             notes.append(f"The best value was found in {found['best_found']} of {runs}.")
             if found["best_found"] == 1:
                 notes[-1] += " A better one may exist: try a large n_starts."
-        empty = self.shares.to_numpy() * self.nobs < 1e-3
+        empty = self._fitted_shares * self.nobs < 1e-3
         if empty.any():
             notes.append(f"Empty class(es): {listing(np.array(labels)[empty])}. Fewer classes fit as well.")
         matrices = self.model._matrices(self._x)

@@ -78,11 +78,6 @@ class SearchedMixture(ClassMixture):
             optimum = replace(again, iterations=optimum.iterations + again.iterations, details=optimum.details)
         return replace(optimum, x=self._ordered(optimum.x))
 
-    def _pooled(self) -> Array:
-        n, x = len(self.panel.states), np.zeros(len(self.layout) + 2)
-        x[self.slots.tables] = np.append(1, self.panel.totals[: n + n * n] + 1e-3 * self.panel.sequences.has_gaps)
-        return self.layout.space.normalise(x[:-2])
-
     def _ordered(self, x: Array) -> Array:
         return x
 

@@ -45,7 +45,8 @@ def select_classes(
         seeds = [with_extra_class(model, models[size - 2], fits[size - 1]._x)] if size > 1 else []
         fit = fits[size] = model._results(model._search(model.panel.weights, generator, 300, seeds=seeds), errors)
         rows[size] = {"llf": fit.llf, "df_model": fit.df_model, "aic": fit.aic, "bic": fit._bic, "icl": fit.icl}
-        rows[size] |= {"entropy": fit.entropy, "smallest_share": fit.shares.min(), "converged": fit.converged}
+        rows[size] |= {"entropy": fit.entropy, "smallest_share": fit.shares.min(skipna=False)}
+        rows[size]["converged"] = fit.converged
         if folds:
             rows[size]["log_score"] = held_out_scores(model, folds, int(split)).log_score
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("n_components")
