@@ -73,6 +73,13 @@ def test_the_default_search_finds_the_best_mixtures(name, seed, panels, expected
         assert fit.converged and fit.llf > values[key] - (0.5 if name in ("mvad", "biofam") else 0.01), key
 
 
+def test_the_bootstrap_shows_how_unstable_four_classes_of_careers_are(read_reference):
+    mvad = read_reference("mvad")
+    fit = mm.FiniteMarkovMixture(mm.Panel.from_wide(mvad.loc[:, "Sep.93":], weights=mvad["weight"]), 4).fit()
+    least = fit.derive(lambda r: r.shares.min(), method="bootstrap", nrep=20, rng=0)
+    assert 0.035 < least.std_error < 0.075 and least.stability.max() < 0.8
+
+
 def test_the_additive_search_on_the_survey(panels):
     assert mm.AdditiveME.select(panels["nlsy79_complete"], max_order=6, by_start=True).best.bic <= 106_975.1
 

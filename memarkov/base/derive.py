@@ -10,6 +10,7 @@ from scipy import special
 
 from memarkov.base.checks import check_alpha
 from memarkov.base.fitted import Fitted
+from memarkov.base.resampling import describe_stability
 from memarkov.numerics.arrays import Array, dense
 from memarkov.numerics.covariance import Covariance
 from memarkov.report import progress
@@ -22,7 +23,8 @@ MAX_DELTA_VALUES = 20_000
 class Derived:
     """A derived quantity. `estimate`, `std_error`, `lower` and `upper` have the shape that the function gave.
 
-    `method` says how they were found, and `failures` counts the replicates that gave no value.
+    `method` says how they were found, and `failures` counts the replicates that gave no value. After a bootstrap
+    of a model with classes, `stability` says how well each recurs in the resamples, from 0 to 1.
     """
 
     estimate: Any
@@ -32,6 +34,7 @@ class Derived:
     method: str
     alpha: float
     failures: int = 0
+    stability: pd.Series | None = None
 
     def summary_frame(self) -> pd.DataFrame:
         """A row for each value: estimate, standard error and interval."""
@@ -61,10 +64,12 @@ class Derived:
         )
 
     def __repr__(self) -> str:
-        return f"{self._heading()}\n{self.summary_frame()}"
+        text = f"{self._heading()}\n{self.summary_frame()}"
+        return text if self.stability is None else f"{text}\n{describe_stability(self.stability)}"
 
     def _repr_html_(self) -> str:
-        return f"<p>{self._heading()}</p>{self.summary_frame()._repr_html_()}"
+        text = f"<p>{self._heading()}</p>{self.summary_frame()._repr_html_()}"
+        return text if self.stability is None else f"{text}<p>{describe_stability(self.stability)}</p>"
 
 
 class Quantity:
@@ -114,11 +119,11 @@ class Quantity:
             return pd.Series(values, self.template.index, name=self.template.name)
         return values.reshape(np.shape(self.template)) if np.ndim(self.template) else float(values[0])
 
-    def derived(self, parts: Array, method: str, failures: int = 0) -> Derived:
+    def derived(self, parts: Array, method: str, failures: int = 0, stability: pd.Series | None = None) -> Derived:
         """From the rows estimate, error, lower and upper."""
         parts[1:, ~np.isfinite(parts[0])] = np.nan
         estimate, error, lower, upper = map(self.shaped, parts)
-        return Derived(estimate, error, lower, upper, method, self.alpha, failures)
+        return Derived(estimate, error, lower, upper, method, self.alpha, failures, stability)
 
 
 def _slopes(quantity: Quantity, directions: Any) -> Array:

@@ -1,6 +1,6 @@
 """The results of a maximum likelihood fit."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -16,7 +16,7 @@ from memarkov.base.errors import ErrorModel
 from memarkov.base.fitted import Fitted, with_errors
 from memarkov.base.layout import with_constants
 from memarkov.base.model import PanelModel
-from memarkov.base.resampling import Bootstrap, refits
+from memarkov.base.resampling import Bootstrap, Refits
 from memarkov.numerics.arrays import Array, Seed, dense, divide
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
@@ -230,25 +230,24 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         if self._optimum is None:
             raise ValueError("These parameters were fixed, not estimated, so they have no sampling error.")
 
-    def _refits(self, nrep: int, rng: Seed) -> Iterator[Optimum]:
+    def _refits(self, nrep: int, rng: Seed) -> Refits:
         self._require_estimated()
-        return refits(self.model, self._x, self._errors, nrep, rng)
+        return Refits(self.model, self._x, self._errors, nrep, rng)
 
     def bootstrap(self, nrep: int = 100, *, rng: Seed = None, store: bool = True, disp: bool = False) -> Bootstrap:
         """Refit on `nrep` resamples of whole units, or of clusters if the fit has them.
 
         The result unpacks as (mean, std, draws). With `store`, the draws are kept as `bootstrap_results`.
         """
-        draws = [
-            np.where(o.details.get("undetermined", False), np.nan, o.x) for o in self._refits(nrep, rng) if o.converged
-        ]
+        refits = self._refits(nrep, rng)
+        draws = [np.where(o.details.get("undetermined", False), np.nan, o.x) for o in refits if o.converged]
         frame = pd.DataFrame(
             np.reshape(draws, (len(draws), len(self._x)))[:, self._layout.free], columns=self._layout.param_names
         )
         frame.loc[:, self._unusable()] = np.nan
         if store:
             self.bootstrap_results = frame
-        return Bootstrap(frame, nrep - len(draws))
+        return Bootstrap(frame, nrep - len(draws), refits.stability)
 
     def derive(
         self,
@@ -266,7 +265,8 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         func : callable
             Takes results and returns a number, an array, a Series, a DataFrame or a dict of numbers.
         method : {"delta", "bootstrap"}
-            The bootstrap refits on resamples of whole units, and gives percentile intervals.
+            The bootstrap refits on resamples of whole units, and gives percentile intervals. For a finite
+            mixture it repeats the search in each, and reports how stable the classes are.
         alpha : float
             0.05 gives 95% intervals.
         nrep, rng
@@ -288,16 +288,19 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             )
         self._require_estimated()
         quantity, failures = derive.Quantity(self, func, alpha), 0
+        stability = None
         if method == "delta":
             parts, method = derive.delta_method(quantity, self._covariance), "delta method"
         else:
-            parts, failures = derive.from_draws(quantity, map(self._replicate, self._refits(nrep, rng)))
+            refits = self._refits(nrep, rng)
+            parts, failures = derive.from_draws(quantity, map(self._replicate, refits))
+            stability = refits.stability
             parts[0], method = quantity.estimate, f"bootstrap with {nrep} resamples"
         if self._covariance.unidentified.any():
             # Results at other points take their parameters as given. Only this fit knows what is blank.
             parts[0, np.isnan(quantity._flat(func(self)))] = np.nan
         edges = boundary.edge_points(self.model, self._x, self._covariance, self._zero_costs, alpha)
-        return quantity.derived(derive.widen_at_boundary(quantity, parts, edges), method, failures)
+        return quantity.derived(derive.widen_at_boundary(quantity, parts, edges), method, failures, stability)
 
     def _replicate(self, refit: Optimum) -> Array | None:
         """A refit's coordinates, with NaN for the probabilities of a row that its resample does not have."""

@@ -20,7 +20,7 @@ from memarkov.models.products import log_products
 from memarkov.models.undetermined import with_undetermined
 from memarkov.numerics.arrays import Array, blocks, dense
 from memarkov.numerics.covariance import Covariance
-from memarkov.numerics.newton import Optimum, maximize_on_simplices
+from memarkov.numerics.newton import Objective, Optimum, maximize_on_simplices
 
 _FORECAST_DRAWS = 2_000
 # An expected number of units that counts as none.
@@ -93,19 +93,24 @@ class MatrixBetaMixture(PanelModel):
         return self.layout.space.normalise(x[:-2])
 
     def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
-        objective, space = self._objective_with(weights), self.layout.space
-        best = maximize_on_simplices(objective, space, self._start() if start is None else start, maxiter)
-        if start is None:
-            # A row can peak both at zero dispersion and far from it. The rows barely interact, so try each alone.
-            dispersion = self._rows(best.x)[1]
-            for a in np.flatnonzero(self.dispersion_slots[:, 1] >= 0):
-                for other in (0.0, 0.3, 0.7, 1.0):
-                    row, x = (np.append(self.matrix_slots[a], self.dispersion_slots[a]), np.append(best.x, [0, 0]))
-                    x[row] = with_constants(self._start(other) if other == 0 else best.x)[row]
-                    x[self.dispersion_slots[a]] = 1 - other, other
-                    if other != dispersion[a] and objective.value(x[:-2]) > best.value + 1e-8:
-                        best = maximize_on_simplices(objective, space, x[:-2], maxiter)
-        # With one destination the dispersion changes nothing, and at 0 it costs nothing to integrate over.
+        objective = self._objective_with(weights)
+        best = maximize_on_simplices(objective, self.layout.space, self._start() if start is None else start, maxiter)
+        return self._tidied(self._try_other_peaks(objective, best, maxiter) if start is None else best)
+
+    def _try_other_peaks(self, objective: Objective, best: Optimum, maxiter: int) -> Optimum:
+        """A row can peak both at zero dispersion and far from it. The rows barely interact, so try each alone."""
+        dispersion = self._rows(best.x)[1]
+        pooled = self._start()
+        for a in np.flatnonzero(self.dispersion_slots[:, 1] >= 0):
+            row = self._coordinates(self.matrix_slots[a])
+            for other in (0.0, 0.3, 0.7, 1.0):
+                x = self._with_dispersion(np.where(row, pooled, best.x) if other == 0 else best.x, a, other)
+                if other != dispersion[a] and objective.value(x) > best.value + 1e-8:
+                    best = maximize_on_simplices(objective, self.layout.space, x, maxiter)
+        return best
+
+    def _tidied(self, best: Optimum) -> Optimum:
+        """With one destination the dispersion changes nothing, and at 0 it costs nothing to integrate over."""
         return replace(best, x=self._with_dispersion(best.x, self._rows(best.x)[0].max(axis=1) == 1, 0))
 
     def _with_dispersion(self, x: Array, origins: Any, value: float) -> Array:
@@ -115,7 +120,9 @@ class MatrixBetaMixture(PanelModel):
 
     def _coordinates(self, slots: Array) -> Array:
         """The mask of the coordinates in some slots."""
-        return np.isin(np.arange(len(self.layout)), slots)
+        mask = np.zeros(len(self.layout) + 2, dtype=bool)
+        mask[slots] = True
+        return mask[:-2]
 
     def _unseen_dispersions(self, x: Array, weights: Array | None) -> Array:
         """By origin: whether the row has a dispersion, on which the likelihood does not depend."""
@@ -128,7 +135,9 @@ class MatrixBetaMixture(PanelModel):
         return with_undetermined(super()._covariance(x), self.layout.space, x, unseen)
 
     def _refit(self, weights: Array, x: Array, rng: np.random.Generator) -> Optimum:
-        optimum = super()._refit(weights, x, rng)
+        objective = self._objective_with(weights)
+        nearest = maximize_on_simplices(objective, self.layout.space, x)
+        optimum = self._tidied(self._try_other_peaks(objective, nearest, 300))
         never_left = self._likelihood.units_moving(optimum.x, weights, times=1) <= _NOBODY
         undetermined = self._coordinates(self.matrix_slots[never_left])
         undetermined |= self._coordinates(self.dispersion_slots[self._unseen_dispersions(optimum.x, weights)])

@@ -60,6 +60,34 @@ def test_the_bootstrap_undoes_label_switching():
     assert (draws["share[1]"] > 0.5).any() and (draws["share[1]"] < 0.5).any() and draws.std().max() < 0.06
 
 
+def test_the_bootstrap_repeats_the_search():
+    # Two classes for three equal kinds of unit: which kind stands alone is chance.
+    kinds = np.repeat(0.1 + 0.7 * np.eye(3)[:, None], 3, axis=1)
+    rng = np.random.default_rng(0)
+    rows = simulate_rows(kinds[np.arange(150) % 3], 10, rng)
+
+    def into_each_state(results):
+        return results.transition_matrix(component=results.shares.idxmin()).mean()
+
+    def fit_to(chosen):
+        return mm.FiniteMarkovMixture(mm.Panel.from_wide(chosen), 2, shared_initial=True).fit()
+
+    by_hand = pd.DataFrame([into_each_state(fit_to(rng.choice(rows, len(rows)))) for _ in range(30)])
+    fit = fit_to(rows)
+    derived = fit.derive(into_each_state, method="bootstrap", nrep=30, rng=0)
+    assert derived.std_error.max() == pytest.approx(by_hand.std().max(), rel=0.25) and by_hand.std().max() > 0.2
+    assert (derived.stability < 0.9).all() and "Stability of the classes" in repr(derived)
+    resampled = fit.bootstrap(30, rng=0)
+    assert resampled.stability.equals(derived.stability) and "Stability of the classes" in repr(resampled)
+
+
+def test_distinct_classes_are_stable(clustered):
+    _, fit = clustered
+    stability = fit.bootstrap(3, rng=0).stability
+    assert stability.index.equals(fit.shares.index) and (stability > 0.99).all()
+    assert mm.MarkovChain(fit.model.panel).fit().bootstrap(3, rng=0).stability is None
+
+
 @pytest.mark.parametrize(
     ("length", "shared", "most"),
     [

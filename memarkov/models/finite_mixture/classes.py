@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from memarkov.base.ensemble import Ensemble, power
 from memarkov.base.layout import ONE, LayoutBuilder, with_constants
@@ -121,10 +120,3 @@ class ClassMixture(PanelModel):
         for share, matrix in zip(self._posterior(x, panel).T[..., None], power(self._matrices(x), steps), strict=True):
             table += np.where(share == 0, 0, share * matrix[last])
         return table
-
-    def _aligned(self, x: Array, reference: Array) -> Array:
-        """`x` with its classes matched to those of `reference` by how many units they share."""
-        likelihood, weights = self._objective.likelihood, self._objective.weights
-        overlap = (likelihood.posterior(reference)[0] * weights) @ likelihood.posterior(x)[0].T
-        sizes = np.sqrt(np.outer(overlap.sum(axis=1), overlap.sum(axis=0)))
-        return self.slots.permuted(x, linear_sum_assignment(divide(overlap, sizes), maximize=True)[1])

@@ -219,6 +219,17 @@ class MixtureObjective:
     def value(self, x: Array) -> float:
         return weighted_sum(self.weights, self.likelihood.posterior(x)[1])
 
+    def agreement(self, x: Array, other: Array) -> Array:
+        """Jaccard's index of each class under `x` with each under `other`: the members of both over those of either.
+
+        A unit is a member in the measure of its posterior probability. Two empty classes give NaN.
+        """
+        ours = self.likelihood.posterior(x)[0]
+        theirs = self.likelihood.posterior(other)[0]
+        both = np.array([np.minimum(members, theirs) @ self.weights for members in ours])
+        either = np.add.outer(ours @ self.weights, theirs @ self.weights) - both
+        return divide(both, either, np.nan)
+
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
         """Louis's identity, with the class as the missing datum."""
         likelihood, local = self.likelihood, _ClassScores(self.likelihood, x)

@@ -1,11 +1,11 @@
 """The finite mixture of Markov chains."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from memarkov.base.checks import check_size, whole_number
 from memarkov.base.ensemble import draw_within, rows_of, walk
@@ -17,12 +17,12 @@ from memarkov.data.formulas import Design
 from memarkov.data.panel import Panel
 from memarkov.data.scenarios import unit_scenario
 from memarkov.data.transitions import column_names, unit_columns
+from memarkov.models.finite_mixture.likelihood import MixtureObjective
 from memarkov.models.finite_mixture.results import MixtureResults
 from memarkov.models.finite_mixture.searched import SearchedMixture
 from memarkov.models.finite_mixture.select import select_classes
 from memarkov.numerics.arrays import Array, Seed, draw_categories
 from memarkov.numerics.design import check_rank
-from memarkov.numerics.newton import Optimum
 
 
 class TooManyClassesError(ValueError):
@@ -146,9 +146,9 @@ class FiniteMarkovMixture(SearchedMixture):
     def _ordered(self, x: Array) -> Array:
         return self.slots.permuted(x, np.argsort(-self._joint(x, None).sum(axis=1), kind="stable"))
 
-    def _refit(self, weights: Array, x: Array, rng: np.random.Generator) -> Optimum:
-        optimum = super()._refit(weights, x, rng)
-        return replace(optimum, x=self._aligned(optimum.x, x))
+    def _matched(self, x: Array, reference: Array, objective: MixtureObjective) -> Array:
+        agreement = np.nan_to_num(objective.agreement(reference, x))
+        return self.slots.permuted(x, linear_sum_assignment(agreement, maximize=True)[1])
 
     def _draw(
         self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator

@@ -1,5 +1,6 @@
 """The search for a mixture's best fit: batched starts, then merge-and-resplit moves, each finished by Newton."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,8 @@ from memarkov.report import progress
 _FIRST_STARTS, _ELITE, _MAX_ROUNDS = 16, 6, 40
 # Log-likelihoods this close count as one optimum.
 _SAME = 0.01
+# A bootstrap needs hundreds of searches, and their spread matters more than the last digits of each.
+_REFIT_MOVES, _REFIT_PATIENCE = 32, 3
 
 
 def search(
@@ -33,6 +36,17 @@ def search(
         points, values = _confirm(objective, layout, points, values)
     best = _finish(objective, layout, points, values, seeds, maxiter)
     return replace(best, details={"starts": explorer.starts, "moves": explorer.moves, "best_found": explorer.hits()})
+
+
+def search_again(objective: MixtureObjective, layout: Layout, rng: np.random.Generator, estimate: Array) -> Optimum:
+    """A shorter search on a resample, in which the estimate is one start among the others."""
+    sample = _subsample(objective, layout, rng)
+    explorer = _Explorer(sample, layout, rng)
+    explorer.explore_again(estimate)
+    points, values = explorer.elite()
+    if sample is not objective:
+        points, values = _confirm(objective, layout, points, values)
+    return _finish(objective, layout, points, values, [], 300)
 
 
 def _subsample(objective: MixtureObjective, layout: Layout, rng: np.random.Generator) -> MixtureObjective:
@@ -112,8 +126,24 @@ class _Explorer:
         self._develop(self._random_starts(n_starts or _FIRST_STARTS), keep=1.0)
         easy = self.hits() >= self.starts / 2
         size = int(np.clip(1.3e-3 / self.em.cost, 32, 64))
-        patience, idle = np.clip(len(self.em.layout) // 10, 4, 15), 0
-        for _ in progress(range(_MAX_ROUNDS), "Mixture search"):
+        patience = int(np.clip(len(self.em.layout) // 10, 4, 15))
+        self._breed(progress(range(_MAX_ROUNDS), "Mixture search"), size, patience, easy)
+
+    def explore_again(self, estimate: Array) -> None:
+        """If most of the first starts agree on the best value, there is nothing more to look for."""
+        # A little smoothing first lets probabilities at zero come off it if the resample wants that.
+        smoothed = self.em.run(estimate[None], np.array([0.1, 0.01]))[0]
+        if self.n_classes == 1:
+            self.points, self.values = self.em.accelerate(smoothed, 5)
+            return
+        self._develop(self._random_starts(_FIRST_STARTS), keep=1.0, ready=smoothed)
+        if self.hits() <= len(self.values) / 2:
+            self._breed(range(_MAX_ROUNDS), _REFIT_MOVES, _REFIT_PATIENCE, easy=False)
+
+    def _breed(self, rounds: Iterable[int], size: int, patience: int, easy: bool) -> None:
+        """Try `size` starts a round, until `patience` rounds in a row bring nothing, or one if it looks `easy`."""
+        idle = 0
+        for _ in rounds:
             before = self.values.max()
             fresh = [] if easy else [self._random_starts(size // 4)]
             self._develop(np.vstack([*fresh, self._moved_starts(size - size // 4)]), keep=0.25)
@@ -122,11 +152,11 @@ class _Explorer:
             if easy or idle >= patience:
                 return
 
-    def _develop(self, points: Array, keep: float) -> None:
-        """Smoothed steps for all, and EM to near convergence for the share `keep` that then leads."""
+    def _develop(self, points: Array, keep: float, ready: Array | None = None) -> None:
+        """Smoothed steps for all but the `ready`, and EM to near convergence for the share `keep` that then leads."""
         strength = np.exp(self.rng.uniform(np.log(0.1), np.log(100), len(points)))
         points, values = self.em.run(points, np.geomspace(strength, strength.clip(max=1) / 20, 12))
-        points, values = self.em.accelerate(points, 3)
+        points, values = self.em.accelerate(points if ready is None else np.vstack([ready, points]), 3)
         points, values = self.em.accelerate(points[np.argsort(-values)[: int(keep * len(points))]], 12)
         self.points, self.values = np.vstack([self.points, points]), np.append(self.values, values)
 

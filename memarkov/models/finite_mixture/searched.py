@@ -5,12 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from memarkov.base.checks import whole_number
 from memarkov.base.errors import read_error_model
 from memarkov.models.finite_mixture.classes import ClassMixture
-from memarkov.models.finite_mixture.em import BatchedEM
-from memarkov.models.finite_mixture.search import polish, search
+from memarkov.models.finite_mixture.likelihood import MixtureObjective
+from memarkov.models.finite_mixture.search import search, search_again
 from memarkov.numerics.arrays import Array, Seed
 from memarkov.numerics.newton import Optimum
 
@@ -81,9 +82,17 @@ class SearchedMixture(ClassMixture):
     def _ordered(self, x: Array) -> Array:
         return x
 
+    def _matched(self, x: Array, reference: Array, objective: MixtureObjective) -> Array:
+        """`x` with its classes renamed after those of `reference`, if they can trade places."""
+        return x
+
     def _refit(self, weights: Array, x: Array, rng: np.random.Generator) -> Optimum:
+        """A resample may peak far from the estimate. Climbing from there alone would hide that, so this searches."""
         objective: Any = self._objective_with(weights)
-        # A little smoothing first lets probabilities at zero come off it if the resample wants that.
-        em = BatchedEM(objective, self.layout)
-        point = em.accelerate(em.run(x[None], np.array([0.1, 0.01]))[0], 5)[0][0]
-        return polish(objective, self.layout, point, 300)
+        optimum = search_again(objective, self.layout, rng, x)
+        point = self._matched(optimum.x, x, objective)
+        labels = pd.Index(self.class_labels, name="class")
+        details: dict[str, Any] = {"undetermined": self._unused(point, objective)}
+        if len(labels) > 1:
+            details["agreement"] = pd.Series(objective.agreement(x, point).diagonal(), labels)
+        return replace(optimum, x=point, details=details)
