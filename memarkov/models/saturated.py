@@ -11,13 +11,13 @@ from scipy import sparse
 
 from memarkov.base.checks import check_size
 from memarkov.base.layout import ZERO, LayoutBuilder, selection, with_constants
-from memarkov.base.results import PanelResults
 from memarkov.data.completions import cell_keys, complete, walks
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences
 from memarkov.exchangeable.redraw import redraw
 from memarkov.models.laws import LawModel
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
+from memarkov.models.undetermined import BlankingResults
 from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log
 from memarkov.numerics.newton import Optimum
 
@@ -105,8 +105,14 @@ class _SaturatedLikelihood(ProductLikelihood):
         )
 
 
-class SaturatedResults(PanelResults, kind="saturated"):
+class SaturatedResults(BlankingResults, kind="saturated"):
     """The results of a `SaturatedME`."""
+
+    model: "SaturatedME"
+
+    def _flat_directions(self) -> Matrix | None:
+        # For complete sequences, the estimates are observed proportions.
+        return None if self.model._likelihood.paths is None else super()._flat_directions()
 
     def distribution(self, length: int | None = None, *, at: Any = None) -> Any:
         """The fitted law of binary sequences. Its m and Cov are moment estimates."""

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import memarkov as mm
+from memarkov import graphics
 from tests.support import all_rows, mixed_rows
 
 
@@ -131,10 +132,21 @@ def test_a_row_that_a_class_never_left_is_not_borrowed_from_the_others():
     assert fit.occupancy(9, component=1).notna().all(axis=None)
 
 
-def test_a_chain_whose_middle_state_is_never_seen():
+@pytest.mark.parametrize("build", [lambda panel: mm.MarkovChain(panel, order=2), mm.SaturatedME])
+def test_a_middle_state_that_is_never_seen(build):
     rows = all_rows(2, 3).astype(float)
     rows[:, 1] = np.nan
-    panel = mm.Panel.from_wide(rows, freq_weights=[30, 10, 1, 1, 10, 20, 1, 1])
-    fit = mm.MarkovChain(panel, order=2).fit()
-    assert fit.transition_matrix().isna().any(axis=None)
-    assert_allclose(fit.occupancy(2).loc[2], [42 / 74, 32 / 74])
+    fit = build(mm.Panel.from_wide(rows, freq_weights=[30, 10, 1, 1, 10, 20, 1, 1])).fit()
+    shares = fit.occupancy(2)
+    assert fit.transition_matrix().isna().any(axis=None) and shares.loc[1].isna().all()
+    assert_allclose(shares.loc[2], [42 / 74, 32 / 74], atol=1e-6)
+
+
+def test_plots_draw_nothing_that_is_blank():
+    beta = mm.MatrixBetaMixture(words(ONE_VISIT + " baa")).fit()
+    bars = graphics.plot_mixing_distribution(beta).axes[0].collections[0].get_segments()
+    assert [len(bar) == 2 and np.isfinite(bar).all() for bar in bars] == [False, True, True]
+    classes = mm.FiniteMarkovMixture(words("aababb abbbaa aaabba"), 2).fit()
+    for plot in (graphics.plot_class_profiles, graphics.plot_mixing_distribution):
+        with pytest.raises(ValueError, match="do not determine the shares"):
+            plot(classes)
