@@ -126,3 +126,10 @@ def test_one_move_in_a_long_sequence_makes_a_mover(gap):
     assert fit.converged and fit.shares["stayer"] == pytest.approx(5 / 20)
     matrix = counts / counts.sum(axis=1, keepdims=True)
     assert_allclose(fit.transition_matrix(component="mover"), matrix, atol=2e-4 if gap else 1e-9)
+
+
+def test_a_long_stretch_that_is_impossible_has_no_chance():
+    fit = mm.MarkovChain(mm.Panel.from_sequences([[0, 0, 0, 1, 1], [0, 0, 1, 1, 1]]), order=2, absorbing=[1]).fit()
+    stays = [0, 0, *[None, 0] * 1000]
+    logs = fit.logpmf(mm.Panel.from_sequences([stays, [*stays, None, 1, None, 0]]))
+    assert logs.tolist() == pytest.approx([2000 * log(1 / 3), -np.inf])
