@@ -11,14 +11,14 @@ from scipy import sparse
 
 from memarkov.base.checks import check_size
 from memarkov.base.layout import ZERO, LayoutBuilder, selection, with_constants
-from memarkov.base.results import PanelResults
 from memarkov.data.completions import cell_keys, complete, walks
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences
 from memarkov.exchangeable.redraw import redraw
 from memarkov.models.laws import LawModel
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
-from memarkov.numerics.arrays import Array, Matrix, dense, divide
+from memarkov.models.undetermined import BlankingResults
+from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log
 from memarkov.numerics.newton import Optimum
 
 MAX_CELLS = 200_000
@@ -96,15 +96,23 @@ class _SaturatedLikelihood(ProductLikelihood):
     def paths(self) -> Matrix | None:
         return self._completions.paths
 
-    def factors(self, x: Array) -> Array:
-        return with_constants(x)[self.slots] / self.sizes
+    def log_factors(self, x: Array) -> Array:
+        return safe_log(with_constants(x)[self.slots] / self.sizes)
 
     def factor_derivatives(self, x: Array) -> FactorDerivatives:
-        return FactorDerivatives(with_constants(x)[self.slots], selection(self.slots, len(x)), scale=1 / self.sizes)
+        return FactorDerivatives(
+            with_constants(x)[self.slots], selection(self.slots, len(x)), log_scale=-np.log(self.sizes)
+        )
 
 
-class SaturatedResults(PanelResults, kind="saturated"):
+class SaturatedResults(BlankingResults, kind="saturated"):
     """The results of a `SaturatedME`."""
+
+    model: "SaturatedME"
+
+    def _flat_directions(self) -> Matrix | None:
+        # For complete sequences, the estimates are observed proportions.
+        return None if self.model._likelihood.paths is None else super()._flat_directions()
 
     def distribution(self, length: int | None = None, *, at: Any = None) -> Any:
         """The fitted law of binary sequences. Its m and Cov are moment estimates."""
