@@ -114,7 +114,7 @@ def p_values(panel, cov_type):
 def coverage(design, panel, regression, cov_type):
     """The share of the intervals that hold the truth: for the coefficients of `g`, and for a chain's matrix."""
     ends = regression.conf_int().filter(like="C(g)", axis=0).dropna()
-    found = {"coefficients": ((ends[0] <= 0) & (0 <= ends[1])).mean()}
+    found = {"coefficients": ((ends[0] <= 0) & (ends[1] >= 0)).mean()}
     if not isinstance(design, Union):
         truth = population_matrix(design.spread, design.n_states, design.length).ravel()
         ends = mm.MarkovChain(panel).fit(cov_type=cov_type).summary_frame().filter(like="p[", axis=0)

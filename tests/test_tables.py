@@ -70,7 +70,7 @@ def test_summary_col_leaves_out_the_stand_ins_of_a_separated_fit():
         fit = mm.RegressionTPM(long_panel(frame), "C(z)").fit()
     printed = column(fit)
     assert printed.index[printed == "nan"].tolist() == ["b[0,1,C(z)[T.2]]"]
-    assert printed["b[0,1,Intercept]"] == f"{fit.params['b[0,1,Intercept]']:.4f}***"
+    assert printed["b[0,1,Intercept]"] == f"{fit.params['b[0,1,Intercept]']:.4f}**"
 
     assert fit.model.loglike(fit.params.to_numpy()) == pytest.approx(fit.llf)
     with pytest.warns(PerfectSeparationWarning):

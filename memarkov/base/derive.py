@@ -193,15 +193,15 @@ def widen_at_boundary(quantity: Quantity, parts: Array, edges: Iterable[Array]) 
         )
 
 
-def from_draws(quantity: Quantity, points: Iterable[Array | None]) -> tuple[Array, int]:
-    """The mean, spread and percentile interval over replicates, and how many gave no value."""
+def from_draws(quantity: Quantity, points: Iterable[Array | None], tail: float) -> tuple[Array, int]:
+    """The mean, the spread and the interval that leaves a share `tail` on each side, and how many gave no value."""
     values = [None if x is None else quantity.where_defined(x) for x in points]
     frame = pd.DataFrame([value for value in values if value is not None])
     if len(frame) < max(len(values) / 2, 2):
         raise ValueError(
             f"Only {len(frame)} of {len(values)} replicates gave a value, which is too few for an interval."
         )
-    tails = [quantity.alpha / 2, 1 - quantity.alpha / 2]
+    tails = [tail, 1 - tail]
     with np.errstate(invalid="ignore"):
         rows = [frame.mean(), frame.std(), *frame.quantile(tails, interpolation="nearest").to_numpy()]
     return np.array(rows), len(values) - len(frame)

@@ -54,7 +54,7 @@ class Draws:
     def _power_sums(self) -> tuple[float, float, float]:
         totals = np.bincount(self.of_unit, self.weight)
         squares = totals * totals
-        return self.repeats @ totals, self.repeats @ squares, self.repeats @ (squares * squares)
+        return float(self.repeats @ totals), float(self.repeats @ squares), float(self.repeats @ squares**2)
 
     @property
     def effective_number(self) -> float:
@@ -68,11 +68,11 @@ class Draws:
         _, second, fourth = self._power_sums
         return self.effective_number * fourth / second**2
 
-    def merge(self, rows: Matrix, index: Array, power: int = 2) -> tuple[Matrix, Array]:
-        """The distinct draws' sums of their units' `rows[index]`, and each one's weight in a sum of this power."""
+    def merge(self, rows: Matrix, index: Array, powers: tuple[int, ...] = (2,)) -> tuple[Matrix, ...]:
+        """The distinct draws' sums of their units' `rows[index]`, and then their weights in sums of each power."""
         if self.clusters is None:
-            return rows, np.bincount(index, self.repeats * self.weight**power, minlength=rows.shape[0])
-        return sum_by(rows[index], self.clusters, len(self.repeats), self.weight), self.repeats
+            return rows, *(np.bincount(index, self.repeats * self.weight**k, minlength=rows.shape[0]) for k in powers)
+        return sum_by(rows[index], self.clusters, len(self.repeats), self.weight), *(self.repeats for _ in powers)
 
     def meat(self, scores: tuple[Matrix, Array], directions: Matrix) -> Array:
         """The sum over draws of the outer product of the weighted score, along `directions`."""

@@ -1,6 +1,5 @@
 """The evidence behind robust errors, from a model's scores alone or from its counts of moves."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +7,7 @@ from scipy import sparse
 
 from memarkov.base.errors import Draws
 from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, diagonal, divide, gram
-from memarkov.numerics.robust import Evidence, Moments, degrees_of_freedom, from_moments
+from memarkov.numerics.robust import Evidence, degrees_of_freedom, tail_weight
 
 # Past this many entries in the meat, the rows of a transition matrix are taken as uncorrelated.
 MAX_JOINT_ENTRIES = 3_000**2
@@ -21,21 +20,30 @@ def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evi
     so. The working covariance is a multiple of the model's own.
     """
     size = root.shape[1]
-    rows, weights = draws.merge(*scores, power=4)
-    fourth = np.zeros((size, size))
-    used = np.flatnonzero(weights)
+    rows, second_weights, fourth_weights = draws.merge(*scores, powers=(2, 4))
+    meat, fourth = np.zeros((2, size, size))
+    used = np.flatnonzero(second_weights)
     for block in blocks(len(used), size, budget=1 << 22):
         whitened = dense(rows[used[block]] @ root)
-        fourth += gram(whitened, weights[used[block]] * (whitened**2).sum(axis=1))
-    panel = draws.panel
-    identity = np.eye(size)
-    apart = draws.squared_weight.sum() / panel.unit_weights.sum()
-    observations = np.bincount(draws.of_unit, draws.weight * panel.sequences.lengths)
+        meat += gram(whitened, second_weights[used[block]])
+        fourth += gram(whitened, fourth_weights[used[block]] * np.einsum("ij,ij->i", whitened, whitened))
+    tails, axes = np.linalg.eigh(tail_weight(fourth, meat))
+    apart = draws.squared_weight.sum() / draws.panel.unit_weights.sum()
+    observations = np.bincount(draws.of_unit, draws.weight * draws.panel.sequences.lengths)
     together = draws.repeats @ observations**2 / (draws.repeats @ observations)
-    family = Moments(identity, identity / draws.effective_number, apart * identity, fourth, np.inf)
-    meat = draws.meat(scores, root)
-    evidence = from_moments(root, meat, together * identity, [family], draws.effective_number, draws.unevenness)
-    return replace(evidence, cohort=evidence.family)
+    leverage = np.full(size, 1 / draws.effective_number)
+    return Evidence(
+        root=root @ axes,
+        meat=axes.T @ meat @ axes,
+        apart=diagonal(np.full(size, apart)),
+        together=diagonal(np.full(size, together)),
+        leverage=leverage,
+        move_leverage=np.zeros(size),
+        df=degrees_of_freedom(leverage, draws.unevenness, tails),
+        family=np.zeros(size, dtype=np.int64),
+        cohort=np.zeros(size, dtype=np.int64),
+        n_draws=draws.effective_number,
+    )
 
 
 class Multinomials(NamedTuple):
@@ -43,15 +51,15 @@ class Multinomials(NamedTuple):
 
     Attributes
     ----------
-    counts, index : matrix of patterns by cells, and array of units
-        Each unit's counts are `counts[index]`.
+    counts, pattern : matrix of patterns by cells, and array of units
+        Each unit's counts are `counts[pattern]`.
     slopes : matrix, cells by directions
         The score of one count in each cell.
     row_of_cell, row_of_direction : arrays
     """
 
     counts: Matrix
-    index: Array
+    pattern: Array
     slopes: Matrix
     row_of_cell: Array
     row_of_direction: Array
@@ -71,14 +79,14 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
     at_risk = data.at_risk()
 
     def over_units(weights: Array) -> Array:
-        return (np.bincount(data.index, weights, minlength=at_risk.shape[0]) @ at_risk)[data.row_of_direction]
+        return (np.bincount(data.pattern, weights, minlength=at_risk.shape[0]) @ at_risk)[data.row_of_direction]
 
     total = over_units(draws.panel.unit_weights)
     apart = divide(over_units(draws.squared_weight), total)
-    draw_at_risk, weights = draws.merge(at_risk, data.index)
+    draw_at_risk, weights = draws.merge(at_risk, data.pattern)
     together = divide((weights @ (draw_at_risk * draw_at_risk))[data.row_of_direction], total)
     leverage = divide(together, total)
-    products = gram(*draws.merge(data.counts, data.index))
+    products = gram(*draws.merge(data.counts, data.pattern))
     if not joint:
         products = _within_rows(products, data.row_of_cell)
     return Evidence(
@@ -97,7 +105,7 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
 
 def together_across_rows(data: Multinomials, factors: Array, draws: Draws) -> Matrix:
     """`Evidence.together` for moves from any two rows, given the directions' slopes in each destination's residual."""
-    pairs = gram(*draws.merge(data.at_risk(), data.index))
+    pairs = gram(*draws.merge(data.at_risk(), data.pattern))
     pairs = sparse.coo_array(pairs[data.row_of_direction][:, data.row_of_direction])
     overlap = np.zeros(pairs.nnz)
     for slopes in factors.T:

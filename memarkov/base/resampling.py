@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from memarkov.base.checks import whole_number
 from memarkov.base.errors import Draws, ErrorModel
@@ -73,6 +74,11 @@ class Refits:
             if refit.converged and "agreement" in refit.details:
                 self._agreements.append(refit.details["agreement"])
             yield refit
+
+    def tail(self, alpha: float) -> float:
+        """The percentile at which an interval ends, moved outward so that a mean gets Student's interval."""
+        n = max(self.draws.effective_number, 2)
+        return float(special.ndtr(np.sqrt(n / (n - 1)) * special.stdtrit(n - 1, alpha / 2)))
 
     @property
     def stability(self) -> pd.Series | None:

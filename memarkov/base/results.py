@@ -7,31 +7,26 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
-from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.base.wrapper import ResultsWrapper
 
-from memarkov.base import boundary, derive, wald
-from memarkov.base.checks import check_alpha
-from memarkov.base.errors import Draws, ErrorModel, method_note
+from memarkov.base import boundary, derive
+from memarkov.base.errors import ErrorModel
 from memarkov.base.fitted import Fitted, with_errors
 from memarkov.base.layout import with_constants
 from memarkov.base.model import PanelModel
 from memarkov.base.resampling import Bootstrap, Refits
-from memarkov.numerics.arrays import Array, Seed, dense, divide
-from memarkov.numerics.covariance import Covariance
+from memarkov.base.uncertainty import Uncertainty
+from memarkov.numerics.arrays import Array, Seed, divide
 from memarkov.numerics.newton import Optimum
-from memarkov.numerics.noise import Noise
-from memarkov.numerics.reference import half_width, two_sided
-from memarkov.numerics.robust import robust_covariance
-from memarkov.report import Summary, listing, number, warn
+from memarkov.numerics.reference import two_sided
+from memarkov.report import Summary, number, warn
 
 _MAX_LISTED_PROBABILITIES = 60
 MAX_STATES_IN_SUMMARY = 20
 _NO_BIC = "With sampling weights the log-likelihood is a pseudo-likelihood, for which BIC has no meaning."
 
 
-class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, ResultsWrapper, kind="likelihood"):
+class PanelResults(Uncertainty, ResultsWrapper, kind="likelihood"):
     """A fitted model, with statsmodels' usual members.
 
     A parameter on a boundary, or one that the data do not determine, has a standard error of NaN. The errors
@@ -77,11 +72,6 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         return {"optimizer": "newton", "cov_type": self.cov_type}
 
     @property
-    def cov_type(self) -> str:
-        """ "nonrobust", "robust" or "cluster"."""
-        return self._errors.kind
-
-    @property
     def endog(self) -> Array:
         """The state codes of all units, end to end."""
         return self.model.endog
@@ -121,49 +111,10 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         return np.nan if self._facts["weighted"] else float(-2 * self.llf + np.log(size) * self.df_model)
 
     @cached_property
-    def _model_based(self) -> Covariance:
-        if self._optimum is None:
-            return Covariance.unknown(len(self._x))
-        return self.model._covariance(self._x)
-
-    def _meat(self, clusters: Array | None = None) -> Array:
-        """The plain sandwich's, along the root of the model's own covariance."""
-        scores = self.model._likelihood.scores(self._x)
-        return Draws(self.model.panel, clusters).meat(scores, self._model_based.root)
-
-    @cached_property
-    def _covariance(self) -> Covariance:
-        own, errors = self._model_based, self._errors
-        if errors.kind == "nonrobust" or not own.root.shape[1]:
-            return own
-        if not errors.corrected:
-            return own.sandwich(self._meat(errors.clusters))
-        draws = Draws(self.model.panel, errors.clusters)
-        return robust_covariance(own, self.model._evidence(self._x, own.root, draws))
-
-    @cached_property
-    def _degrees(self) -> Array:
-        return self._covariance.degrees_of_freedom(self._covariance.root)
-
-    @property
-    def use_t(self) -> bool:
-        """Whether tests and intervals use Student's t, as they do with robust errors."""
-        return self._covariance.noise is not None
-
-    @property
-    def df_inference(self) -> pd.Series:
-        """The degrees of freedom of each standard error, infinite for the model's own errors."""
-        return self._series(self._degrees).where(self.bse.notna())
-
-    @cached_property
     def _design_effect(self) -> float:
         if not self._facts["weighted"] or not self._model_based.root.shape[1]:
             return 1.0
         return float(self._meat().diagonal().mean())
-
-    @cached_property
-    def _zero_costs(self) -> Array:
-        return np.full((2, len(self._x)), np.nan) if self._optimum is None else boundary.zero_costs(self.model, self._x)
 
     @property
     def params(self) -> pd.Series:
@@ -178,70 +129,6 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         return params
 
     @property
-    def bse(self) -> pd.Series:
-        """Standard errors."""
-        return self._series(self._covariance.errors)
-
-    @property
-    def tvalues(self) -> pd.Series:
-        """Estimates over their standard errors."""
-        return self.params / self.bse
-
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values against zero. NaN for a probability or a dispersion, whose zero is a boundary."""
-        pvalues = two_sided(divide(self._x, self._covariance.errors, np.nan), self._degrees)
-        return self._series(np.where(self._layout.space.bounded, np.nan, pvalues))
-
-    def _intervals(self, alpha: float) -> Array:
-        x, errors = self._x, self._covariance.errors
-        half = np.array([[-1], [1]]) * half_width(self._degrees, check_alpha(alpha)) * errors
-        probability = self._layout.space.bounded
-        p = np.where(probability, np.clip(x, 1e-300, 1 - 1e-16), 0.5)
-        ends = np.where(probability, special.expit(special.logit(p) + half / (p * (1 - p))), x + half)
-        if (probability & (x == 0)).any():
-            room = boundary.room_above_zero(self._zero_costs, alpha)
-            most = pd.Series(room).groupby(self._layout.group).transform("max").to_numpy()
-            ends = np.where(probability & (x == 0), [0 * room, room], ends)
-            ends = np.where(probability & (x == 1), [1 - most, 1 + 0 * most], ends)
-        return ends.T
-
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence intervals: on the logit scale for probabilities, and from the likelihood for 0 or 1."""
-        return pd.DataFrame(self._intervals(alpha)[self._layout.free], self._layout.param_names)
-
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Estimate, error and interval of every parameter, and of the dependent entries that `params` leaves out."""
-        values = np.column_stack([self._x, self._covariance.errors, self._intervals(alpha)])
-        return pd.DataFrame(values, self._layout.names, ["estimate", "std_error", "lower", "upper"])
-
-    def _root(self) -> Any:
-        return self._covariance.root[self._layout.free]
-
-    def _noise(self) -> Noise | None:
-        return self._covariance.noise
-
-    def _unusable(self) -> Array:
-        return self._covariance.unidentified[self._layout.free]
-
-    def _labelled(self, root: Any) -> pd.DataFrame:
-        return pd.DataFrame(dense(root @ root.T), self._layout.param_names, self._layout.param_names)
-
-    def cov_params(
-        self, r_matrix: Any = None, column: Any = None, scale: Any = None, cov_p: Any = None, other: Any = None
-    ) -> Any:
-        """The covariance of `params`, zero for those on a boundary. The arguments are statsmodels'."""
-        full = self._labelled(self._root() * np.sqrt(scale or 1))
-        if r_matrix is None and column is None and cov_p is None:
-            return full
-        return super().cov_params(r_matrix, column, None, full.to_numpy() if cov_p is None else cov_p, other)
-
-    @property
-    def normalized_cov_params(self) -> pd.DataFrame:
-        """The inverse of the information, whatever `cov_type` is."""
-        return self._labelled(self._model_based.root[self._layout.free])
-
-    @property
     def score_obsv(self) -> Array:
         """Each unit's weighted score at the estimate."""
         return self.model.score_obs(self.params)
@@ -250,27 +137,6 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
     def hessv(self) -> Array:
         """The Hessian at the estimate."""
         return self.model.hessian(self.params)
-
-    @property
-    def covjhj(self) -> pd.DataFrame:
-        """The plain sandwich covariance, by unit."""
-        return self._labelled(self._model_based.sandwich(self._meat()).root[self._layout.free])
-
-    @property
-    def covjac(self) -> pd.DataFrame:
-        """The covariance from the outer product of the units' scores."""
-        inverse = np.linalg.pinv(self._meat(), hermitian=True)
-        return self._labelled(self._model_based.sandwich(inverse).root[self._layout.free])
-
-    @property
-    def bsejhj(self) -> pd.Series:
-        """Standard errors from `covjhj`."""
-        return np.sqrt(np.diag(self.covjhj)) + 0 * self.bse
-
-    @property
-    def bsejac(self) -> pd.Series:
-        """Standard errors from `covjac`."""
-        return np.sqrt(np.diag(self.covjac)) + 0 * self.bse
 
     def _require_estimated(self) -> None:
         if self._optimum is None:
@@ -325,8 +191,8 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         >>> fit.derive(lambda r: r.spell_lengths()).summary_frame().round(1)
               estimate  std_error  lower  upper
         from
-        0         11.3        0.7   10.0   12.7
-        1          3.7        0.2    3.3    4.1
+        0         11.3        0.8    9.8   13.0
+        1          3.7        0.3    3.2    4.2
         """
         if method not in ("delta", "bootstrap"):
             raise ValueError(
@@ -339,7 +205,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
             parts, method = derive.delta_method(quantity, self._covariance), "delta method"
         else:
             refits = self._refits(nrep, rng)
-            parts, failures = derive.from_draws(quantity, map(self._replicate, refits))
+            parts, failures = derive.from_draws(quantity, map(self._replicate, refits), refits.tail(alpha))
             stability = refits.stability
             parts[0], method = quantity.estimate, f"bootstrap with {nrep} resamples"
         if self._covariance.unidentified.any():
@@ -360,22 +226,6 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         table = with_errors(with_constants(self._x)[slots], errors, index, columns)
         table.loc[~np.broadcast_to(known, len(index))] = ""
         return table
-
-    def _boundary_notes(self) -> list[str]:
-        covariance, names, x = self._covariance, np.array(self._layout.names, dtype=object), self._x
-        if self._optimum is None:
-            return []
-        notes = []
-        if (pinned := covariance.pinned & ~(self._layout.space.bounded & (x == 1))).any():
-            entries = listing(
-                (f"{name} = {value:.4g}" for name, value in zip(names[pinned], x[pinned], strict=True)), 12
-            )
-            notes.append(
-                f"On a boundary, so with no standard error: {entries}. The other errors are conditional on this."
-            )
-        if covariance.unidentified.any():
-            notes.append(f"Not determined by the data: {listing(names[covariance.unidentified], 12)}.")
-        return notes
 
     def _coefficient_table(self, alpha: float) -> pd.DataFrame | None:
         layout, frame = self._layout, self.summary_frame(alpha)
@@ -409,11 +259,7 @@ class PanelResults(Fitted, wald.WaldTests, GenericLikelihoodModelResults, Result
         ]
         table = self._coefficient_table(alpha)
         notes = [] if fixed or self.converged else ["The optimality conditions do not hold: this is not a maximum."]
-        notes += [_NO_BIC + " AIC is corrected for the design."] * weighted + self._boundary_notes()
-        if (has_error := ~np.isnan(self._covariance.errors)).any():
-            notes.append(method_note(self._errors, self._degrees[has_error]))
-        if (noise := self._covariance.noise) is not None and sparse.issparse(noise.to_model):
-            notes.append("With this many parameters, the errors take different origins as uncorrelated.")
+        notes += [_NO_BIC + " AIC is corrected for the design."] * weighted + self._error_notes()
         if table is not None and len(table) < len(self._layout.free):
             notes.append("summary_frame() lists every probability with its interval.")
         if table is not None and xname is not None:

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import special
 
 from memarkov.base.checks import require_panel, whole_number
-from memarkov.base.errors import Draws, read_error_model
+from memarkov.base.errors import Draws, ErrorModel, read_error_model
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.redraw import redraw
@@ -25,6 +25,8 @@ _SIMULATED_CELLS = 1e7
 # SciPy's sampler of tables takes memory in proportion to the total, and crashes on billions.
 _MAX_SHUFFLED = 40_000
 _MAX_REDRAWN = 50_000
+# Design effects are computed only once the table is known to allow a test.
+_Effects = Callable[[], DesignEffects | None]
 
 
 class _Null(NamedTuple):
@@ -154,23 +156,36 @@ def homogeneity_test(
     group = pd.factorize(np.ravel_multi_index(codes, [part.max() + 1 for part in codes]))[0]
     if not group.max():
         raise ValueError("by= gives only one group, so there is nothing to compare.")
+    counts, effects = _by_group(panel, group, read_error_model(panel, cov_type, cov_kwds))
+    hypothesis = f"all {group.max() + 1} groups have the same transition matrix"
+    return _independence("Homogeneity test", hypothesis, counts, panel, statistic, nrep, rng, effects=effects)
+
+
+def _by_group(panel: Panel, group: Array, errors: ErrorModel) -> tuple[Array, _Effects]:
+    """Counts by origin, group and destination, and a function for their design effects."""
     positions, moves = panel.sequences.windows(2)
     n, units = len(panel.states), panel.sequences.owners()[positions]
     counts = _by_context(group[units], moves, _weights_at(panel, positions), n)
-    errors = read_error_model(panel, cov_type, cov_kwds)
 
-    def effects() -> DesignEffects:
+    def effects() -> DesignEffects | None:
+        if errors.kind == "nonrobust":
+            return None
         cells = np.ravel_multi_index((moves // n, group[units], moves % n), counts.shape)
         by_unit = assemble(np.ones(len(cells)), units, cells, (len(group), counts.size))
         return design_effects.of_groups(counts, by_unit, Draws(panel, errors.clusters))
 
-    hypothesis = f"all {group.max() + 1} groups have the same transition matrix"
-    correction = None if errors.kind == "nonrobust" else effects
-    return _independence("Homogeneity test", hypothesis, counts, panel, statistic, nrep, rng, effects=correction)
+    return counts, effects
 
 
 def matrix_test(
-    panel: Panel, matrix: Any, *, statistic: str = "pearson", nrep: int | None = None, rng: Seed = None
+    panel: Panel,
+    matrix: Any,
+    *,
+    statistic: str = "pearson",
+    cov_type: str | None = None,
+    cov_kwds: Mapping[str, Any] | None = None,
+    nrep: int | None = None,
+    rng: Seed = None,
 ) -> HypothesisTest:
     """Test that the transition matrix equals a given one.
 
@@ -179,6 +194,8 @@ def matrix_test(
     panel : Panel
     matrix : DataFrame or array
         Origins by destinations. A frame is matched by its labels, and an array follows `panel.states`.
+    cov_type, cov_kwds
+        As in `homogeneity_test`.
     statistic, nrep, rng
         As in `order_test`.
 
@@ -188,6 +205,7 @@ def matrix_test(
     """
     require_panel(panel)
     _check_options(panel, statistic)
+    errors = read_error_model(panel, cov_type, cov_kwds)
     if isinstance(matrix, pd.DataFrame):
         if not set(matrix.index) == set(matrix.columns) == set(panel.states):
             raise ValueError(f"The matrix's rows and columns must be labelled with the states {panel.states}.")
@@ -223,6 +241,7 @@ def matrix_test(
         statistic,
         nrep,
         rng,
+        _by_group(panel, np.zeros(len(panel.sequences), dtype=np.int64), errors)[1],
     )
 
 
@@ -302,7 +321,7 @@ def _independence(
     nrep: int | None,
     rng: Seed,
     null: _Null | None = None,
-    effects: Callable[[], DesignEffects] | None = None,
+    effects: _Effects | None = None,
 ) -> HypothesisTest:
     """Rows and columns that a stratum never shows are not at risk, and add no degrees of freedom."""
     _check_options(panel, statistic)
@@ -332,7 +351,7 @@ def _conclude(
     statistic: str,
     nrep: int | None,
     rng: Seed,
-    effects: Callable[[], DesignEffects] | None = None,
+    effects: _Effects | None = None,
 ) -> HypothesisTest:
     if not df:
         raise ValueError(

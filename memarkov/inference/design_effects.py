@@ -1,4 +1,4 @@
-"""Rao and Scott's design effects for a likelihood-ratio test and for a test of homogeneity."""
+"""Rao and Scott's design effects for likelihood-ratio tests, and for tests on tables of moves."""
 
 from dataclasses import replace
 
@@ -18,8 +18,8 @@ from memarkov.numerics.reference import DesignEffects, standardise
 from memarkov.numerics.robust import blend
 
 
-def of_nested_fits(restricted: PanelResults, full: PanelResults, df: int) -> DesignEffects:
-    """The design effects of the `df` directions that the full fit adds, from its robust covariance."""
+def of_nested_fits(restricted: PanelResults, full: PanelResults) -> DesignEffects:
+    """The design effects of the directions that the full fit adds, from its robust covariance."""
     covariance = full._covariance
     noise = covariance.noise
     assert noise is not None
@@ -30,15 +30,14 @@ def of_nested_fits(restricted: PanelResults, full: PanelResults, df: int) -> Des
     elif not sparse.issparse(noise.to_model) and (small.panel.has_units or not small._needs_units):
         spread = _beside_scores(restricted, full, covariance, noise)
     if len(spread):
-        # Directions in which the estimate is infinite or on a boundary have no error, and are taken to be like these.
-        return DesignEffects.along(spread, noise).stretched(df)
+        return DesignEffects.along(spread, noise)
     ratios = noise.design_effects
     # With separation in every tested direction, the best guide is a covariate that is constant within units.
     typical = [ratios.argmax()] if isinstance(large, RegressionTPM) else slice(None)
     ratios, own, shared = ratios[typical], noise.own[typical], noise.shared[typical]
     return DesignEffects(
-        len(ratios), ratios.sum(), ratios @ ratios, own.mean(), shared.mean(keepdims=True), noise.max_df
-    ).stretched(df)
+        len(ratios), ratios.sum(), float(ratios @ ratios), own.mean(), shared.mean(keepdims=True), noise.max_df
+    )
 
 
 def _beside_tangent(tangent: Array | None, covariance: Covariance, noise: Noise) -> Array:
@@ -70,8 +69,10 @@ def _beside_scores(restricted: PanelResults, full: PanelResults, covariance: Cov
     return np.linalg.solve(noise.to_model.T, tested).T
 
 
-def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects:
-    """The design effects of the differences between groups' transition matrices.
+def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects | None:
+    """The design effects of the differences between groups' transition matrices, or of one group's own matrix.
+
+    There are none if no origin shows two destinations.
 
     Parameters
     ----------
@@ -88,6 +89,8 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
         groups = np.flatnonzero(table.any(axis=1))
         rows.append(np.repeat(origin * n_groups + groups, own_pooled.shape[1]))
     row_of_direction = np.concatenate(rows)
+    if not len(row_of_direction):
+        return None
     row_of_cell = np.repeat(np.arange(n_states * n_groups), n_states)
     directions = _block_diagonal(slopes)
     data = Multinomials(unit_counts, np.arange(unit_counts.shape[0]), directions, row_of_cell, row_of_direction)
@@ -97,7 +100,7 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
         evidence = replace(evidence, together=together_across_rows(data, np.vstack(factors), draws))
     covariance, own, shared = blend(evidence)
     # The test is of every direction but those in which all groups move together.
-    common = _block_diagonal(pooled)
+    common = _block_diagonal(pooled) if n_groups > 1 else np.zeros((len(own), 0))
     across = covariance @ common
     within = common.T @ across
     count = common.shape[0] - common.shape[1]
@@ -105,9 +108,8 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
     squares = (covariance * covariance).sum() - 2 * (across * across).sum() + (within * within).sum()
     shares = 1 - row_sums(common * common)
     own_noise = np.linalg.norm(shares * own) / np.sqrt(count)
-    return DesignEffects(
-        count, total, squares, own_noise, np.bincount(evidence.family, shares * shared) / count, evidence.n_draws - 1
-    )
+    shared_noise = np.bincount(evidence.family, shares * shared) / count
+    return DesignEffects(count, total, squares, own_noise, shared_noise, evidence.n_draws - 1)
 
 
 def _block_diagonal(parts: list[Matrix]) -> Matrix:
@@ -119,9 +121,9 @@ def _residual_directions(table: Array) -> tuple[Matrix, Matrix, Array]:
     """The groups' directions for one origin, whose counts are groups by destinations.
 
     It returns their slopes in each cell's count, their pooled combinations, and their slopes in each destination's
-    Pearson residual. They are whitened by the pooled probabilities, as Pearson's statistic is, so that a group with an empty cell
-    keeps all its directions. A count's slope is centred on its own group's probabilities, so that a true difference
-    between groups does not pass for spread between units.
+    Pearson residual. They are whitened by the pooled probabilities, as Pearson's statistic is, so that a group with
+    an empty cell keeps all its directions. A count's slope is centred on its own group's probabilities, so that a
+    true difference between groups does not pass for spread between units.
     """
     at_risk = table.sum(axis=1)
     groups = np.flatnonzero(at_risk)

@@ -81,7 +81,7 @@ def lr_test(restricted: Any, full: Any, *, nrep: int | None = None, rng: Seed = 
             "This null needs a parametric bootstrap, which takes the units as independent, and the fit has clusters. "
             "Use full.derive for an interval."
         )
-    outcome = chi_squared(statistic, df, _design_effects(restricted, full, df) if where == INTERIOR else None)
+    outcome = chi_squared(statistic, df, _design_effects(restricted, full) if where == INTERIOR else None)
     if where == INTERIOR and not nrep:
         return HypothesisTest("Likelihood-ratio test", hypothesis, statistic, outcome.pvalue, df, outcome.method)
 
@@ -99,7 +99,7 @@ def lr_test(restricted: Any, full: Any, *, nrep: int | None = None, rng: Seed = 
     )
 
 
-def _design_effects(restricted: PanelResults, full: PanelResults, df: int) -> DesignEffects | None:
+def _design_effects(restricted: PanelResults, full: PanelResults) -> DesignEffects | None:
     """Those of the tested directions, unless the full fit has the model's own errors, or none."""
     if full.cov_type == "nonrobust":
         return None
@@ -107,4 +107,4 @@ def _design_effects(restricted: PanelResults, full: PanelResults, df: int) -> De
         full = type(full)(full.model, full._x, full._optimum, replace(full._errors, corrected=True))
     if full._covariance.noise is None:
         return None
-    return design_effects.of_nested_fits(restricted, full, df)
+    return design_effects.of_nested_fits(restricted, full)

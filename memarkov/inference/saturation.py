@@ -22,6 +22,7 @@ from memarkov.inference.hypothesis import (
 from memarkov.models.nonparametric import NonparametricMixture
 from memarkov.models.saturated import SaturatedME
 from memarkov.numerics.arrays import Array, Seed, dense, divide
+from memarkov.numerics.reference import half_width
 
 _SIMULATED_UNITS = 10_000
 
@@ -219,11 +220,12 @@ def extendibility_table(data: Any, *, alpha: float = 0.05) -> pd.DataFrame:
         given = divide(total, total[:1], np.nan)
         slopes = divide(share - given[:, None] * share[0], total[:1], np.nan)[:, model.slots >= 0]
         rows.append(slopes[2:] - (k * given[1] ** (k - 1))[:, None] * slopes[1])
-    errors = np.linalg.norm(dense(np.vstack(rows) @ fit._covariance.root), axis=1)
+    spread = dense(np.vstack(rows) @ fit._covariance.root)
+    errors = np.linalg.norm(spread, axis=1)
     # Where nobody stays that long, the error alone would claim too much: allow for a zero count.
     starters = np.repeat(data.totals[:2], len(k)) / fit._design_effect
     half, none_seen = (
-        special.ndtri(1 - check_alpha(alpha) / 2) * errors,
+        half_width(fit._covariance.degrees_of_freedom(spread), check_alpha(alpha)) * errors,
         divide(np.full(1, -np.log(alpha / 2)), starters, np.nan),
     )
     table = pd.DataFrame(

@@ -106,6 +106,6 @@ def wald(distance: Array, spread: Array, noise: Noise) -> tuple[int, FTest]:
     shared = effects.shared.sum()
     df = float(noise_to_df(effects.own + shared, noise.max_df))
     if df < _DF_PER_CONSTRAINT * count or shared > effects.own:
-        return count, effects.rao_scott(distance @ distance)
+        return count, effects.rao_scott(float(distance @ distance))
     statistic = distance @ np.linalg.solve(spread @ spread.T, distance)
     return count, FTest(statistic / count * (1 - (count - 1) / df), count, df - count + 1)

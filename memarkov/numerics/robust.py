@@ -22,9 +22,10 @@ _HALF_TRUST = (1.0, 30.0)
 # A direction with less residual than this is fitted exactly, and says nothing about the spread between draws.
 _EXACT = 1e-6
 _MAX_CORRELATION = 0.99
+# A negative correlation may take away at most this share of a variance.
+_MAX_REDUCTION = 0.5
 # The scores of a larger family are not spread over all of its directions, so they count as this many.
 _MAX_SPREAD = 10
-TUNE = {"power": 0.5, "share": 10, "top": 30.0, "slope": 2, "floor": 1.0, "cross": 1, "shared": 1.0}
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Evidence:
     leverage : array of r
         The sum of the squares of the draws' shares in the information: 1 / n for n equal draws.
     move_leverage : array of r
-        The same for single moves, or a typical value for the family.
+        The same for single moves, or a typical value for the family, or 0 if that is not known.
     df : array of r
         The degrees of freedom of each diagonal entry of `meat`.
     family : array of r
@@ -87,9 +88,16 @@ class Blend(NamedTuple):
     shared: Array
 
 
-def degrees_of_freedom(leverage: Array, unevenness: float) -> Array:
-    """One less than the effective number of draws, and fewer still if their weights are uneven."""
-    return divide(np.clip(1 - leverage, 0, 1), leverage * unevenness)
+def degrees_of_freedom(leverage: Array, unevenness: float, tails: Array | float = 0.0) -> Array:
+    """One less than the effective number of draws, and fewer if their weights are uneven or their `tails` heavy."""
+    by_design = divide(np.clip(1 - leverage, 0, 1), leverage * unevenness)
+    return divide(by_design, np.maximum(by_design * tails, 1))
+
+
+def tail_weight(fourth: Array, meat: Array) -> Array:
+    """A matrix that is about 1 / n for n normal scores. Rare moves give more, as only the draws that made one count."""
+    design_effect = max(meat.diagonal().mean(), _EXACT)
+    return fourth / design_effect**2 / (min(len(meat), _MAX_SPREAD) + 2)
 
 
 def from_moments(
@@ -102,16 +110,13 @@ def from_moments(
         # The working information is the expected one, whose total is not quite the observed identity.
         scale = _inverse_root(family.information)
         shares = scale @ scale @ family.leverage @ scale @ scale
-        # Normal scores give 1 / n here. Rare moves give more, as only the draws that made one count.
-        design_effect = max(meat[start:stop, start:stop].diagonal().mean(), _EXACT)
-        tails = family.fourth / design_effect**2 / (min(stop - start, _MAX_SPREAD) + 2)
+        tails = tail_weight(family.fourth, meat[start:stop, start:stop])
         axes = np.linalg.eigh(shares + tails)[1]
         rotations.append(axes)
         apart.append(axes.T @ scale @ family.apart @ scale @ axes)
         scales.append(scale @ axes)
         leverage.append((axes * (shares @ axes)).sum(axis=0))
-        by_tails = divide(np.ones(1), (axes * (tails @ axes)).sum(axis=0).clip(min=0), np.inf)
-        df.append(np.minimum(degrees_of_freedom(leverage[-1], unevenness), by_tails))
+        df.append(degrees_of_freedom(leverage[-1], unevenness, (axes * (tails @ axes)).sum(axis=0)))
     rotation = linalg.block_diag(*rotations)
     scaling = linalg.block_diag(*scales)
     return Evidence(
@@ -140,8 +145,8 @@ def _scaled(matrix: Matrix, factors: Array) -> Matrix:
 
 def _trust(df: Array, n_draws: float) -> Array:
     """The weight that an estimate with these degrees of freedom gets against a steadier one."""
-    half = np.clip(n_draws / TUNE["share"], _HALF_TRUST[0], TUNE["top"])
-    return df ** TUNE["slope"] / (df ** TUNE["slope"] + half ** TUNE["slope"])
+    half = np.clip(n_draws / 10, *_HALF_TRUST)
+    return df**2 / (df**2 + half**2)
 
 
 def _noise(df: Array) -> Array:
@@ -180,12 +185,12 @@ def _working_covariance(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Ma
     noise = trust * _noise(own_df) + (1 - trust) * _noise(pooled_df)
     most = np.zeros(len(own))
     np.maximum.at(most, family, divide(pairs.diagonal(), evidence.apart.diagonal()))
-    least = -(1 - TUNE["floor"]) / np.maximum(most, 1)
+    least = -_MAX_REDUCTION / np.maximum(most, 1)
     within = (trust * own + (1 - trust) * pooled).clip(least, _MAX_CORRELATION)
     if squares.sum() <= own_squares.sum() * (1 + _EXACT):
         return evidence.apart + scale_rows(pairs, within[family]), noise[family]
     products, squares = (dense(sum_by(sums, family, len(own), np.ones(len(df)))) for sums in (products, squares))
-    correlations = _valid(within, divide(products, squares) * TUNE["cross"])
+    correlations = _valid(within, divide(products, squares))
     entries = sparse.coo_array(pairs)
     values = entries.data * correlations[family[entries.row], family[entries.col]]
     return evidence.apart + assemble(values, entries.row, entries.col, pairs.shape), noise[family]
@@ -206,14 +211,14 @@ def blend(evidence: Evidence) -> Blend:
     informed = residual > _EXACT
     df = np.where(informed, evidence.df, 0)
     # Fitting takes a share `leverage` out of the scores' spread.
-    meat = _scaled(evidence.meat, np.where(informed, residual, np.inf) ** -TUNE["power"])
+    meat = _scaled(evidence.meat, np.where(informed, residual, np.inf) ** -0.5)
     # The model's own information, against which the correlation is measured, has lost the single moves' share.
     lost = np.minimum(evidence.move_leverage, evidence.leverage).clip(max=1)
     working, correlation_noise = _working_covariance(evidence, _scaled(meat, np.sqrt(1 - lost)), df)
     trust = _trust(df, evidence.n_draws)
     covariance = _scaled(meat, np.sqrt(trust)) + _scaled(working, np.sqrt(1 - trust))
     # The correlation, and so its noise, matters only where a draw has several moves.
-    exposed = np.abs(divide(evidence.together.diagonal(), evidence.apart.diagonal()) - 1).clip(max=1) * TUNE["shared"]
+    exposed = np.abs(divide(evidence.together.diagonal(), evidence.apart.diagonal()) - 1).clip(max=1)
     return Blend(covariance, trust * _noise(df), (1 - trust) * exposed * correlation_noise)
 
 

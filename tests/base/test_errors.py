@@ -21,11 +21,12 @@ def test_equal_units_get_students_interval_for_their_mean():
     leaves = np.array([1, 2, 4, 7, 9, 11])
     panel = mm.Panel.from_sequences([[0, 1] * k + [0] * (13 - k) for k in leaves])
     fit = mm.MarkovChain(panel, conditional=True).fit()
+    # Only the working covariance, whose weight is 1 in 26, makes these differ at all.
     theirs = stats.ttest_1samp(leaves / 12, 0.2)
-    assert fit.bse["p[0,1]"] == pytest.approx(stats.sem(leaves / 12))
+    assert fit.bse["p[0,1]"] == pytest.approx(stats.sem(leaves / 12), rel=5e-4)
     assert fit.df_inference["p[0,1]"] == pytest.approx(5)
-    assert fit.t_test("p[0,1] = 0.2").pvalue == pytest.approx(theirs.pvalue)
-    assert fit.wald_test("p[0,1] = 0.2").pvalue == pytest.approx(theirs.pvalue)
+    assert fit.t_test("p[0,1] = 0.2").pvalue == pytest.approx(theirs.pvalue, rel=2e-3)
+    assert fit.wald_test("p[0,1] = 0.2").pvalue == pytest.approx(theirs.pvalue, rel=2e-3)
     interval = fit.derive(lambda r: r.transition_matrix().loc[0, 1])
     assert [interval.lower, interval.upper] == pytest.approx(fit.conf_int().loc["p[0,1]"].tolist())
 

@@ -1,4 +1,4 @@
-"""Default tests hold their level where units differ or few inform a contrast. `benchmarks.few_units` is the full study."""
+"""Default tests hold their level where units differ, or few inform a contrast. The full study is in benchmarks."""
 
 import warnings
 
@@ -74,6 +74,13 @@ def test_tests_of_a_covariate_that_clusters_share():
         rows = simulate_rows(special.softmax(np.log(MATRIX) + shifts, axis=2), 6, rng)
         pvalues.append(three_tests(with_groups(rows, np.arange(400) // 10 % 2), **errors))
     assert_uniform(pvalues)
+
+
+def test_a_given_matrix_when_units_differ():
+    rng = np.random.default_rng(0)
+    truth = mm.MarkovChain(mm.Panel.from_wide(rows_of_units_that_differ(200_000, 15, 1, rng))).fit().transition_matrix()
+    panels = (mm.Panel.from_wide(rows_of_units_that_differ(100, 15, 1, rng)) for _ in range(150))
+    assert_uniform([[mm.matrix_test(panel, truth).pvalue] for panel in panels])
 
 
 def test_the_three_tests_agree_on_many_units():

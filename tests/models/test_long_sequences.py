@@ -95,7 +95,9 @@ def test_survival_through_a_long_gap(order):
     stays = 6001 if order == 1 else 3000
     hazard = Fraction(3001, 3001 + stays)
     assert fit.converged and fit.llf == pytest.approx(3001 * log(hazard) + stays * log(1 - hazard), rel=1e-12)
-    assert fit.bse.max() == pytest.approx(float(hazard * (1 - hazard) / (3001 + stays)) ** 0.5, rel=1e-6)
+    assert fit.model.fit(cov_type="nonrobust").bse.max() == pytest.approx(
+        float(hazard * (1 - hazard) / (3001 + stays)) ** 0.5, rel=1e-6
+    )
 
 
 def test_classes_after_a_long_gap():

@@ -204,10 +204,10 @@ def _squared_informations(chunks: list[_Chunk], chosen: Array, repeats: Array) -
 
 def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) -> Moments:
     size = scores.shape[1]
-    information = sum(chunk.information(draws.panel.unit_weights) for chunk in chunks)
+    information = np.sum([chunk.information(draws.panel.unit_weights) for chunk in chunks], axis=0)
     apart = information
     if draws.panel.sampling_weights is not None:
-        apart = sum(chunk.information(draws.squared_weight) for chunk in chunks)
+        apart = np.sum([chunk.information(draws.squared_weight) for chunk in chunks], axis=0)
     leverages = np.sum([chunk.leverages() for chunk in chunks], axis=0)
     light = leverages < _LIGHT
     leverage = np.eye(size) * (repeats[light] @ leverages[light] ** 2) / size**2
@@ -232,7 +232,7 @@ def _sums(by_family: list[list[_Chunk]], draws: Draws, repeats: Array) -> Sums:
 def add(parts: list[Sums]) -> Sums:
     """The sums over all the draws of several parts."""
     by_family = zip(*(part.families for part in parts), strict=True)
-    families = [Moments(*map(sum, zip(*moments, strict=True))) for moments in by_family]
+    families = [Moments(*(np.sum(terms, axis=0) for terms in zip(*moments, strict=True))) for moments in by_family]
     meat = np.sum([part.meat for part in parts], axis=0)
     return Sums(meat, np.sum([part.together for part in parts], axis=0), families)
 

@@ -128,7 +128,7 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
         if method != "posterior":
             raise ValueError(f"Bayesian results have only method='posterior', not {method!r}.")
         quantity, points = derive.Quantity(self, func, alpha), self._draws[: whole_number(nrep, "nrep", 2)]
-        parts, failures = derive.from_draws(quantity, progress(points, "Posterior"))
+        parts, failures = derive.from_draws(quantity, progress(points, "Posterior"), alpha / 2)
         return quantity.derived(parts, f"posterior from {len(points):,} draws", failures)
 
     def _notes(self) -> list[str]:
