@@ -211,31 +211,19 @@ class Quantities:
         return self.occupancy(steps, start=start, at=at).iloc[1:].sum().rename("expected steps")
 
     def _new_panel(self, panel: Any) -> Panel:
-        """Other data in the fit's states. A frame is read with the column names of the fit."""
+        """Other data in the fit's states. A table is read exactly as the fitted data were."""
         fitted = self.model.panel
         if panel is None or panel is fitted:
             fitted.require_units("A result for each unit")
             return fitted
-        if isinstance(panel, pd.DataFrame) and fitted.state_name in panel and not fitted.covariates.per_unit:
-            step = fitted.clock.step if fitted.clock and fitted.clock.kind in ("number", "period") else None
-            time = fitted.time_name if fitted.clock else None
-            panel = Panel.from_long(
-                panel, fitted.state_name, unit=fitted.unit_name, time=time, step=step, states=fitted.states
-            )
+        if not isinstance(panel, Panel) and (fitted.reading or not fitted.covariates.per_unit):
+            panel = fitted.read_alike(panel)
         require_panel(panel, None if self.model._takes_count_tables else type(self.model).__name__)
         panel.require_units("A result for each unit")
-        ours, theirs = fitted.clock, panel.clock
-        if (
-            ours
-            and theirs
-            and ours.step
-            and theirs.step
-            and ours.kind == theirs.kind
-            and not np.isclose(ours.step, theirs.step)
-        ):
-            raise ValueError(
-                f"The fit has steps of {ours.describe()} and this panel of {theirs.describe()}. Build it with step=."
-            )
+        if fitted.clock and panel.clock:
+            panel = replace(panel, clock=panel.clock.in_step_with(fitted.clock))
+        if self.model.options.get("gaps") == "truncate":
+            panel = panel.truncated()
         return panel.with_states(fitted.states)
 
     def logpmf(self, panel: Any = None) -> pd.Series:
@@ -244,7 +232,6 @@ class Quantities:
         It is NaN for a unit that leaves a state whose row is not known.
         """
         panel = self._new_panel(panel)
-        panel = panel.truncated() if self.model.options.get("gaps") == "truncate" else panel
         return pd.Series(self._logpmf(panel), panel.units, name="logpmf")
 
     def _logpmf(self, panel: Panel) -> Array:

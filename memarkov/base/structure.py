@@ -2,25 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from memarkov.base.layout import LayoutBuilder, label_names
+from memarkov.data.audit import unused_states_note
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
+from memarkov.data.partitions import Source
 from memarkov.numerics.arrays import Array
 from memarkov.report import listing
 
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """`allowed` marks the possible moves, and `known` the rows that are estimated or fixed by declaration."""
+    """`allowed` marks the possible moves, and `known` the rows that are estimated or fixed by declaration.
+
+    `occurs` marks the states in which some unit with weight is observed.
+    """
 
     states: list[Any]
     allowed: Array
     known: Array
+    occurs: Array
 
     @cached_property
     def names(self) -> list[str]:
@@ -59,9 +65,11 @@ class Structure:
             f"{self.names[a]} -> {self.names[b]}" for a, b in np.argwhere(~self.allowed) if not absorbing[a]
         ]:
             notes.append(f"Forbidden by declaration: {listing(forbidden, 12)}.")
-        if not self.known.all():
+        if not self.occurs.all():
+            notes.append(unused_states_note(np.array(self.names)[~self.occurs].tolist()))
+        if (never_left := self.occurs & ~self.known).any():
             notes.append(
-                f"Nobody was at risk of leaving {listing(np.array(self.names)[~self.known])}, so no row is estimated "
+                f"Nobody was at risk of leaving {listing(np.array(self.names)[never_left])}, so no row is estimated "
                 "there. If nobody can leave, declare it with absorbing=."
                 + " Inside a gap, such a state is taken to stay put."
                 * has_gaps
@@ -90,7 +98,7 @@ def read_structure(panel: Panel, absorbing: Sequence[Any], forbidden: Sequence[A
         raise ValueError(f"Every move from {states[allowed.any(axis=1).argmin()]!r} is forbidden, staying too.")
     departures = panel.totals[n : n + n * n].reshape(n, n).sum(axis=1)
     departures = departures + np.bincount(panel.sequences.events.gaps[:, 1], panel.totals[n + n * n :], minlength=n)
-    structure = Structure(states, allowed, (departures > 0) | (allowed.sum(axis=1) == 1))
+    structure = Structure(states, allowed, (departures > 0) | (allowed.sum(axis=1) == 1), panel.occurs(panel.weights))
     if not allowed.all():
         _check_moves(panel, structure)
     return structure
@@ -106,6 +114,9 @@ def _check_moves(panel: Panel, structure: Structure) -> None:
         here = moves[:, 0] == steps
         possible[here] = reach[moves[here, 1], moves[here, 2]] > 0
     if len(broken := np.flatnonzero(~possible & (panel.totals[n:] > 0))):
+        if isinstance(panel.source, Source):
+            # Only the partitions still know the unit's id.
+            panel.source.map(partial(_check_moves, structure=structure), [])
         units = panel.sequences.owner(np.flatnonzero(events.ids == n + broken[0]))
         unit = plain(panel.units[units[panel.unit_weights[units] > 0][0]])
         steps, a, b = moves[broken[0]]

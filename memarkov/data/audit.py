@@ -1,6 +1,6 @@
 """The description of a panel that goes in an appendix."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -75,10 +75,11 @@ def _notes(panel: "Panel", counts: pd.DataFrame) -> list[str]:
         f"{states[a]} -> {states[b]}" for a, b in zip(*np.nonzero((moves == 0) & left[:, None]), strict=True)
     ]:
         notes.append(f"Moves never seen in one step ({len(unseen)}): {listing(unseen, 20)}.")
-    if not left.all():
-        notes.append(
-            f"No one-step move starts from: {listing(s for s, seen in zip(states, left, strict=True) if not seen)}."
-        )
+    occurs = panel.occurs(panel.weights)
+    if len(never_left := np.flatnonzero(occurs & ~left)):
+        notes.append(f"No one-step move starts from: {listing(states[code] for code in never_left)}.")
+    if not occurs.all():
+        notes.append(unused_states_note([states[code] for code in np.flatnonzero(~occurs)]))
     if panel.weights is not None and (zeros := int((panel.weights == 0).sum())):
         notes.append(
             f"{zeros:,} {'rows' if panel.is_count_table else 'units'} have weight zero and do not affect a fit."
@@ -86,6 +87,13 @@ def _notes(panel: "Panel", counts: pd.DataFrame) -> list[str]:
     if not panel.is_count_table:
         notes.append("Late entries start after the panel's first time, and dropouts end before its last.")
     return [*notes, left_out_note(panel) or "Nothing was left out."]
+
+
+def unused_states_note(states: list[Any]) -> str:
+    return (
+        f"Never observed, but kept as a declared state or category: {listing(states)}. To drop such a state, leave "
+        "it out of states=, or use column.cat.remove_unused_categories()."
+    )
 
 
 def left_out_note(panel: "Panel") -> str:

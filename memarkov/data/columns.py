@@ -8,6 +8,7 @@ import pandas as pd
 from memarkov.data.frames import EmptyDataError, factorize, get_column, plain
 from memarkov.data.states import GAP, check_labels
 from memarkov.numerics.arrays import Array
+from memarkov.report import listing
 
 if TYPE_CHECKING:
     from memarkov.data.panel import Panel
@@ -19,12 +20,15 @@ def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
     """One value for each unit, none missing, from a column name, a Series, a dict or an array."""
     panel.require_units(role)
     covariates = panel.covariates
-    given = pd.Series(given).rename_axis([panel.unit_name]) if isinstance(given, dict) else given
     if isinstance(given, str | int):
         if given == panel.unit_name and given not in covariates.frame.columns:
             return pd.Series(panel.units.to_flat_index())
+        if given in panel.units.names and given not in covariates.frame.columns:
+            return pd.Series(panel.units.get_level_values(given))
         values = _constant_within_units(panel, get_column(covariates.frame, given, role), f"{role} ({given!r})")
         role = f"{role} ({given!r})"
+    elif isinstance(given, dict):
+        values = pd.Series(given).reindex(panel.units)
     elif isinstance(given, pd.Series):
         values = _align(panel, given, role)
     elif np.ndim(given) != 1:
@@ -48,27 +52,31 @@ def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
 
 
 def _align(panel: "Panel", values: pd.Series, role: str) -> pd.Series:
-    """A Series may be indexed by unit or like the table. If it could be either, they must agree."""
-    frame, index = panel.covariates.frame, values.index
+    """A Series belongs to the units or to the table's rows, by its index. If it fits both, they must agree."""
+    frame = panel.covariates.frame
+    index = values.index
+    unit_names = panel.units.names if panel.units.nlevels > 1 else [panel.unit_name]
     same_rows = index.equals(frame.index)
     if index.has_duplicates and not same_rows:
-        raise ValueError(f"The index of {role} repeats {index[index.duplicated()][0]}, so it cannot be aligned.")
-    if index.name == panel.unit_name and index.is_unique:
-        return values.reindex(panel.units)
-    if not same_rows and not (frame.index.is_unique and frame.index.isin(index).all()):
-        return values.reindex(panel.units)
-    by_row = _constant_within_units(panel, values if same_rows else values.reindex(frame.index), role)
-    surely_rows = len(index) == len(frame) and (
-        values.name in frame.columns or len(frame) > panel.covariates.n_supplied
-    )
-    if not surely_rows and index.is_unique and panel.units.isin(index).all():
+        raise ValueError(f"The index of {role} repeats {index[index.duplicated()][0]}. Give one value per unit.")
+    if index.is_unique and set(index.names) == set(unit_names):
+        return (values.reorder_levels(unit_names) if index.nlevels > 1 else values).reindex(panel.units)
+    by_unit = None
+    if index.is_unique and index.nlevels == panel.units.nlevels:
         by_unit = values.reindex(panel.units).reset_index(drop=True)
-        if not by_unit.equals(by_row.astype(by_unit.dtype)):
-            raise ValueError(
-                f"The index of {role} could be the units or the rows. Name it {panel.unit_name!r} if it is the units, "
-                "or pass a column name."
-            )
-    return by_row
+    if not same_rows:
+        if not (frame.index.is_unique and index.nlevels == frame.index.nlevels and frame.index.isin(index).all()):
+            return pd.Series(np.full(len(panel.units), np.nan)) if by_unit is None else by_unit
+        values = values.reindex(frame.index)
+    by_row = _constant_within_units(panel, values, role)
+    is_column = values.name in frame.columns and values.equals(frame[values.name])
+    has_spare_rows = len(index) == len(frame) > panel.covariates.n_supplied
+    if is_column or has_spare_rows or by_unit is None or by_unit.isna().any() or by_unit.equals(by_row):
+        return by_row
+    raise ValueError(
+        f"The index of {role} could be the units or the rows. Name it {listing(map(repr, unit_names))} if it is the "
+        "units, or pass a column name."
+    )
 
 
 def _constant_within_units(panel: "Panel", column: pd.Series, role: str) -> pd.Series:
@@ -119,16 +127,26 @@ def unit_weights(panel: "Panel", freq_weights: Any, weights: Any) -> tuple[Array
             "a whole number. For sampling weights, use weights= on unit-level data."
         )
     sampling = None if weights is None else _read_weights(panel, weights, "weights=")
-    both = np.asarray((1 if frequencies is None else frequencies) * (1 if sampling is None else sampling))
-    if not both.any():
-        raise EmptyDataError("Every unit has weight zero, so there is nothing to fit.")
-    if both.ndim and both.sum() > _WIDEST_RANGE * both[both > 0].min():
-        lightest = plain(panel.units[np.where(both > 0, both, np.inf).argmin()])
-        raise ValueError(
-            f"Unit {lightest!r} has under 1/{_WIDEST_RANGE:.0e} of the total weight, too little to compute with. "
-            "Give it weight zero."
-        )
     return None if frequencies is None else frequencies.round(), sampling
+
+
+def check_weights(panel: "Panel") -> None:
+    """Refuse weights that leave nothing to fit, or a probability too small to tell from zero."""
+    weights = panel.copies if panel.sampling_weights is None else panel.copies * panel.sampling_weights
+    if not weights.any():
+        raise EmptyDataError("Every unit has weight zero, so there is nothing to fit.")
+    least = weights.sum() / panel.copies.sum() / _WIDEST_RANGE
+    is_light = (weights > 0) & (weights < least)
+    if not is_light.any():
+        return
+    # A light unit does no harm if heavier ones share its first state and its moves.
+    sequences = panel.sequences
+    is_rare = np.append(sequences.totals(weights) < least, False)[sequences.events.ids]
+    if len(lost := np.flatnonzero(is_light & np.logical_or.reduceat(is_rare, sequences.starts))):
+        raise ValueError(
+            f"Unit {plain(panel.units[lost[0]])!r} has under 1/{_WIDEST_RANGE:.0e} of the mean weight, and a first "
+            "state or move that no heavier unit has. That is too little to compute with: give it weight zero."
+        )
 
 
 def _read_weights(panel: "Panel", given: Any, role: str) -> Array:

@@ -13,25 +13,73 @@ _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 
 
 class EmptyDataError(ValueError):
-    """The table holds nothing to fit."""
+    """The table holds nothing to fit. What it does hold is counted, in case it is a part of a larger one."""
+
+    def __init__(self, message: str, n_units: int = 0, empty_rows: int = 0) -> None:
+        super().__init__(message)
+        self.left_out = left_out_counts(n_units, empty_rows)
+
+
+def left_out_counts(n_units: int, empty_rows: int) -> dict[str, int]:
+    counts = {"empty rows": empty_rows, "units with no observed state": n_units}
+    return {reason: number for reason, number in counts.items() if number}
 
 
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame from a frame, a Polars or Arrow table, a dict of columns or a 2-D array."""
-    if isinstance(data, pd.DataFrame):
-        return data
     if isinstance(data, str | bytes) or hasattr(data, "__fspath__"):
         raise TypeError(f"Expected a table, not the text or path {data!r}. Read it with pandas.read_csv first.")
     if hasattr(type(data), "compute") or hasattr(type(data), "collect"):
         raise TypeError(f"This {type(data).__name__} is lazy. Call its collect() or compute() first.")
-    if not hasattr(data, "to_pandas"):
-        return pd.DataFrame(data)
-    frame = data.to_pandas()
-    # An Arrow dictionary lists its values as they came, which is no order of states.
-    for name in frame.select_dtypes("category"):
-        if not frame[name].cat.ordered:
-            frame[name] = frame[name].cat.set_categories(sorted(frame[name].dropna().unique()))
+    if hasattr(type(data), "get_columns"):
+        # Polars' own to_pandas needs pyarrow, which is optional.
+        return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()}, copy=False)
+    if hasattr(type(data), "to_pandas"):
+        frame = data.to_pandas()
+        dictionaries = {i: frame.iloc[:, i] for i, dtype in enumerate(frame.dtypes) if dtype == "category"}
+    else:
+        frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+        dictionaries = {
+            i: frame.iloc[:, i].array.__arrow_array__().to_pandas()
+            for i, dtype in enumerate(frame.dtypes)
+            if isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "ordered")
+        }
+    frame = frame.copy(deep=False) if dictionaries else frame
+    for i, column in dictionaries.items():
+        # An Arrow dictionary that is not ordered lists its values as they came, which is no order of states.
+        values = column.array
+        frame.isetitem(i, values if values.ordered else values.set_categories(sorted(values.dropna().unique())))
     return frame
+
+
+def _from_polars(column: Any) -> Any:
+    import polars as pl
+
+    is_ordered = column.dtype == pl.Enum
+    if column.dtype in (pl.String, pl.Categorical):
+        # Codes cross over much faster than text.
+        text = column.cast(pl.String)
+        column = text.cast(pl.Enum(text.drop_nulls().unique().sort()))
+    if column.dtype == pl.Enum:
+        codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return pd.Categorical.from_codes(codes, column.dtype.categories.to_numpy(), ordered=is_ordered)
+    if column.dtype.is_nested():
+        return pd.Series(column.to_list(), dtype=object)
+    values = pd.Series(column.to_numpy(), copy=False)
+    if column.dtype == pl.Datetime and column.dtype.time_zone:
+        return values.dt.tz_localize("UTC").dt.tz_convert(column.dtype.time_zone)
+    return values
+
+
+def unit_keys(frame: pd.DataFrame, unit: Any) -> list[Hashable]:
+    """The names of the columns that identify a unit. There are none for `unit=None`."""
+    if unit is None:
+        return []
+    if not isinstance(unit, list | tuple | pd.Index) or (isinstance(unit, tuple) and unit in frame.columns):
+        return [unit]
+    if not len(unit) or len(set(unit)) < len(unit):
+        raise ValueError(f"unit= must name each of its columns once, but it is {list(unit)!r}.")
+    return list(unit)
 
 
 def snapshot(frame: pd.DataFrame, without: list[Hashable]) -> pd.DataFrame:
@@ -73,6 +121,8 @@ def describe_columns(frame: pd.DataFrame, wanted: Hashable = None) -> str:
 
 def plain(label: Any) -> Any:
     """A label as a Python value, with 1.0 as 1."""
+    if isinstance(label, tuple):
+        return tuple(map(plain, label))
     if isinstance(label, np.generic) and label.dtype.kind not in "mM":
         label = label.item()
     return int(label) if isinstance(label, float) and label.is_integer() else label

@@ -2,20 +2,21 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from memarkov.data import partitions
+from memarkov.data import partitions, readers
 from memarkov.data.audit import audit
 from memarkov.data.clock import Clock
-from memarkov.data.columns import unit_weights
+from memarkov.data.columns import check_weights, unit_weights
 from memarkov.data.covariates import Covariates
-from memarkov.data.readers import read_counts, read_long, read_sequences, read_wide
+from memarkov.data.frames import EmptyDataError, as_frame
 from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.states import GAP, recode
+from memarkov.data.tables import check_no_margin, square_as_tidy
 from memarkov.numerics.arrays import Array, ranges, scramble
 from memarkov.report import Summary, count, listing
 
@@ -31,6 +32,9 @@ class Panel:
     ----------
     states : list
         The state labels, in the order of every output.
+    ordered_states : bool
+        Whether that order means something. It does for numbers, ordered categories and `states=`, but not for
+        sorted text.
     units : pandas.Index
         The unit ids, in order of first appearance.
 
@@ -58,6 +62,9 @@ class Panel:
     # For a Dask frame: the `partitions.Source`, or in a saved regression the transitions that were read from it.
     source: Any = None
     has_units: bool = True
+    ordered_states: bool = True
+    # The layout of the table and the reader's options, by which `read_alike` reads new data.
+    reading: dict[str, Any] | None = None
 
     @classmethod
     def from_long(
@@ -65,7 +72,7 @@ class Panel:
         data: Any,
         state: Hashable,
         *,
-        unit: Hashable,
+        unit: Hashable | list[Hashable],
         time: Hashable = None,
         step: Any = None,
         states: Sequence[Any] | None = None,
@@ -78,12 +85,15 @@ class Panel:
         ----------
         data : DataFrame
             A pandas, Polars or Dask frame, or an Arrow table. Its other columns stay available to formulas.
-        state, unit : str
-            Column names. `unit=None` takes the whole table as one sequence.
+        state : str
+            The column of states.
+        unit : str, list of str or None
+            The column of unit ids, or several that together identify a unit. None takes the table as one sequence.
         time : str, optional
             A column of numbers, dates, periods or ordered categories. None takes each row as one step.
         step : number or str, optional
-            The length of one step, such as 2, "7D" or "M". By default, the longest that fits the times.
+            The length of one step, such as 2 or "4h", or a calendar period such as "W", "M" or "Y". By default,
+            the longest that fits the times.
         states : list, optional
             Fixes the states and their order. Otherwise a categorical's order holds, or they are sorted.
         freq_weights, weights : str, Series or array, optional
@@ -91,9 +101,10 @@ class Panel:
             name, a Series indexed by unit or like `data`, or one value per unit in order of appearance.
         """
         if partitions.is_partitioned(data):
-            options = {"state": state, "unit": unit, "time": time, "step": step, "states": states}
-            return partitions.reduce(cls, data, options | {"freq_weights": freq_weights, "weights": weights})
-        return cls(**read_long(data, state, unit, time, step, states))._weighted(freq_weights, weights, states)
+            panel = partitions.reduce(cls, data, state, unit, time, step, states, (freq_weights, weights))
+        else:
+            panel = cls(**readers.read_long(data, state, unit, time, step, states)).with_weights(freq_weights, weights)
+        return panel._checked(states)
 
     @classmethod
     def from_wide(
@@ -103,7 +114,7 @@ class Panel:
         *,
         times: Any = None,
         step: Any = None,
-        unit: Hashable = None,
+        unit: Hashable | list[Hashable] = None,
         states: Sequence[Any] | None = None,
         freq_weights: Any = None,
         weights: Any = None,
@@ -118,13 +129,13 @@ class Panel:
             The waves, in time order. By default, every column that is not the unit or a weight.
         times : list, optional
             The time of each wave. It is required if the column labels count up unevenly.
-        unit : str, optional
-            The column of unit ids. By default they are the index.
+        unit : str or list of str, optional
+            The column or columns of unit ids. By default they are the index.
         step, states, freq_weights, weights
             As in `from_long`.
         """
-        fields = read_wide(data, columns, times, step, unit, states, [freq_weights, weights])
-        return cls(**fields)._weighted(freq_weights, weights, states)
+        fields = readers.read_wide(data, columns, times, step, unit, states, [freq_weights, weights])
+        return cls(**fields).with_weights(freq_weights, weights)._checked(states)
 
     @classmethod
     def from_sequences(
@@ -135,31 +146,48 @@ class Panel:
         Parameters
         ----------
         sequences : list of lists
-            A dict or Series of lists names the units too.
+            A dict or Series of lists names the units too. A table is read by `from_wide`.
         states, freq_weights, weights
             As in `from_long`.
         """
-        if isinstance(sequences, pd.DataFrame) or getattr(sequences, "ndim", 1) == 2:
+        if hasattr(type(sequences), "columns") or getattr(sequences, "ndim", 1) == 2:
             return cls.from_wide(sequences, states=states, freq_weights=freq_weights, weights=weights)
-        return cls(**read_sequences(sequences, states))._weighted(freq_weights, weights, states)
+        return cls(**readers.read_sequences(sequences, states)).with_weights(freq_weights, weights)._checked(states)
 
     @classmethod
     def from_counts(
-        cls, data: Any, *, origin: Hashable, destination: Hashable, count: Hashable, states: Sequence[Any] | None = None
+        cls,
+        data: Any,
+        *,
+        origin: Hashable = None,
+        destination: Hashable = None,
+        count: Hashable = None,
+        states: Sequence[Any] | None = None,
     ) -> "Panel":
-        """A panel from a tidy table of transition counts, for `MarkovChain` and `RegressionTPM`.
+        """A panel from a table of transition counts, for `MarkovChain` and `RegressionTPM`.
 
         Parameters
         ----------
-        data : DataFrame
-            One row per origin, destination and combination of covariates.
-        origin, destination, count : str
-            Column names.
+        data : DataFrame or array
+            A square table of origins by destinations, or a tidy one with a row per origin, destination and
+            combination of covariates.
+        origin, destination, count : str, optional
+            The columns of a tidy table. Without `count`, each row is one move.
         states : list, optional
-            As in `from_long`.
+            As in `from_long`. It also names the rows and columns of an array.
         """
-        panel = cls(**read_counts(data, origin, destination, count, states))
-        return panel._weighted(count, None, panel.states)
+        frame = as_frame(data)
+        if origin is None and destination is None and count is None:
+            frame = square_as_tidy(frame, states)
+            origin, destination, count = frame.columns
+        elif origin is None or destination is None:
+            raise ValueError("Give both origin= and destination= for a tidy table, or no column name for a square one.")
+        elif count is None:
+            readers.check_no_counts(frame)
+        panel = cls(**readers.read_counts(frame, origin, destination, count, states)).with_weights(count, None)
+        if states is None and count is not None:
+            check_no_margin(panel.transition_counts().to_numpy(), panel.states)
+        return panel._checked(panel.states)
 
     @classmethod
     def from_codes(cls, sequences: Sequences, states: list[Any]) -> "Panel":
@@ -167,20 +195,58 @@ class Panel:
         units = pd.RangeIndex(len(sequences))
         return cls(sequences, states, units, np.zeros(len(units), dtype=np.int64), Covariates.none(len(units)))
 
-    def _weighted(self, freq_weights: Any, weights: Any, declared: Sequence[Any] | None) -> "Panel":
+    def read_alike(self, data: Any) -> "Panel":
+        """Other data, read with this panel's layout, columns, states and step, and without weights."""
+        # A file that does not say how it was read has the names of a long table's columns.
+        reading = self.reading or {"layout": "long", "unit": self.unit_name, "time": self.clock and self.time_name}
+        match reading["layout"]:
+            case "long":
+                unit, time = reading["unit"], reading["time"]
+                return Panel.from_long(data, self.state_name, unit=unit, time=time, step=self.clock, states=self.states)
+            case "wide":
+                frame = as_frame(data)
+                waves = readers.waves_like(frame, reading)
+                unit, times = reading["unit"], reading["times"]
+                times = None if times is None else times.array
+                return Panel.from_wide(frame, waves, times=times, step=self.clock, unit=unit, states=self.states)
+            case "counts":
+                ends = reading["origin"], reading["destination"]
+                return Panel(**readers.read_counts(as_frame(data), *ends, None, self.states))
+        return Panel.from_sequences(data, states=self.states)
+
+    def with_weights(self, freq_weights: Any, weights: Any) -> "Panel":
+        """The panel with these weights, given as in `from_long`."""
         frequencies, sampling = unit_weights(self, freq_weights, weights)
-        panel = replace(self, frequencies=frequencies, sampling_weights=sampling)
-        if frequencies is None or frequencies.all() or declared is not None:
-            return panel
+        return replace(self, frequencies=frequencies, sampling_weights=sampling)
+
+    def _checked(self, declared: Sequence[Any] | None) -> "Panel":
+        """The whole panel, once it is read."""
+        if self.frequencies is None and self.sampling_weights is None:
+            return self
+        check_weights(self)
+        if self.frequencies is None or self.frequencies.all() or declared is not None:
+            return self
         # A unit of frequency zero is no unit, so it must not add a state.
-        codes, every = self.sequences.codes, np.arange(len(self.states))
-        real = np.isin(every, codes[np.repeat(frequencies > 0, self.sequences.lengths)]) | ~np.isin(every, codes)
-        if real.all():
-            return panel
-        kept = np.flatnonzero(np.logical_and.reduceat(np.append(real, True)[codes], self.sequences.starts))
+        is_real = self.occurs(self.frequencies) | ~self.occurs()
+        return self if is_real.all() else self._within(is_real)
+
+    def _within(self, is_kept: Array) -> "Panel":
+        """The panel with only some of its states, and without the units that visit the others."""
+        sequences = self.sequences
+        kept = np.flatnonzero(np.logical_and.reduceat(np.append(is_kept, True)[sequences.codes], sequences.starts))
+        if not len(kept):
+            raise EmptyDataError("Every unit has weight zero, so there is nothing to fit.")
         dropped = {"units of frequency zero in states that no other has": len(self.units) - len(kept)}
-        panel = replace(panel.take(kept), left_out=self.left_out | dropped)
-        return panel.with_states([label for label, seen in zip(self.states, real, strict=True) if seen])
+        source = self.source and self.source.edited(partial(Panel._within, is_kept=is_kept))
+        panel = replace(self.take(kept), left_out=self.left_out | dropped, source=source)
+        return panel.with_states([self.states[code] for code in np.flatnonzero(is_kept)])
+
+    def occurs(self, weights: Array | None = None) -> Array:
+        """For each state, whether any unit is observed in it. With `weights`, those of weight zero do not count."""
+        n = len(self.states)
+        totals = self.sequences.totals(weights)
+        after_gaps = np.bincount(self.sequences.events.gaps[:, 2], totals[n + n * n :], minlength=n)
+        return totals[: n + n * n].reshape(n + 1, n).sum(axis=0) + after_gaps > 0
 
     @cached_property
     def weights(self) -> Array | None:
@@ -261,11 +327,13 @@ class Panel:
         self.require_units("to_long")
         positions = np.flatnonzero(self.sequences.codes != GAP)
         units = self.sequences.owners()[positions]
-        columns = {
-            self.unit_name: self.units.to_flat_index()[units],
-            self.time_name: (self.clock or Clock()).times(self.ticks(units, positions - self.sequences.starts[units])),
-            self.state_name: self.state_index()[self.sequences.codes[positions]],
-        }
+        if self.units.nlevels > 1 and self.reading and self.reading.get("unit"):
+            columns = {name: self.units.get_level_values(name)[units] for name in self.units.names}
+        else:
+            columns = {self.unit_name: self.units.to_flat_index()[units]}
+        ticks = self.ticks(units, positions - self.sequences.starts[units])
+        columns[self.time_name] = (self.clock or Clock()).times(ticks)
+        columns[self.state_name] = self.state_index()[self.sequences.codes[positions]]
         index = units if self.covariates.per_unit else positions
         for name, column in self.covariates.frame.items():
             columns.setdefault(name, self.covariates.lookup(column, index))
@@ -308,7 +376,11 @@ class Panel:
         lengths = np.minimum(gaps[np.searchsorted(gaps, sequences.starts)] - sequences.starts, sequences.lengths)
         seen = np.add.reduceat(sequences.codes != GAP, sequences.starts, dtype=np.int64)
         lost = {"observations after a gap": round(self.copies @ (seen - lengths))}
-        return replace(self.take(np.arange(len(sequences)), lengths), left_out=self.left_out | lost)
+        if self.source is not None and not isinstance(self.source, partitions.Source):
+            raise ValueError("A saved fit keeps only the counts of a Dask frame. Read the frame again to truncate it.")
+        # A regression goes back to a Dask frame for its covariates, and must find the same moves there.
+        source = self.source and self.source.edited(Panel.truncated)
+        return replace(self.take(np.arange(len(sequences)), lengths), left_out=self.left_out | lost, source=source)
 
     def collapsed(self) -> "Panel":
         """One unit for each distinct sequence, entry time and sampling weight, with its frequency."""

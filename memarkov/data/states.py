@@ -3,7 +3,10 @@
 import contextlib
 import unicodedata
 from collections.abc import Hashable, Sequence
-from typing import Any
+from itertools import pairwise
+from numbers import Number
+from string import ascii_lowercase
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,22 +20,29 @@ GAP = -1
 # What people, statistics packages and spreadsheets write for a missing value, in lower case.
 _PLACEHOLDERS = {".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "nan", "na", "n/a", "n.a.", "<na>", "nat"}
 _PLACEHOLDERS |= {"null", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#null!", "#num!"}
+# TraMineR marks a missing state with * and padding with %. Stata has .a to .z.
+_STATE_PLACEHOLDERS = {"*", "%", *(f".{letter}" for letter in ascii_lowercase)}
 
 
-def encode_states(columns: dict[Hashable, pd.Series], states: Sequence[Any] | None) -> tuple[list[Array], list[Any]]:
-    """Each column as codes into one list of states, with `GAP` where it is missing."""
+class Coded(NamedTuple):
+    """Columns as codes into one list of states, and whether the order of that list means something."""
+
+    columns: list[Array]
+    states: list[Any]
+    ordered: bool
+
+
+def encode_states(
+    columns: dict[Hashable, pd.Series], states: Sequence[Any] | None, categories: Sequence[pd.CategoricalDtype] = ()
+) -> Coded:
+    """Each column as codes, with `GAP` where it is missing. `categories` count as the columns' own do."""
     read = {name: _read_column(name, column, states is not None) for name, column in columns.items()}
-    seen = _merge([label for _, labels in read.values() for label in labels])
     if states is None:
-        order = _default_order(list(columns.values()), seen)
-        _check_count(len(order), f"Column {max(read, key=lambda name: len(read[name][1]))!r} and the others have")
-        check_labels(order, _describe(list(read)), "list them all in states=")
-        if totals := [label for label in order if _canonical(label) in ("total", "totals", "grand total")]:
-            raise ValueError(
-                f"{_describe(list(read))} has {totals[0]!r}, as a row of totals would. Drop it, or pass states=."
-            )
+        seen = _merge([label for _, labels in read.values() for label in labels])
+        declared = [column.dtype for column in columns.values() if isinstance(column.dtype, pd.CategoricalDtype)]
+        order, ordered = default_order(seen, [*categories, *declared], _describe(list(read)))
     else:
-        order = declared_states(states)
+        order, ordered = declared_states(states), True
     position = {label: code for code, label in enumerate(order)}
     coded = []
     for name, (codes, labels) in read.items():
@@ -42,7 +52,34 @@ def encode_states(columns: dict[Hashable, pd.Series], states: Sequence[Any] | No
                 f"{listing(map(repr, order))}. Add them to states=, or make them missing."
             )
         coded.append(recode(codes, [position[label] for label in labels]))
-    return coded, order
+    return Coded(coded, order, ordered)
+
+
+def default_order(seen: list[Any], declared: list[pd.CategoricalDtype], where: str) -> tuple[list[Any], bool]:
+    """The checked states, from the labels seen and any categories, and whether their order means something.
+
+    The order agrees with every list of categories. Where those leave it open, the labels are sorted.
+    """
+    lists = [([plain(label) for label in kind.categories if str(label).strip()], kind.ordered) for kind in declared]
+    remaining = sort_labels(_merge([*seen, *(label for labels, _ in lists for label in labels)]))
+    _check_count(len(remaining), f"{where} has")
+    check_labels(seen, where, "list them all in states=", _PLACEHOLDERS | _STATE_PLACEHOLDERS)
+    any_ordered = any(ordered for _, ordered in lists)
+    earlier: dict[Any, set[Any]] = {label: set() for label in remaining}
+    for labels, ordered in lists:
+        for before, after in pairwise(labels if ordered == any_ordered else []):
+            earlier[after].add(before)
+    order: list[Any] = []
+    is_settled = any_ordered
+    while remaining:
+        placed = set(order)
+        ready = [label for label in remaining if earlier[label] <= placed]
+        if any_ordered and not ready:
+            raise ValueError(f"{where} has categories whose orders disagree. Give the order in states=.")
+        is_settled = is_settled and len(ready) == 1
+        order.append((ready or remaining)[0])
+        remaining.remove(order[-1])
+    return order, is_settled or (all(isinstance(label, Number) for label in order) and order == sorted(order))
 
 
 def declared_states(states: Sequence[Any]) -> list[Any]:
@@ -72,7 +109,7 @@ def sort_labels(labels: Sequence[Any]) -> list[Any]:
         return sorted(labels, key=lambda label: (isinstance(label, str), str(label)))
 
 
-def check_labels(labels: Sequence[Any], where: str, remedy: str) -> None:
+def check_labels(labels: Sequence[Any], where: str, remedy: str, placeholders: set[str] = _PLACEHOLDERS) -> None:
     """Refuse labels that look like one another, or like a missing value."""
     spellings: dict[Any, list[Any]] = {}
     for label in labels:
@@ -82,7 +119,7 @@ def check_labels(labels: Sequence[Any], where: str, remedy: str) -> None:
             f"{where} has look-alike labels: {listing(' / '.join(map(repr, group)) for group in alike)}. "
             f"Spell them one way or, if they do differ, {remedy}."
         )
-    suspects = _PLACEHOLDERS - ({"-", "--"} if "+" in spellings else set())
+    suspects = placeholders - ({"-", "--"} if "+" in spellings else set())
     if found := [group[0] for key, group in spellings.items() if key in suspects]:
         raise ValueError(
             f"{where} has the text {found[0]!r}, which looks like a missing value. Make it missing "
@@ -125,10 +162,6 @@ def _read_column(name: Hashable, column: pd.Series, declared: bool) -> tuple[Arr
             )
         if any(isinstance(label, float) and np.isinf(label) for label in labels):
             raise ValueError(f"Column {name!r} has an infinite value. Make it missing or give it a label.")
-        if isinstance(name, str) and name in labels and (codes == labels.index(name)).mean() < 0.5:
-            raise ValueError(
-                f"Column {name!r} holds its own name, as a repeated header row would. Drop that row, or pass states=."
-            )
     return codes, labels
 
 
@@ -155,16 +188,6 @@ def _merge(labels: list[Any]) -> list[Any]:
     if not all(isinstance(label, bool) for label in labels):
         labels = [int(label) if isinstance(label, bool) else label for label in labels]
     return list(dict.fromkeys(labels))
-
-
-def _default_order(columns: list[pd.Series], seen: list[Any]) -> list[Any]:
-    listed = [
-        [plain(label) for label in column.cat.categories if str(label).strip()]
-        for column in columns
-        if isinstance(column.dtype, pd.CategoricalDtype)
-    ]
-    fullest = max(listed, key=len, default=[])
-    return fullest if listed and set(seen) <= set(fullest) else sort_labels(seen)
 
 
 def _check_count(count: int, subject: str) -> None:

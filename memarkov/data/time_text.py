@@ -9,113 +9,130 @@ import pandas as pd
 from memarkov.report import listing
 
 _MONTHS = "january february march april may june july august september october november december"
-_MONTH_NAMES = {spelling: i for i, name in enumerate(_MONTHS.split(), 1) for spelling in (name, name[:3], name[:4])}
+_MONTH_NUMBERS = {spelling: i for i, name in enumerate(_MONTHS.split(), 1) for spelling in (name, name[:3], name[:4])}
+_MONTH = f"(?i:(?<![a-z])(?:{'|'.join(_MONTH_NUMBERS)})(?![a-z]))"
+# A hyphen that follows a letter or digit joins words, as in wave-1. Any other is a minus sign.
+_NUMBER = r"(?:(?<![A-Za-z\d])-)?\d+(?:\.\d+)?"
 # A counter in a fixed frame. A minus sign or a word such as "before" would reverse the order, and does not match.
 _COUNTER = (
     r"^([^\W\d]{2,}-|(?:[^\W\d]|[ .#])*)(\d+)(?:\.0)?((?:st|nd|rd|th)? ?(?:days?|weeks?|months?|years?|[dwmy])?)$"
 )
-_ISO_DATE = r"\d{4}[-/]\d\d([-/]\d\d([ T].*)?)?"
-_NAMED_DATE = r"(\d{1,2}[ -])?[A-Za-z]{3,9}[ -](\d{1,2},? )?\d{4}"
 _QUARTER = r"\d{4}-?[Qq][1-4]"
+_DATE = r"\d{4}[-/]\d\d?(?:[-/]\d\d?(?:[ T].*)?)?|(?:\d\d?[ -])?[A-Za-z]{3,9}[ -](?:\d\d?,? )?\d{4}"
+_OFFSET = r"(?<=:\d\d)(?:\.\d+)? ?(Z|[+-]\d\d:?\d\d)$"
+# Other spellings of a month or quarter: 2020m3, 03/2020 and Q1 2020.
+_RESPELT = {r"(\d{4})[Mm](\d\d?)$": r"\1-\2", r"^(\d\d)/(\d{4})$": r"\2-\1", r"[Qq]([1-4])[ _-](\d{4})$": r"\2Q\1"}
 
 
-def read_counter(text: pd.Index) -> pd.Index | None:
+def read_text(times: pd.Index, local: bool = False) -> pd.Index | None:
+    """Numbers, dates or quarters, or None unless the text has only one reading. `local` ignores UTC offsets."""
+    text = times.astype(str).str.strip()
+    # Three decimals could be thousands, as in 1.500.
+    if text.str.fullmatch(r"-?\d+(\.\d\d?)?").all():
+        return pd.to_numeric(text)
+    counter = _read_counter(text)
+    return _read_calendar(_respelt(text), local) if counter is None else counter
+
+
+def _read_counter(text: pd.Index) -> pd.Index | None:
     """The numbers in labels such as wave1, wave2, wave10."""
     parts = text.str.lower().str.extract(_COUNTER)
     if parts.isna().any(axis=None) or parts[0].nunique() > 1:
         return None
-    numbers, units = parts[1].astype(np.int64), parts[2].str.replace(r"^(st|nd|rd|th)|s$", "", regex=True)
+    numbers = parts[1].astype(np.int64)
+    units = parts[2].str.replace(r"^(st|nd|rd|th)|s$", "", regex=True)
     wraps = numbers.max() == 99 and numbers.min() == 0 and numbers.nunique() < 50
     return None if wraps or units.nunique() > 1 else pd.Index(numbers)
 
 
-def read_text(times: pd.Index, name: Hashable) -> pd.Index:
-    """Numbers, dates or quarters, from text that has only one reading."""
-    text = times.astype(str).str.strip()
-    if text.str.fullmatch(r"-?\d+").all():
-        return text.astype(np.int64)
-    if (counter := read_counter(text)) is not None:
-        return counter
+def _respelt(text: pd.Index) -> pd.Index:
+    return pd.Index(pd.Series(text, dtype=object).replace(_RESPELT, regex=True))
+
+
+def _read_calendar(text: pd.Index, local: bool) -> pd.Index | None:
     if text.str.fullmatch(_QUARTER).all():
         return pd.PeriodIndex(text, freq="Q")
-    if text.str.fullmatch(f"{_ISO_DATE}|{_NAMED_DATE}").all():
-        local = pd.to_datetime(
-            text.str.replace(r"(?<=:\d\d)(Z|[+-]\d\d:?\d\d)$", "", regex=True),
-            format="mixed",
-            errors="coerce",
-            utc=True,
-        )
-        if local.notna().all():
-            # Local time keeps days equal across a change of the clocks, and UTC keeps hours equal.
-            return (
-                local if (local - local.normalize()).nunique() == 1 else pd.to_datetime(text, format="mixed", utc=True)
-            )
-    odd = text[~np.asarray(text.str.fullmatch(r"\d+"), dtype=bool)]
-    raise ValueError(
-        f"Time column {name!r} holds text such as {listing(map(repr, odd), 3)}, whose order cannot be known. Convert "
-        "it: pandas.to_datetime(column, format='%d/%m/%Y') or your own format for dates, pandas.to_numeric for "
-        "numbers, or pandas.Categorical(column, categories=[...], ordered=True) for named waves."
-    )
+    if not text.str.fullmatch(_DATE).all():
+        return None
+    if len(text) > 1 and text.str.fullmatch(r"\d{4}[-/]\d\d").all():
+        years = text.str[:4].astype(np.int64)
+        # 2001-02, 2002-03 are school or fiscal years, not February and March.
+        if ((years + 1) % 100 == text.str[5:].astype(np.int64)).all():
+            return years
+    wall = pd.to_datetime(text.str.replace(_OFFSET, "", regex=True), format="mixed", errors="coerce", utc=True)
+    if wall.hasnans:
+        return None
+    offsets = text.str.extract(_OFFSET)[0]
+    if local or offsets.isna().all() or has_one_time_of_day(wall):
+        return wall.tz_localize(None)
+    # Offsets that differ name no zone, and only UTC keeps the hours equal.
+    return pd.to_datetime(text, format="mixed", utc=offsets.nunique(dropna=False) > 1)
+
+
+def has_one_time_of_day(dates: pd.DatetimeIndex) -> bool:
+    return (dates - dates.normalize()).nunique() == 1
+
+
+def label_form(label: Hashable) -> str:
+    """A label with # for its numbers and month names. The waves of a table have one form."""
+    form = re.sub(f"{_NUMBER}(st|nd|rd|th)?|{_MONTH}", "#", str(label).strip().casefold())
+    return form.removesuffix("s")
 
 
 def times_in_labels(labels: list[Hashable]) -> pd.Series | None:
-    """The times that column labels spell out, or None if they spell out none."""
+    """The times that column labels spell out. None means that they spell out none, and are one step each."""
     index = pd.Index(labels, tupleize_cols=False)
     if index.inferred_type not in ("string", "mixed", "mixed-integer"):
         return pd.Series(index)
-    text = index.astype(str).str.strip()
-    if text.str.contains(rf"\d{{4}}-\d\d(?:-\d\d)?$|{_QUARTER}$").all():
-        return pd.Series(text.str.extract(rf"(\d{{4}}-\d\d(?:-\d\d)?|{_QUARTER})$")[0])
-    numbers = [[float(number) for number in re.findall(r"\d+(?:\.\d+)?", label)] for label in text]
-    months = [
-        [_MONTH_NAMES[word] for word in re.findall("[a-z]+", label.lower()) if word in _MONTH_NAMES] for label in text
-    ]
-    if all(len(found) == 1 for found in months):
-        return _named_months(np.array(months)[:, 0], numbers, labels)
-    numbered = [found for found in numbers if found]
-    if len(numbered) < max(2, len(labels) / 2):
-        return None
-    if len({len(found) for found in numbered}) > 1:
+    text = pd.Index([str(label).strip() for label in labels], dtype=object)
+    months = _months_named(text)
+    endings = _respelt(text).str.extract(rf"(?<!\d)({_QUARTER}|{_DATE})$")[0]
+    # A constant month in lower case is more likely a variable's name, as in mar-1990.
+    is_dated = endings.notna().all() and (months is not None or not endings.str.contains(_MONTH).any())
+    if is_dated and (dates := _read_calendar(pd.Index(endings), local=False)) is not None:
+        return pd.Series(dates)
+    if months is not None and (dates := _months_with_years(text, months)) is not None:
+        return pd.Series(dates)
+    numbers = [found for label in text if (found := re.findall(_NUMBER, label))]
+    if len({len(found) for found in numbers}) > 1:
         raise uneven_labels(labels)
-    times = _calendar_or_counter(np.array(numbered).T, text, labels)
-    if len(numbered) == len(labels) or times is None:
-        return times
-    # Some waves have no number, as in baseline, m3, m6. The others must still be even, and give no times.
-    if (steps := np.diff(times.to_numpy().astype(float))).min() <= 0 or np.ptp(steps) > 1e-9:
+    counters = [field for field in np.array(numbers, dtype=float).T if np.ptp(field)]
+    if months is not None and np.ptp(months):
+        # Months run on past December. A number beside them may be a day or a year, so it gives no time.
+        running = months[0] + np.append(0, np.diff(months) % 12).cumsum()
+        if not numbers:
+            return pd.Series(running)
+        counters = [months + 12 * counter for counter in counters if len(counter) == len(months)] or [running]
+    elif len(counters) == 1 and len(numbers) == len(labels):
+        return pd.Series(counters[0])
+    if not all(counts_up_evenly(counter) for counter in counters):
         raise uneven_labels(labels)
     return None
 
 
-def _named_months(months: np.ndarray, numbers: list[list[float]], labels: list[Hashable]) -> pd.Series:
-    if not any(numbers):
-        if len(set(steps := np.diff(months) % 12)) > 1:
-            raise uneven_labels(labels)
-        return pd.Series(np.append(months[0], steps).cumsum())
-    if any(len(found) != 1 for found in numbers):
-        raise uneven_labels(labels)
-    years = np.array(numbers, dtype=np.int64)[:, 0]
-    years = np.where(years < 100, years + np.where(years < 69, 2000, 1900), years)
-    return pd.Series(((years - 1970) * 12 + months - 1).astype("datetime64[M]").astype("datetime64[s]"))
+def _months_named(text: pd.Index) -> np.ndarray | None:
+    """Each label's month, from 1 to 12."""
+    names = text.str.extract(f"({_MONTH})")[0]
+    if names.isna().any() or not (names.nunique() > 1 or names[0].istitle()):
+        return None
+    return names.str.lower().map(_MONTH_NUMBERS).to_numpy(np.int64)
 
 
-def _calendar_or_counter(fields: np.ndarray, text: pd.Index, labels: list[Hashable]) -> pd.Series | None:
-    """One time for each label, from its several numbers."""
-    varying = [field for field in fields if np.ptp(field)]
-    if len(varying) < 2:
-        return pd.Series(varying[0]) if varying else None
-    if all((np.diff(field) > 0).all() for field in varying):
-        # Of several counters, as in w1_1994, w2_1996, w3_2006, the least even is the calendar.
-        return pd.Series(max(varying, key=lambda field: np.ptp(np.diff(field))))
-    part, year, *others = sorted(varying, key=np.max)
-    per_year = 4 if text.str.contains("q", case=False).all() else 12
-    if others or not (year.min() >= 1800 and part.min() >= 1 and part.max() <= per_year):
-        raise uneven_labels(labels)
-    return pd.Series(
-        ((year - 1970) * 12 + (part - 1) * 12 // per_year)
-        .astype(np.int64)
-        .astype("datetime64[M]")
-        .astype("datetime64[s]")
-    )
+def _months_with_years(text: pd.Index, months: np.ndarray) -> np.ndarray | None:
+    """The dates of labels such as Sep.1993 and Sep.93. Two digits below 69 do not show their century."""
+    digits = text.str.extract(rf"{_MONTH}[ ._/'-]?(\d{{4}}|\d\d)$")[0]
+    if digits.isna().any():
+        return None
+    years = np.unwrap(digits.astype(np.int64).to_numpy(), period=100) if len(digits[0]) == 2 else digits.astype(int)
+    if years[0] < 69:
+        return None
+    years = np.asarray(years) + (1900 if years[0] < 100 else 0)
+    return ((years - 1970) * 12 + months - 1).astype("datetime64[M]").astype("datetime64[s]")
+
+
+def counts_up_evenly(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return bool((steps > 0).all() and np.allclose(steps, steps[:1]))
 
 
 def uneven_labels(labels: list[Hashable]) -> ValueError:
@@ -123,8 +140,3 @@ def uneven_labels(labels: list[Hashable]) -> ValueError:
         f"The columns {listing(map(repr, labels), 30)} do not count up evenly. Pass times= with the time of each "
         "(the unseen waves become gaps), or times=range(n) if each column is one step after the one before."
     )
-
-
-def skeleton(label: Hashable) -> str:
-    """A label without its numbers."""
-    return re.sub(r"\d+", "#", str(label).strip().casefold())

@@ -81,3 +81,62 @@ def test_parquet_files_that_dask_joins_differently_for_each_choice_of_columns(tm
     assert str(merged.summary()) == str(plain.summary())
     for formula in ("g", "g + I(noise > 9000)"):
         assert mm.RegressionTPM(merged, formula).fit().llf == pytest.approx(mm.RegressionTPM(plain, formula).fit().llf)
+
+
+def test_a_regression_truncates_the_partitions_too(tmp_path):
+    ours, theirs = (mm.RegressionTPM(long_panel(t), "g", gaps="truncate").fit() for t in (partitioned(FRAME), FRAME))
+    ours.save(tmp_path / "fit")
+    assert ours.llf == pytest.approx(theirs.llf)
+    assert mm.load(tmp_path / "fit").model.fit().llf == pytest.approx(theirs.llf)
+
+
+def in_parts(*frames):
+    return dd.from_delayed([dask.delayed(frame) for frame in frames], meta=frames[0].iloc[:0])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2020-01-01", periods=6, freq="7D"),
+        pd.date_range("2021-01-28", periods=6, freq=pd.DateOffset(months=1)),
+        pd.date_range("2021-03-27 12:00", periods=6, freq="4h").tz_localize("Europe/Berlin"),
+    ],
+)
+def test_a_partition_whose_units_are_seen_once(times):
+    frame = FRAME.assign(t=times[FRAME["t"]], late=1 * (FRAME["t"] > 2)).dropna()
+    once = frame[frame["t"] == times[1]].assign(id=lambda f: f["id"] - 1000)
+    merged, plain = long_panel(in_parts(once, frame)), long_panel(pd.concat([once, frame]))
+    assert str(merged.summary()) == str(plain.summary())
+    namespace = {"cut": times[2]}
+    ours, theirs = (mm.RegressionTPM(p, "I(t > cut)", namespace=namespace).fit() for p in (merged, plain))
+    assert ours.llf == pytest.approx(theirs.llf)
+
+
+def test_partitions_that_could_not_be_read_alone():
+    sparse = pd.DataFrame({"id": -1, "t": [0, 7, 20], "y": [0, 1, 0], "w": 0.0})
+    blank = pd.DataFrame({"id": -2, "t": [0, 1], "y": float("nan"), "w": 1.0})
+    parts = [part[["id", "t", "y", "w"]].astype({"y": float}) for part in (blank, sparse, FRAME)]
+    merged, plain = (long_panel(table, weights="w") for table in (in_parts(*parts), pd.concat(parts)))
+    assert str(merged.summary()) == str(plain.summary())
+
+
+def test_mistakes_in_a_partition_name_the_unit():
+    frame = FRAME.assign(t=2 * FRAME["t"], id=FRAME["id"] + 1000, y=0)
+    with pytest.raises(ValueError, match="unit 1200 from 0 to 3"):
+        long_panel(partitioned(frame.assign(t=frame["t"] + (frame.index == 1201))))
+    with pytest.raises(ValueError, match="Unit 1200 goes from 1 to 0"):
+        mm.MarkovChain(long_panel(partitioned(frame.assign(y=1 * (frame.index == 1201)))), absorbing=[1])
+
+
+def test_objects_keep_their_type_and_digits_stay_text():
+    frame = FRAME.dropna().astype({"y": int}).astype({"y": object, "z": object})
+    frame = frame.assign(code=frame["z"].astype(str), z=frame["z"].where(frame["x"] < 2, None))
+    for formula in ("z", "code"):
+        ours, theirs = (mm.RegressionTPM(long_panel(table), formula).fit() for table in (partitioned(frame), frame))
+        assert ours.model.panel.states == [0, 1]
+        pd.testing.assert_series_equal(ours.params, theirs.params)
+
+
+def test_a_fit_on_partitions_reads_new_tables():
+    ours, theirs = (mm.MarkovChain(long_panel(table)).fit() for table in (partitioned(FRAME), FRAME))
+    pd.testing.assert_frame_equal(ours.predict(FRAME), theirs.predict())

@@ -155,6 +155,11 @@ class RegressionTPM(PanelModel):
             raise ValueError("thresholds must be 'by_origin' or 'shared', and belongs to link='ordinal'.")
         if link == "ordinal" and reference is not None:
             raise ValueError("The ordinal link has no reference: it uses the order of the states.")
+        if link == "ordinal" and not self.panel.ordered_states:
+            raise ValueError(
+                f"The ordinal link needs the order of the states, and {listing(map(repr, self.panel.states))} have "
+                "none. List them from lowest to highest in states=, or use an ordered categorical."
+            )
         if initial is not None and (self.conditional or len(self.panel.states) < 2):
             raise ValueError("initial= models the first state, which a conditional fit takes as given.")
 

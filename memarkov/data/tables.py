@@ -1,0 +1,103 @@
+"""Square tables of origins by destinations, and the margins that come with counts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memarkov.data.frames import describe_columns, plain
+from memarkov.numerics.arrays import Array
+
+_MARGINS = {"all", "sum", "total", "totals", "grand total"}
+
+
+def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.DataFrame:
+    """A table of origins by destinations, as the columns "from", "to" and "count"."""
+    table = _labelled(frame)
+    if table is None and not _has_row_labels(frame) and frame.shape[0] == frame.shape[1] and _is_numeric(frame):
+        # The rows are in the order of the columns, and `states` names those of a bare array.
+        is_bare = isinstance(frame.columns, pd.RangeIndex) and states is not None and len(states) == len(frame)
+        axis = pd.Index(states if is_bare else frame.columns, tupleize_cols=False)
+        table = frame.set_axis(axis).set_axis(axis, axis=1)
+    if table is None or table.columns.has_duplicates:
+        raise ValueError(
+            "A square table needs numbers, with each state once as the label of a row and of a column. For a table "
+            f"with a row for each move, pass origin=, destination= and count=. {describe_columns(frame)}"
+        )
+    cells = table.to_numpy(dtype=float, na_value=np.nan)
+    if len(broken := np.argwhere(~(np.isfinite(cells) & (cells >= 0) & (cells == cells.round())))):
+        row, column = broken[0]
+        raise ValueError(
+            f"The count from {plain(table.index[row])!r} to {plain(table.columns[column])!r} is {cells[row, column]}, "
+            "but must be a whole number that is not negative. Write 0 for a move that was never seen (fillna(0)). "
+            "For probabilities, use MarkovChain.from_matrix."
+        )
+    is_ordered = getattr(table.index.dtype, "ordered", False)
+    origins = pd.Categorical(table.index.tolist(), table.index.tolist(), is_ordered)
+    destinations = pd.Categorical(table.columns.tolist(), table.columns.tolist(), is_ordered)
+    rows, columns = np.indices(cells.shape).reshape(2, -1)
+    return pd.DataFrame({"from": origins[rows], "to": destinations[columns], "count": cells.ravel()})
+
+
+def _labelled(frame: pd.DataFrame) -> pd.DataFrame | None:
+    """The table with its states on both axes, or None unless its rows and columns name mostly the same ones.
+
+    The origins are the index, or else a first column as in a CSV file.
+    """
+    if not _has_row_labels(frame):
+        if frame.shape[1] < 3 or not isinstance(frame.columns[0], str) or frame.columns[0].isdigit():
+            return None
+        frame = frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
+    if len(frame) > 2 * frame.shape[1] or frame.index.has_duplicates or not _is_numeric(frame):
+        return None
+    origins = [plain(label) for label in frame.index]
+    # A file's header makes text of the labels that its first column keeps as numbers, or the other way round.
+    by_text = {str(label): label for label in origins}
+    as_numbers = frame.index.dtype.kind in "iuf"
+    destinations = [
+        by_text.get(text, int(text) if as_numbers and text.isdigit() else label)
+        for label, text in zip(frame.columns, map(str, map(plain, frame.columns)), strict=True)
+    ]
+    if len(set(origins) & set(destinations)) < max(frame.shape) / 2:
+        return None
+    return frame.set_axis(pd.Index(destinations, tupleize_cols=False), axis=1)
+
+
+def _has_row_labels(frame: pd.DataFrame) -> bool:
+    return frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame)))
+
+
+def _is_numeric(table: pd.DataFrame) -> bool:
+    return all(dtype.kind in "iuf" for dtype in table.dtypes)
+
+
+def is_transition_table(frame: pd.DataFrame) -> bool:
+    """Whether a table holds counts or probabilities by origin and destination, and so no sequences."""
+    table = _labelled(frame)
+    if table is not None and not all(str(label).isdigit() for label in table.columns):
+        return True
+    # Numbers as labels could also be units and waves, so the cells must tell.
+    table = frame if table is None else table
+    if not _is_numeric(table) or table.shape[0] != table.shape[1] or table.size < 4:
+        return False
+    cells = table.to_numpy(dtype=float, na_value=0)
+    if (cells % 1).any():
+        sums = cells.sum(axis=1)
+        return np.allclose(sums[sums > 0], 1, rtol=0.02) or np.allclose(sums[sums > 0], 100, rtol=0.02)
+    # Codes for states are few or small. Counts are nearly all different, and large.
+    n_distinct = len(np.unique(cells))
+    return bool(n_distinct > len(cells) and cells.min() >= 0 and cells.max() >= max(10, 2 * n_distinct))
+
+
+def check_no_margin(counts: Array, states: list[Any]) -> None:
+    """Refuse a state whose counts are the sums of the others', as a row or column of totals has."""
+    is_row_total = (2 * counts == counts.sum(axis=0)).all(axis=1)
+    is_column_total = (counts.sum(axis=1) == 2 * counts.T).all(axis=1)
+    for state, row, column in zip(states, is_row_total, is_column_total, strict=True):
+        is_named = str(state).strip().casefold() in _MARGINS
+        if len(states) > 2 and ((row and column) or (is_named and (row or column))):
+            raise ValueError(
+                f"The counts of {state!r} are the totals of the other states. Drop that row and column or, if it "
+                "is a state, pass states=."
+            )
