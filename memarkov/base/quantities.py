@@ -329,9 +329,9 @@ def _template(
         panel = panel.take(np.repeat(np.arange(len(panel.units)), panel.frequencies.astype(np.int64)))
     if n_units is not None or panel.frequencies is not None:
         covariates = replace(panel.covariates, n_supplied=size, rank=None, interleaved=False)
-        panel = replace(
-            panel, units=pd.RangeIndex(size, name=panel.units.name), frequencies=None, covariates=covariates
-        )
+        # These units are new, so the columns that identified the old ones no longer say how to read them.
+        units = pd.RangeIndex(size, name=panel.units.name)
+        panel = replace(panel, units=units, frequencies=None, covariates=covariates, reading=None)
     panel = replace(panel, source=None, has_units=True)
     if n_units is None and length is None:
         return panel, panel.sequences

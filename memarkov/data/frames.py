@@ -1,6 +1,7 @@
 """Getting columns out of the user's table."""
 
 import difflib
+import sys
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -38,7 +39,10 @@ def as_frame(data: Any) -> pd.DataFrame:
         frame = data.to_pandas()
         dictionaries = {i: frame.iloc[:, i] for i, dtype in enumerate(frame.dtypes) if dtype == "category"}
     else:
-        frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+        try:
+            frame = data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+        except ValueError as error:
+            raise TypeError(f"Expected a table, and this {type(data).__name__} makes none: {error}") from error
         dictionaries = {
             i: frame.iloc[:, i].array.__arrow_array__().to_pandas()
             for i, dtype in enumerate(frame.dtypes)
@@ -55,14 +59,13 @@ def as_frame(data: Any) -> pd.DataFrame:
 def _from_polars(column: Any) -> Any:
     import polars as pl
 
-    is_ordered = column.dtype == pl.Enum
-    if column.dtype in (pl.String, pl.Categorical):
-        # Codes cross over much faster than text.
-        text = column.cast(pl.String)
-        column = text.cast(pl.Enum(text.drop_nulls().unique().sort()))
     if column.dtype == pl.Enum:
         codes = column.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return pd.Categorical.from_codes(codes, column.dtype.categories.to_numpy(), ordered=is_ordered)
+        return pd.Categorical.from_codes(codes, column.dtype.categories.to_list(), ordered=True)
+    if column.dtype in (pl.String, pl.Categorical):
+        # Text crosses ten times faster through pyarrow, which pandas has imported if it is installed.
+        text = column.cast(pl.String)
+        return text.to_pandas() if sys.modules.get("pyarrow") else text.to_numpy()
     if column.dtype.is_nested():
         return pd.Series(column.to_list(), dtype=object)
     values = pd.Series(column.to_numpy(), copy=False)

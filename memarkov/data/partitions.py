@@ -91,9 +91,11 @@ class Source:
 
 def _on_panel(reader: Reader, function: Callable[["Panel"], T], frame: pd.DataFrame) -> T | None:
     try:
-        return function(reader.read(frame))
+        panel = reader.read(frame)
     except EmptyDataError:
         return None
+    sampled = 1 if panel.sampling_weights is None else panel.sampling_weights
+    return function(panel) if (panel.copies * sampled).any() else None
 
 
 def _number_rows(frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
@@ -135,10 +137,12 @@ def _split_partition(
 
 def _span(keys: list[Hashable], frame: pd.DataFrame) -> tuple[tuple[Any, ...], ...] | None:
     """The first and last unit of a partition, in sorted order."""
-    ids = frame[keys[0]].drop_duplicates().to_frame() if len(keys) == 1 else frame[keys].drop_duplicates()
+    if len(keys) == 1:
+        ids = pd.Series(np.asarray(frame[keys[0]].dropna().unique()))
+        return ((ids.min(),), (ids.max(),)) if len(ids) else None
     # As plain values, categories sort alike in every partition.
-    ids = pd.DataFrame({key: np.asarray(column) for key, column in ids.dropna().items()}).sort_values(keys)
-    return tuple(ids.iloc[[0, -1]].itertuples(index=False, name=None)) if len(ids) else None
+    units = pd.DataFrame({key: np.asarray(ids) for key, ids in frame[keys].drop_duplicates().dropna().items()})
+    return tuple(units.sort_values(keys).iloc[[0, -1]].itertuples(index=False, name=None)) if len(units) else None
 
 
 def _shared_units(parts: list[Any], keys: list[Hashable]) -> dict[Hashable, list[Any]] | None:

@@ -11,7 +11,7 @@ from memarkov.data.covariates import Covariates
 from memarkov.data.frames import as_frame, describe_columns, get_column, left_out_counts, plain, snapshot, unit_keys
 from memarkov.data.grid import Arrangement, arrange_long, arrange_wide, place
 from memarkov.data.states import GAP, Coded, encode_states
-from memarkov.data.tables import is_transition_table
+from memarkov.data.tables import TOTALS, is_transition_table
 from memarkov.data.time_text import label_form
 from memarkov.numerics.arrays import Array, bounds_of, ranges
 from memarkov.report import listing
@@ -155,11 +155,14 @@ def check_no_counts(frame: pd.DataFrame) -> None:
 def _placed(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.DataFrame, per_unit: bool) -> Fields:
     sequences, rows, kept, entry = place(codes, len(coded.states), arranged)
     supplied = len(arranged.units)
+    units = arranged.units if kept is None else arranged.units[kept]
+    if str(units[-1]).strip().casefold() in TOTALS:
+        raise ValueError(f"The last unit is called {units[-1]!r}, as a row of totals is. Drop it, or rename it.")
     return {
         "sequences": sequences,
         "states": coded.states,
         "ordered_states": coded.ordered,
-        "units": arranged.units if kept is None else arranged.units[kept],
+        "units": units,
         "entry": entry,
         "covariates": Covariates(frame, kept if per_unit else rows, per_unit, supplied, kept, arranged.interleaved),
         "clock": arranged.clock,
@@ -179,7 +182,6 @@ def _wide_units(frame: pd.DataFrame, names: list[Hashable]) -> pd.Index:
     if not names:
         return frame.index
     keys = [pd.Index(get_column(frame, name, "unit=")) for name in names]
-    keys = [pd.Index(np.asarray(key), name=key.name) if key.dtype == "category" else key for key in keys]
     units = keys[0] if len(keys) == 1 else pd.MultiIndex.from_arrays(keys)
     if (present := units.dropna()).has_duplicates:
         raise ValueError(

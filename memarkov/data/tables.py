@@ -9,7 +9,7 @@ import pandas as pd
 from memarkov.data.frames import describe_columns, plain
 from memarkov.numerics.arrays import Array
 
-_MARGINS = {"all", "sum", "total", "totals", "grand total"}
+TOTALS = {"total", "totals", "grand total"}
 
 
 def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.DataFrame:
@@ -78,6 +78,7 @@ def is_transition_table(frame: pd.DataFrame) -> bool:
     if table is not None and not all(str(label).isdigit() for label in table.columns):
         return True
     # Numbers as labels could also be units and waves, so the cells must tell.
+    is_labelled = table is not None
     table = frame if table is None else table
     if not _is_numeric(table) or table.shape[0] != table.shape[1] or table.size < 4:
         return False
@@ -87,7 +88,8 @@ def is_transition_table(frame: pd.DataFrame) -> bool:
         return np.allclose(sums[sums > 0], 1, rtol=0.02) or np.allclose(sums[sums > 0], 100, rtol=0.02)
     # Codes for states are few or small. Counts are nearly all different, and large.
     n_distinct = len(np.unique(cells))
-    return bool(n_distinct > len(cells) and cells.min() >= 0 and cells.max() >= max(10, 2 * n_distinct))
+    large = n_distinct + 2 if is_labelled else max(10, 2 * n_distinct)
+    return bool(n_distinct > len(cells) and cells.min() >= 0 and cells.max() >= large)
 
 
 def check_no_margin(counts: Array, states: list[Any]) -> None:
@@ -95,7 +97,7 @@ def check_no_margin(counts: Array, states: list[Any]) -> None:
     is_row_total = (2 * counts == counts.sum(axis=0)).all(axis=1)
     is_column_total = (counts.sum(axis=1) == 2 * counts.T).all(axis=1)
     for state, row, column in zip(states, is_row_total, is_column_total, strict=True):
-        is_named = str(state).strip().casefold() in _MARGINS
+        is_named = str(state).strip().casefold() in TOTALS | {"all", "sum"}
         if len(states) > 2 and ((row and column) or (is_named and (row or column))):
             raise ValueError(
                 f"The counts of {state!r} are the totals of the other states. Drop that row and column or, if it "

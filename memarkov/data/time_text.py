@@ -12,23 +12,29 @@ _MONTHS = "january february march april may june july august september october n
 _MONTH_NUMBERS = {spelling: i for i, name in enumerate(_MONTHS.split(), 1) for spelling in (name, name[:3], name[:4])}
 _MONTH = f"(?i:(?<![a-z])(?:{'|'.join(_MONTH_NUMBERS)})(?![a-z]))"
 # A hyphen that follows a letter or digit joins words, as in wave-1. Any other is a minus sign.
-_NUMBER = r"(?:(?<![A-Za-z\d])-)?\d+(?:\.\d+)?"
+_NUMBER = r"(?:(?<![A-Za-z\d])[-+])?\d+(?:\.\d+)?"
 # A counter in a fixed frame. A minus sign or a word such as "before" would reverse the order, and does not match.
 _COUNTER = (
     r"^([^\W\d]{2,}-|(?:[^\W\d]|[ .#])*)(\d+)(?:\.0)?((?:st|nd|rd|th)? ?(?:days?|weeks?|months?|years?|[dwmy])?)$"
 )
 _QUARTER = r"\d{4}-?[Qq][1-4]"
-_DATE = r"\d{4}[-/]\d\d?(?:[-/]\d\d?(?:[ T].*)?)?|(?:\d\d?[ -])?[A-Za-z]{3,9}[ -](?:\d\d?,? )?\d{4}"
+# A month alone needs two digits, because 2020-1 may be a semester.
+_DATE = r"\d{4}[-/](?:\d\d?[-/]\d\d?(?:[ T].*)?|\d\d)|(?:\d\d?[ -])?[A-Za-z]{3,9}[ -](?:\d\d?,? )?\d{4}"
 _OFFSET = r"(?<=:\d\d)(?:\.\d+)? ?(Z|[+-]\d\d:?\d\d)$"
 # Other spellings of a month or quarter: 2020m3, 03/2020 and Q1 2020.
-_RESPELT = {r"(\d{4})[Mm](\d\d?)$": r"\1-\2", r"^(\d\d)/(\d{4})$": r"\2-\1", r"[Qq]([1-4])[ _-](\d{4})$": r"\2Q\1"}
+_RESPELT = {
+    r"(\d{4})[Mm](\d)$": r"\1-0\2",
+    r"(\d{4})[Mm](\d\d)$": r"\1-\2",
+    r"^(\d\d)/(\d{4})$": r"\2-\1",
+    r"[Qq]([1-4])[ _-](\d{4})$": r"\2Q\1",
+}
 
 
 def read_text(times: pd.Index, local: bool = False) -> pd.Index | None:
     """Numbers, dates or quarters, or None unless the text has only one reading. `local` ignores UTC offsets."""
     text = times.astype(str).str.strip()
-    # Three decimals could be thousands, as in 1.500.
-    if text.str.fullmatch(r"-?\d+(\.\d\d?)?").all():
+    # 1.500 could be thousands, and 1.10 could come after 1.9.
+    if text.str.fullmatch(r"-?\d+(\.\d)?").all() or text.str.fullmatch(r"-?\d+\.\d\d").all():
         return pd.to_numeric(text)
     counter = _read_counter(text)
     return _read_calendar(_respelt(text), local) if counter is None else counter

@@ -56,7 +56,7 @@ def dated(start, freq, spread=1, **options):
 
 
 def words(frame):
-    return frame["y"].map(dict(enumerate(LEVELS)))
+    return frame["y"].map(dict(enumerate(LEVELS))).astype("string")
 
 
 # The columns to change, and the options of `from_long`.

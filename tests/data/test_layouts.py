@@ -118,6 +118,7 @@ def test_count_tables_that_are_refused():
         SQUARE.div(SQUARE.sum(axis=1), axis=0).round(3),
         SQUARE.rename_axis("from").reset_index(),
         pd.DataFrame(COUNTS, [1, 2, 3], [1, 2, 3]),
+        pd.DataFrame([[5, 2], [1, 7]], [1, 2], [1, 2]),
         COUNTS,
         np.array([[0.9, 0.1], [0.2, 0.8]]),
     ],

@@ -79,6 +79,12 @@ def test_total_may_be_a_state():
     assert mm.Panel.from_wide(np.array(states)[mixed_rows(20, 3, 3)]).states == states
 
 
+def test_a_unit_called_total_is_a_row_of_totals():
+    frame = pd.DataFrame({"id": ["p", "p", "q", "q", "Total"], "y": [0, 1, 1, 1, 3]})
+    with pytest.raises(ValueError, match="row of totals"):
+        mm.Panel.from_long(frame, "y", unit="id")
+
+
 def test_a_state_may_have_the_name_of_its_column():
     frame = CODES.assign(married=np.where(CODES["y"] == 0, "married", "single"))
     assert mm.Panel.from_long(frame, "married", unit="id", time="t").states == ["married", "single"]

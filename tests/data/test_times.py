@@ -40,7 +40,7 @@ def test_ordered_categories_that_spell_out_times_keep_their_spacing(labels):
     assert panel.to_long().equals(timed(labels).to_long())
 
 
-@pytest.mark.parametrize("zone", ["America/New_York", "dateutil/Europe/Berlin", "+05:30"])
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/Berlin", "+05:30"])
 @pytest.mark.parametrize("start", ["2021-03-13", "2021-10-30"])
 def test_hourly_times_with_a_zone_are_shown_in_local_time(zone, start):
     times = pd.date_range(start, periods=72, freq="h", tz=zone)
@@ -165,7 +165,7 @@ def test_irregular_times_say_to_sort_and_name_the_other_layouts():
         timed(log)
 
 
-@pytest.mark.parametrize("labels", [[-2, -1, 0, 1], ["-2", "-1", "0", "1"], ["t_-2", "t_-1", "t_0", "t_1"]])
+@pytest.mark.parametrize("labels", [[-2, -1, 0, 1], ["-2", "-1", "0", "+1"], ["t_-2", "t_-1", "t_0", "t_1"]])
 def test_waves_may_have_negative_times(labels):
     assert wide(labels).to_long()["time"].tolist() == [-2, -1, 0, 1]
 
@@ -180,6 +180,7 @@ def test_waves_may_have_negative_times(labels):
         (["Jan 15", "Feb 15", "Mar 15"], [0, 1, 2]),
         (["mar1990", "mar1992", "mar1994"], [1990, 1992, 1994]),
         (["2001-02", "2002-03", "2003-04"], [2001, 2002, 2003]),
+        (["y2020-1", "y2020-2", "y2020-3"], [1, 2, 3]),
         (["w1_1994", "w2_1996", "w3_1998"], [0, 1, 2]),
     ],
 )
