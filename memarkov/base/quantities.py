@@ -13,6 +13,7 @@ from memarkov.base.ensemble import Ensemble, UnknownRowError
 from memarkov.base.model import PanelModel, Scenario
 from memarkov.data.covariates import Covariates
 from memarkov.data.frames import product_index
+from memarkov.data.new_data import read_alike
 from memarkov.data.panel import Panel
 from memarkov.data.scenarios import scenario_frame
 from memarkov.data.sequences import Sequences
@@ -217,7 +218,7 @@ class Quantities:
             fitted.require_units("A result for each unit")
             return fitted
         if not isinstance(panel, Panel) and (fitted.reading or not fitted.covariates.per_unit):
-            panel = fitted.read_alike(panel)
+            panel = read_alike(fitted, panel)
         require_panel(panel, None if self.model._takes_count_tables else type(self.model).__name__)
         panel.require_units("A result for each unit")
         if fitted.clock and panel.clock:

@@ -139,7 +139,7 @@ def _named_waves(values: pd.Series, name: Hashable, step: Any) -> list[Any] | No
         return waves if waves[: len(step.detail)] == step.detail else step.detail
     if not is_ordered:
         return None
-    times = _as_times(values.cat.categories)
+    times = _as_times(values.cat.categories, None)
     if times is None or not times.is_unique:
         return waves
     if not times.is_monotonic_increasing:
@@ -149,18 +149,18 @@ def _named_waves(values: pd.Series, name: Hashable, step: Any) -> list[Any] | No
     return None
 
 
-def _as_times(values: pd.Index, local: bool = False) -> pd.Index | None:
+def _as_times(values: pd.Index, wanted: Clock | None) -> pd.Index | None:
     """Numbers, dates, periods or durations, or None if the values are none of those."""
     if is_text(values) or isinstance(values.dtype, pd.ArrowDtype):
         values = pd.Index(values.tolist(), tupleize_cols=False)
     if is_text(values):
-        return read_text(values, local)
+        return read_text(values, wanted)
     return values if values.dtype.kind in "biufmM" or isinstance(values, pd.PeriodIndex) else None
 
 
 def _read_distinct(values: pd.Index, name: Hashable, step: Any) -> tuple[Array, Clock]:
     wanted = _read_step(step)
-    times = _as_times(values, local=wanted is not None and (wanted.periods is not None or wanted.kind == "business"))
+    times = _as_times(values, wanted)
     if times is None:
         odd = values[~np.asarray(values.astype(str).str.isdigit(), dtype=bool)]
         raise ValueError(

@@ -63,7 +63,7 @@ class Panel:
     source: Any = None
     has_units: bool = True
     ordered_states: bool = True
-    # The layout of the table and the reader's options, by which `read_alike` reads new data.
+    # The layout of the table and the reader's options, by which `new_data.read_alike` reads other tables.
     reading: dict[str, Any] | None = None
 
     @classmethod
@@ -194,25 +194,6 @@ class Panel:
         """A panel of sequences that are already coded, with no times or covariates."""
         units = pd.RangeIndex(len(sequences))
         return cls(sequences, states, units, np.zeros(len(units), dtype=np.int64), Covariates.none(len(units)))
-
-    def read_alike(self, data: Any) -> "Panel":
-        """Other data, read with this panel's layout, columns, states and step, and without weights."""
-        # A file that does not say how it was read has the names of a long table's columns.
-        reading = self.reading or {"layout": "long", "unit": self.unit_name, "time": self.clock and self.time_name}
-        match reading["layout"]:
-            case "long":
-                unit, time = reading["unit"], reading["time"]
-                return Panel.from_long(data, self.state_name, unit=unit, time=time, step=self.clock, states=self.states)
-            case "wide":
-                frame = as_frame(data)
-                waves = readers.waves_like(frame, reading)
-                unit, times = reading["unit"], reading["times"]
-                times = None if times is None else times.array
-                return Panel.from_wide(frame, waves, times=times, step=self.clock, unit=unit, states=self.states)
-            case "counts":
-                ends = reading["origin"], reading["destination"]
-                return Panel(**readers.read_counts(as_frame(data), *ends, None, self.states))
-        return Panel.from_sequences(data, states=self.states)
 
     def with_weights(self, freq_weights: Any, weights: Any) -> "Panel":
         """The panel with these weights, given as in `from_long`."""

@@ -83,17 +83,6 @@ def read_wide(
     return fields
 
 
-def waves_like(frame: pd.DataFrame, reading: Fields) -> list[Hashable]:
-    """The waves of a new table: those that were read before or, if those were all of one form, all of that form."""
-    form = label_form(reading["columns"][0])
-    labels = {str(label): label for label in frame.columns}
-    if reading["all_but"] is not None and "#" in form and labels.keys() - reading["all_but"] != set(reading["columns"]):
-        alike = [labels[text] for text in labels if label_form(text) == form and text not in reading["all_but"]]
-        if alike:
-            return alike
-    return [labels.get(text, text) for text in reading["columns"]]
-
-
 def read_sequences(sequences: Any, states: States) -> Fields:
     sequences = pd.Series(sequences, dtype=object) if isinstance(sequences, dict) else sequences
     items = sequences.to_pylist() if hasattr(sequences, "to_pylist") else list(sequences)

@@ -36,7 +36,9 @@ class Intervals:
     counts: Array | None = None
 
     def share(self, mask: Array) -> float:
-        return float(np.average(mask, weights=self.counts))
+        if self.counts is None:
+            return np.count_nonzero(mask) / len(mask)
+        return self.counts[mask].sum() / self.counts.sum()
 
     def tally(self, values: Array) -> pd.Series:
         """How many intervals have each of some values, the most common first."""

@@ -14,7 +14,7 @@ TOTALS = {"total", "totals", "grand total"}
 
 def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.DataFrame:
     """A table of origins by destinations, as the columns "from", "to" and "count"."""
-    table = _labelled(frame)
+    table = _labelled(_without_blanks(frame))
     if table is None and not _has_row_labels(frame) and frame.shape[0] == frame.shape[1] and _is_numeric(frame):
         # The rows are in the order of the columns, and `states` names those of a bare array.
         is_bare = isinstance(frame.columns, pd.RangeIndex) and states is not None and len(states) == len(frame)
@@ -22,8 +22,16 @@ def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.Data
         table = frame.set_axis(axis).set_axis(axis, axis=1)
     if table is None or table.columns.has_duplicates:
         raise ValueError(
-            "A square table needs numbers, with each state once as the label of a row and of a column. For a table "
-            f"with a row for each move, pass origin=, destination= and count=. {describe_columns(frame)}"
+            "A square table needs a number in every cell, and each state once as the label of a row and of a column. "
+            f"For a row for each move, pass origin=, destination= and count=. {describe_columns(frame)}"
+        )
+    only_rows = [label for label in table.index if label not in table.columns]
+    only_columns = [label for label in table.columns if label not in table.index]
+    # A crosstab, whose axes have names, spells them alike.
+    if only_rows and only_columns and frame.columns.name is None:
+        raise ValueError(
+            f"The table has a row {only_rows[0]!r} with no column, and a column {only_columns[0]!r} with no row. "
+            "Spell them alike or, if they are different states, add the rows of zeros."
         )
     cells = table.to_numpy(dtype=float, na_value=np.nan)
     if len(broken := np.argwhere(~(np.isfinite(cells) & (cells >= 0) & (cells == cells.round())))):
@@ -40,6 +48,12 @@ def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.Data
     return pd.DataFrame({"from": origins[rows], "to": destinations[columns], "count": cells.ravel()})
 
 
+def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
+    """The table without the empty rows and columns that spreadsheets leave."""
+    kept = frame.dropna(how="all").dropna(how="all", axis=1)
+    return kept if _has_row_labels(frame) else kept.reset_index(drop=True)
+
+
 def _labelled(frame: pd.DataFrame) -> pd.DataFrame | None:
     """The table with its states on both axes, or None unless its rows and columns name mostly the same ones.
 
@@ -53,12 +67,12 @@ def _labelled(frame: pd.DataFrame) -> pd.DataFrame | None:
         return None
     origins = [plain(label) for label in frame.index]
     # A file's header makes text of the labels that its first column keeps as numbers, or the other way round.
-    by_text = {str(label): label for label in origins}
+    by_text = {str(label).strip(): label for label in origins}
     as_numbers = frame.index.dtype.kind in "iuf"
-    destinations = [
-        by_text.get(text, int(text) if as_numbers and text.isdigit() else label)
-        for label, text in zip(frame.columns, map(str, map(plain, frame.columns)), strict=True)
-    ]
+    destinations = []
+    for label in frame.columns:
+        text = str(plain(label)).strip()
+        destinations.append(by_text.get(text, int(text) if as_numbers and text.isdigit() else label))
     if len(set(origins) & set(destinations)) < max(frame.shape) / 2:
         return None
     return frame.set_axis(pd.Index(destinations, tupleize_cols=False), axis=1)
@@ -96,9 +110,11 @@ def check_no_margin(counts: Array, states: list[Any]) -> None:
     """Refuse a state whose counts are the sums of the others', as a row or column of totals has."""
     is_row_total = (2 * counts == counts.sum(axis=0)).all(axis=1)
     is_column_total = (counts.sum(axis=1) == 2 * counts.T).all(axis=1)
-    for state, row, column in zip(states, is_row_total, is_column_total, strict=True):
+    # In a large table, a sum on one axis alone is no chance if its label is absent from the other.
+    on_one_axis = ~(counts.any(axis=0) & counts.any(axis=1)) & (counts.sum() > 100)
+    for state, row, column, alone in zip(states, is_row_total, is_column_total, on_one_axis, strict=True):
         is_named = str(state).strip().casefold() in TOTALS | {"all", "sum"}
-        if len(states) > 2 and ((row and column) or (is_named and (row or column))):
+        if len(states) > 2 and ((row and column) or ((row or column) and (is_named or alone))):
             raise ValueError(
                 f"The counts of {state!r} are the totals of the other states. Drop that row and column or, if it "
                 "is a state, pass states=."

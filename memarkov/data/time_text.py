@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from memarkov.report import listing
+
+if TYPE_CHECKING:
+    from memarkov.data.clock import Clock
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {spelling: i for i, name in enumerate(_MONTHS.split(), 1) for spelling in (name, name[:3], name[:4])}
@@ -30,14 +34,14 @@ _RESPELT = {
 }
 
 
-def read_text(times: pd.Index, local: bool = False) -> pd.Index | None:
-    """Numbers, dates or quarters, or None unless the text has only one reading. `local` ignores UTC offsets."""
+def read_text(times: pd.Index, wanted: "Clock | None") -> pd.Index | None:
+    """Numbers, dates or quarters, or None unless the text has only one reading. A `wanted` clock may settle that."""
     text = times.astype(str).str.strip()
     # 1.500 could be thousands, and 1.10 could come after 1.9.
     if text.str.fullmatch(r"-?\d+(\.\d)?").all() or text.str.fullmatch(r"-?\d+\.\d\d").all():
         return pd.to_numeric(text)
     counter = _read_counter(text)
-    return _read_calendar(_respelt(text), local) if counter is None else counter
+    return _read_calendar(_respelt(text), wanted) if counter is None else counter
 
 
 def _read_counter(text: pd.Index) -> pd.Index | None:
@@ -55,21 +59,24 @@ def _respelt(text: pd.Index) -> pd.Index:
     return pd.Index(pd.Series(text, dtype=object).replace(_RESPELT, regex=True))
 
 
-def _read_calendar(text: pd.Index, local: bool) -> pd.Index | None:
+def _read_calendar(text: pd.Index, wanted: "Clock | None") -> pd.Index | None:
     if text.str.fullmatch(_QUARTER).all():
         return pd.PeriodIndex(text, freq="Q")
     if not text.str.fullmatch(_DATE).all():
         return None
-    if len(text) > 1 and text.str.fullmatch(r"\d{4}[-/]\d\d").all():
+    if text.str.fullmatch(r"\d{4}[-/]\d\d").all():
+        # 2001-02, 2002-03 are school or fiscal years, not February and March. One such label alone could be either.
         years = text.str[:4].astype(np.int64)
-        # 2001-02, 2002-03 are school or fiscal years, not February and March.
-        if ((years + 1) % 100 == text.str[5:].astype(np.int64)).all():
+        may_be_years = (len(text) > 1 or text[0][5:] > "12") if wanted is None else wanted.kind == "number"
+        if may_be_years and ((years + 1) % 100 == text.str[5:].astype(np.int64)).all():
             return years
     wall = pd.to_datetime(text.str.replace(_OFFSET, "", regex=True), format="mixed", errors="coerce", utc=True)
     if wall.hasnans:
         return None
     offsets = text.str.extract(_OFFSET)[0]
-    if local or offsets.isna().all() or has_one_time_of_day(wall):
+    is_daily = has_one_time_of_day(wall) and not (wanted and wanted.utc)
+    by_calendar = wanted is not None and (wanted.periods is not None or wanted.kind != "instant")
+    if offsets.isna().all() or is_daily or by_calendar:
         return wall.tz_localize(None)
     # Offsets that differ name no zone, and only UTC keeps the hours equal.
     return pd.to_datetime(text, format="mixed", utc=offsets.nunique(dropna=False) > 1)
@@ -95,7 +102,7 @@ def times_in_labels(labels: list[Hashable]) -> pd.Series | None:
     endings = _respelt(text).str.extract(rf"(?<!\d)({_QUARTER}|{_DATE})$")[0]
     # A constant month in lower case is more likely a variable's name, as in mar-1990.
     is_dated = endings.notna().all() and (months is not None or not endings.str.contains(_MONTH).any())
-    if is_dated and (dates := _read_calendar(pd.Index(endings), local=False)) is not None:
+    if is_dated and (dates := _read_calendar(pd.Index(endings), None)) is not None:
         return pd.Series(dates)
     if months is not None and (dates := _months_with_years(text, months)) is not None:
         return pd.Series(dates)

@@ -57,6 +57,7 @@ print(mm.Panel.from_long(frame, "y", unit="id", time="t"))
         SQUARE.reset_index(drop=True),
         pl.from_pandas(SQUARE.rename_axis("from").reset_index()),
         SQUARE.astype(float),
+        SQUARE.rename_axis("from").add_prefix(" ").reset_index().reindex(range(5)).assign(blank=np.nan),
     ],
 )
 def test_a_square_table_of_counts(table):
@@ -99,6 +100,8 @@ def test_count_tables_that_are_refused():
             {"origin": "y", "destination": "line", "count": "n"},
             "totals",
         ),
+        (SQUARE.assign(Summe=SQUARE.sum(axis=1)), {}, "'Summe' are the totals"),
+        (SQUARE.rename(columns={"ill": "sick"}), {}, "row 'ill' with no column, and a column 'sick'"),
         (SQUARE / 100, {}, "from_matrix"),
         (SQUARE.where(SQUARE > 2), {}, "from 'work' to 'ill' is nan"),
         (mm.datasets.load_students(), {}, "origin="),

@@ -27,6 +27,7 @@ READINGS = {
     "hours in a zone": (pd.date_range("2021-03-28", periods=5, freq="h", tz="Europe/Berlin")[WAVE], {}),
     "periods": (pd.period_range("2021Q1", periods=5, freq="Q")[WAVE], {}),
     "two years": (1990 + 2 * WAVE, {}),
+    "school years": (np.array([f"{year}-0{year - 1999}" for year in range(2001, 2006)])[WAVE], {}),
     "named waves": (pd.Categorical.from_codes(WAVE, NAMES, ordered=True), {}),
     "several keys": (WAVE, {"unit": ["g", "id"]}),
 }
@@ -49,11 +50,18 @@ def test_a_new_table_has_the_fitted_step(name):
     for results in (fit, reloaded(fit)):
         assert results.logpmf(frame).equals(fit.logpmf())
         assert_allclose(results.logpmf(alternate), wanted)
-        assert (
-            results.model.panel.read_alike(alternate)
-            .to_long()["t"]
-            .equals(fit.model.panel.to_long()["t"][WAVE % 2 == 0].reset_index(drop=True))
-        )
+        assert_allclose(results.predict(frame[WAVE == 4]), fit.predict())
+
+
+@pytest.mark.parametrize("name", ["months", "years", "weeks", "month ends, inferred", "hours in a zone"])
+def test_a_few_times_mean_what_they_meant_in_the_fit(name):
+    times, options = READINGS[name]
+    frame = FRAME.assign(t=times)
+    fit = reloaded(
+        mm.RegressionTPM(long_panel(frame, **options), "I(t.dt.year % 100 + t.dt.day_of_year + t.dt.hour)").fit()
+    )
+    assert_allclose(fit.predict(frame.iloc[[1]]), fit.predict(frame.iloc[[0, 1]]))
+    assert_allclose(fit.logpmf(frame.head(5)), fit.logpmf().head(1))
 
 
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.Table.from_pandas, lambda f: f.set_index(["id", "t", "y"])])
