@@ -109,7 +109,7 @@ class PanelModel(SharesOnCopy, GenericLikelihoodModel):
         formula: str,
         data: Any,
         *,
-        unit: Hashable,
+        unit: Hashable | list[Hashable],
         time: Hashable = None,
         step: Any = None,
         states: Sequence[Any] | None = None,

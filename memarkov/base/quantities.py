@@ -209,7 +209,7 @@ class Quantities:
 
     def expected_time(self, steps: int, *, start: Any = None, at: Scenario = None) -> pd.Series:
         """The expected number of the next `steps` steps spent in each state. The start is not counted."""
-        return self.occupancy(steps, start=start, at=at).iloc[1:].sum().rename("expected steps")
+        return self.occupancy(steps, start=start, at=at).iloc[1:].sum(skipna=False).rename("expected steps")
 
     def _new_panel(self, panel: Any) -> Panel:
         """Other data in the fit's states. A table is read exactly as the fitted data were."""

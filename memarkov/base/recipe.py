@@ -9,6 +9,7 @@ import pandas as pd
 
 from memarkov.base.model import PanelModel
 from memarkov.base.namespace import live_names, saved_names
+from memarkov.data.columns import SAVED_ROWS
 from memarkov.data.panel import Panel
 
 # A dict of "panel" and "options".
@@ -58,7 +59,7 @@ def _saved_frame(panel: Panel) -> pd.DataFrame:
     covariates = panel.covariates
     frame = covariates.frame
     # A wide table's index may be the unit ids, which the file holds anyway.
-    index = panel.units if frame.index.equals(panel.units) else pd.RangeIndex(len(frame))
+    index = panel.units if frame.index.equals(panel.units) else pd.RangeIndex(len(frame), name=SAVED_ROWS)
     if covariates.rows is not None:
         used = covariates.rows[covariates.rows >= 0]
         # Such rows become copies of a used one. That keeps the dtypes, and each row's place in the user's table.

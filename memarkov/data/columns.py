@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 _WIDEST_RANGE = 1e11
 
 
+# The name of the row numbers that stand for a table's index in a saved fit.
+SAVED_ROWS = "memarkov saved row"
+
+
 def per_unit(panel: "Panel", given: Any, role: str) -> pd.Series:
     """One value for each unit, none missing, from a column name, a Series, a dict or an array."""
     panel.require_units(role)
@@ -61,6 +65,11 @@ def _align(panel: "Panel", values: pd.Series, role: str) -> pd.Series:
         raise ValueError(f"The index of {role} repeats {index[index.duplicated()][0]}. Give one value per unit.")
     if index.is_unique and set(index.names) == set(unit_names):
         return (values.reorder_levels(unit_names) if index.nlevels > 1 else values).reindex(panel.units)
+    if frame.index.name == SAVED_ROWS:
+        raise ValueError(
+            f"A saved fit does not keep the table's index, so {role} cannot be matched to its rows. Give a dict by "
+            f"unit, or a Series whose index is named {listing(map(repr, unit_names))}."
+        )
     by_unit = None
     if index.is_unique and index.nlevels == panel.units.nlevels:
         by_unit = values.reindex(panel.units).reset_index(drop=True)

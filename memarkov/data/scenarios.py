@@ -25,7 +25,7 @@ def is_single(value: Any) -> bool:
 
 def given_values(panel: Panel, name: Hashable, value: Any, units: Array, step: Array, horizon: int | None) -> pd.Series:
     """What `at[name]` says for some units and steps, the first step ahead being 1 and the last `horizon`."""
-    value = pd.Series(value).rename_axis([panel.unit_name]) if isinstance(value, dict) else value
+    value = pd.Series(value).reindex(panel.units) if isinstance(value, dict) else value
     if isinstance(value, pd.Series | pd.DataFrame):
         index, rows = value.index, panel.covariates.frame.index
         like_rows = (index.equals(rows) or isinstance(index, pd.RangeIndex)) and len(

@@ -86,10 +86,6 @@ class BlankingResults(PanelResults):
                 "summary() lists them. Ask for a shorter length, or simplify the model."
             ) from None
 
-    def expected_time(self, steps: int, *, start: Any = None, at: Scenario = None) -> pd.Series:
-        """The expected number of the next `steps` steps spent in each state. The start is not counted."""
-        return self.occupancy(steps, start=start, at=at).iloc[1:].sum(skipna=False).rename("expected steps")
-
     def _slot_table(self, slots: Array, index: pd.Index, columns: pd.Index, known: Array | bool = True) -> pd.DataFrame:
         table = super()._slot_table(slots, index, columns, known)
         if self._optimum is None:

@@ -213,3 +213,15 @@ def test_bootstrap_draws_outlive_the_data():
     draws = fit.bootstrap(3, rng=0).draws
     fit.remove_data()
     assert fit.bootstrap_results.equals(draws)
+
+
+def test_a_loaded_model_takes_groups_by_unit_and_not_by_row():
+    wide = pd.DataFrame(ROWS).assign(id=[f"u{i}" for i in range(N_UNITS)]).sample(frac=1, random_state=0)
+    schools = pd.Series(np.arange(N_UNITS) % 20, wide.index)
+    model = mm.MarkovChain(mm.Panel.from_wide(wide, unit="id"))
+    wanted = model.fit(cov_type="cluster", cov_kwds={"groups": schools})
+    loaded = pickle.loads(pickle.dumps(wanted)).model
+    with pytest.raises(ValueError, match="does not keep the table's index"):
+        loaded.fit(cov_type="cluster", cov_kwds={"groups": schools})
+    by_unit = dict(zip(wide["id"], schools, strict=True))
+    pd.testing.assert_series_equal(loaded.fit(cov_type="cluster", cov_kwds={"groups": by_unit}).bse, wanted.bse)

@@ -23,6 +23,7 @@ def in_this_process():
 def assert_same_fit(ours, theirs):
     pd.testing.assert_frame_equal(ours.model.panel.transition_counts(), theirs.model.panel.transition_counts())
     pd.testing.assert_series_equal(ours.params, theirs.params, rtol=0, atol=1e-5)
+    pd.testing.assert_series_equal(ours.bse, theirs.bse, rtol=1e-3, atol=1e-7)
     assert ours.llf == pytest.approx(theirs.llf, abs=1e-7)
     assert ours.nobs == theirs.nobs
 

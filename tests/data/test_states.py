@@ -107,3 +107,14 @@ def test_a_category_whose_every_value_is_missing(label):
         assert f"category: {label}." in text
         assert "remove_unused_categories" in text
         assert "absorbing=" not in text
+
+
+@pytest.mark.parametrize("options", [{}, {"link": "ordinal"}, {"initial": "z"}])
+def test_an_empty_category_is_no_separation(options):
+    panel = long_panel(WORDS.assign(y=pd.Categorical(WORDS["y"], [*LEVELS, "refused"], ordered=True)))
+    fit = mm.RegressionTPM(panel, "x", **options).fit()
+    text = " ".join(str(fit.summary()).split())
+    assert "Separation" not in text and "remove_unused_categories" in text
+    without = mm.RegressionTPM(long_panel(WORDS, states=LEVELS), "x", **options).fit()
+    assert fit.llf == pytest.approx(without.llf)
+    assert fit.transition_matrix().columns[-1] == "refused"

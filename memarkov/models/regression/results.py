@@ -26,6 +26,9 @@ class RegressionResults(RegressionReports, PanelResults, kind="regression"):
             separation = solver.separation(solver.v(self._x[solver.block.entries]))
             for equation, emptied in zip(solver.block.equations, separation.cells, strict=False):
                 for destination, rows in zip(equation.destinations, emptied, strict=True):
+                    if not model.structure.occurs[destination]:
+                        # No covariate separates a state that nobody is ever in. The summary has a note for it.
+                        continue
                     if rows.any() and equation.origin == FIRST_STATE:
                         cells.append(
                             f"{names[destination]} as the first state{' for some covariate values' * (not rows.all())}"
