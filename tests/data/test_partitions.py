@@ -87,7 +87,7 @@ def test_a_regression_truncates_the_partitions_too(tmp_path):
     ours, theirs = (mm.RegressionTPM(long_panel(t), "g", gaps="truncate").fit() for t in (partitioned(FRAME), FRAME))
     ours.save(tmp_path / "fit")
     assert ours.llf == pytest.approx(theirs.llf)
-    assert mm.load(tmp_path / "fit").model.fit().llf == pytest.approx(theirs.llf)
+    assert mm.load(tmp_path / "fit").model.fit(cov_type="nonrobust").llf == pytest.approx(theirs.llf)
 
 
 def in_parts(*frames):
