@@ -21,7 +21,7 @@ from tqdm import tqdm
 import memarkov as mm
 from benchmarks import data
 
-# The spread of the units' effects on the log-odds of each state, which gives design effects of 1.5 to 6.
+# The spread of the units' effects on the log-odds of each state.
 DIFFER = 0.8
 
 
@@ -86,18 +86,20 @@ def both(name, design):
 DESIGNS = {
     "union, coin flip": Union(545, 8, effect=0),
     "union, 10 groups": Union(545, 8, levels=10, effect=0),
-    **both("300 x 10, 3 states", Design(300, 10, n_states=3, effect=0.3)),
-    **both("50 regions, 1,000 x 10", Design(1_000, 10, levels=50, effect=0.35)),
+    **both("300 x 10, 3 states", Design(300, 10, n_states=3, effect=0.25)),
+    **both("50 regions, 1,000 x 12", Design(1_000, 12, levels=50, effect=0.2)),
+    "50 regions, 1,000 x 6, differ": Design(1_000, 6, DIFFER, levels=50, effect=0.3),
     **both("3 of 500 x 40", Design(500, 40, holders=3, effect=0.8)),
+    **both("3 of 500 x 12", Design(500, 12, holders=3, effect=1.2)),
     **both("30 x 30", Design(30, 30)),
     **both("20 x 30", Design(20, 30)),
     **both("10 x 30", Design(10, 30, effect=1.0)),
     **both("10 x 60, 3 states", Design(10, 60, n_states=3, effect=1.0)),
     **both("5 x 60", Design(5, 60, effect=1.5)),
     **both("3 x 60", Design(3, 60, effect=1.5)),
-    **both("weights, 10 x 30", Design(10, 30, weighted=True, effect=1.0)),
-    **both("weights, 5 x 60", Design(5, 60, weighted=True, effect=1.5)),
-    **both("weights, 3 x 60", Design(3, 60, weighted=True, effect=1.5)),
+    "weights, 10 x 30, differ": Design(10, 30, DIFFER, weighted=True, effect=1.0),
+    "weights, 5 x 60, differ": Design(5, 60, DIFFER, weighted=True, effect=1.5),
+    "weights, 3 x 60, differ": Design(3, 60, DIFFER, weighted=True, effect=1.5),
 }
 
 
@@ -151,7 +153,7 @@ def cell(rates, column, name, digits=1):
     """The rate with default errors, and in brackets that with the model's own."""
     if column not in rates or ("default", name) not in rates.index:
         return ""
-    own = f" ({rates.loc[[('own', name)], column].item():.0f})" if ("own", name) in rates.index else ""
+    own = f" ({rates.loc[[('own', name)], column].item():.{digits}f})" if ("own", name) in rates.index else ""
     return f"{rates.loc[[('default', name)], column].item():.{digits}f}{own}"
 
 

@@ -52,6 +52,8 @@ class Draws:
 
     @cached_property
     def _power_sums(self) -> tuple[float, float, float]:
+        if self.clusters is None and self.panel.sampling_weights is None:
+            return (float(self.panel.n_sequences),) * 3
         totals = np.bincount(self.of_unit, self.weight)
         squares = totals * totals
         return float(self.repeats @ totals), float(self.repeats @ squares), float(self.repeats @ squares**2)
@@ -129,10 +131,16 @@ def method_note(errors: ErrorModel, degrees: Array) -> str:
     opening = "The errors are clustered by unit" if errors.kind == "robust" else "The errors are clustered by group"
     if not errors.corrected:
         return f"{opening}, by the plain sandwich, which needs many {draws}."
-    if np.isinf(degrees).all():
-        return f"No two {draws} inform the same parameter, so the errors are the model's own."
-    return (
-        f"{opening}: a bias-corrected sandwich, which leans on the model's errors times a design effect where few "
-        f"{draws} inform an estimate. Tests and intervals use Student's t, with at least {degrees.min():,.0f} "
-        "degree(s) of freedom (df_inference)."
-    )
+    notes = []
+    if np.isfinite(degrees).any():
+        notes.append(
+            f"{opening}: a bias-corrected sandwich, which leans on the model's errors times a design effect where few "
+            f"{draws} inform an estimate. Tests and intervals use Student's t, with at least {degrees.min():,.0f} "
+            "degree(s) of freedom (df_inference)."
+        )
+    if np.isinf(degrees).any():
+        notes.append(
+            f"No two {draws} inform the same parameter of the moves, so those errors are the model's own. They "
+            f"describe these {draws} alone, and no population."
+        )
+    return " ".join(notes)

@@ -1,5 +1,7 @@
 """The evidence behind robust errors, from a model's scores alone or from its counts of moves."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,8 @@ from memarkov.numerics.robust import Evidence, degrees_of_freedom, tail_weight
 
 # Past this many entries in the meat, the rows of a transition matrix are taken as uncorrelated.
 MAX_JOINT_ENTRIES = 3_000**2
+# Up to this many cells, a dense table of each unit's counts is quicker than a sparse one.
+_MAX_DENSE_CELLS = 150
 
 
 def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evidence:
@@ -46,29 +50,60 @@ def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evi
     )
 
 
-class Multinomials(NamedTuple):
-    """Counts in cells that make up multinomial rows, and whitened directions that each lie in one row.
+class Tallies(NamedTuple):
+    """Sums over draws of their counts in some cells.
 
-    Attributes
-    ----------
-    counts, pattern : matrix of patterns by cells, and array of units
-        Each unit's counts are `counts[pattern]`.
-    slopes : matrix, cells by directions
-        The score of one count in each cell.
-    row_of_cell, row_of_direction : arrays
+    `total` weighs each unit by its weight, and `squared` by that weight's square. `products` is cells by cells, and
+    sums the outer product of each draw's weighted counts.
     """
 
-    counts: Matrix
-    pattern: Array
+    total: Array
+    squared: Array
+    products: Matrix
+
+    def mapped(self, mapping: Matrix) -> "Tallies":
+        """The tallies of `counts @ mapping`."""
+        return Tallies(self.total @ mapping, self.squared @ mapping, mapping.T @ self.products @ mapping)
+
+
+def tally_cells(cells: Array, bounds: Array, size: int, draws: Draws) -> Tallies:
+    """Unit i has a count in each of `cells[bounds[i]:bounds[i + 1]]`, but for those that are `size`."""
+    n_units = len(bounds) - 1
+    weights = np.array([draws.panel.unit_weights, draws.squared_weight])
+    if size > _MAX_DENSE_CELLS or draws.clusters is not None:
+        entries = (np.ones(len(cells)), cells.astype(np.int64), bounds)
+        counts = sparse.csr_array(entries, shape=(n_units, size + 1))[:, :size]
+        return Tallies(weights[0] @ counts, weights[1] @ counts, gram(*draws.merge(counts, np.arange(n_units))))
+    sums, products = np.zeros((2, size + 1)), np.zeros((size + 1, size + 1))
+    lengths = np.diff(bounds)
+    for units in blocks(n_units, size + len(cells) // n_units):
+        places = np.repeat(np.arange(units.stop - units.start) * (size + 1), lengths[units])
+        places += cells[bounds[units.start] : bounds[units.stop]]
+        counts = np.bincount(places, minlength=(units.stop - units.start) * (size + 1)).reshape(-1, size + 1)
+        counts = counts.astype(float)
+        sums += weights[:, units] @ counts
+        products += counts.T @ counts if draws.panel.weights is None else gram(counts, weights[1, units])
+    return Tallies(sums[0, :size], sums[1, :size], products[:size, :size])
+
+
+@dataclass(frozen=True)
+class Multinomials:
+    """Cells that make up multinomial rows, and whitened directions that each lie in one row.
+
+    `slopes` is cells by directions: the score of one count in each cell.
+    """
+
+    tallies: Tallies
     slopes: Matrix
     row_of_cell: Array
     row_of_direction: Array
 
-    def at_risk(self) -> Matrix:
-        """Patterns by rows: the total count in each."""
+    @cached_property
+    def at_risk(self) -> Tallies:
+        """The tallies of the rows' total counts."""
         cells = np.arange(len(self.row_of_cell))
         shape = (len(cells), self.row_of_cell.max() + 1)
-        return self.counts @ assemble(np.ones(len(cells)), cells, self.row_of_cell, shape)
+        return self.tallies.mapped(assemble(np.ones(len(cells)), cells, self.row_of_cell, shape))
 
 
 def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, joint: bool) -> Evidence:
@@ -76,19 +111,11 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
 
     Unless `joint`, the meat leaves out the products of different rows.
     """
-    at_risk = data.at_risk()
-
-    def over_units(weights: Array) -> Array:
-        return (np.bincount(data.pattern, weights, minlength=at_risk.shape[0]) @ at_risk)[data.row_of_direction]
-
-    total = over_units(draws.panel.unit_weights)
-    apart = divide(over_units(draws.squared_weight), total)
-    draw_at_risk, weights = draws.merge(at_risk, data.pattern)
-    together = divide((weights @ (draw_at_risk * draw_at_risk))[data.row_of_direction], total)
+    total = data.at_risk.total[data.row_of_direction]
+    apart = divide(data.at_risk.squared[data.row_of_direction], total)
+    together = divide(data.at_risk.products.diagonal()[data.row_of_direction], total)
     leverage = divide(together, total)
-    products = gram(*draws.merge(data.counts, data.pattern))
-    if not joint:
-        products = _within_rows(products, data.row_of_cell)
+    products = data.tallies.products if joint else _within_rows(data.tallies.products, data.row_of_cell)
     return Evidence(
         root=root,
         meat=data.slopes.T @ products @ data.slopes,
@@ -103,10 +130,9 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
     )
 
 
-def together_across_rows(data: Multinomials, factors: Array, draws: Draws) -> Matrix:
+def together_across_rows(data: Multinomials, factors: Array) -> Matrix:
     """`Evidence.together` for moves from any two rows, given the directions' slopes in each destination's residual."""
-    pairs = gram(*draws.merge(data.at_risk(), data.pattern))
-    pairs = sparse.coo_array(pairs[data.row_of_direction][:, data.row_of_direction])
+    pairs = sparse.coo_array(data.at_risk.products[data.row_of_direction][:, data.row_of_direction])
     overlap = np.zeros(pairs.nnz)
     for slopes in factors.T:
         overlap += slopes[pairs.row] * slopes[pairs.col]

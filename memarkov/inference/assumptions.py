@@ -12,12 +12,13 @@ from scipy import special
 
 from memarkov.base.checks import require_panel, whole_number
 from memarkov.base.errors import Draws, ErrorModel, read_error_model
+from memarkov.base.evidence import tally_cells
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.redraw import redraw
 from memarkov.inference import design_effects
 from memarkov.inference.hypothesis import HypothesisTest, chi_squared, generator, is_sparse, refuse_sampling_weights
-from memarkov.numerics.arrays import Array, Seed, assemble, blocks, divide
+from memarkov.numerics.arrays import Array, Seed, blocks, bounds_of, divide
 from memarkov.numerics.reference import DesignEffects
 
 _MAX_CELLS = 20_000_000
@@ -171,8 +172,9 @@ def _by_group(panel: Panel, group: Array, errors: ErrorModel) -> tuple[Array, _E
         if errors.kind == "nonrobust":
             return None
         cells = np.ravel_multi_index((moves // n, group[units], moves % n), counts.shape)
-        by_unit = assemble(np.ones(len(cells)), units, cells, (len(group), counts.size))
-        return design_effects.of_groups(counts, by_unit, Draws(panel, errors.clusters))
+        bounds = bounds_of(np.bincount(units, minlength=len(group)))
+        draws = Draws(panel, errors.clusters)
+        return design_effects.of_groups(counts, tally_cells(cells, bounds, counts.size, draws), draws)
 
     return counts, effects
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from memarkov.base.errors import Draws
-from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, from_counts, together_across_rows
+from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts, together_across_rows
 from memarkov.base.results import PanelResults
 from memarkov.inference.nesting import is_plain_chain
 from memarkov.models.regression.embedding import embed
@@ -69,7 +69,7 @@ def _beside_scores(restricted: PanelResults, full: PanelResults, covariance: Cov
     return np.linalg.solve(noise.to_model.T, tested).T
 
 
-def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects | None:
+def of_groups(counts: Array, tallies: Tallies, draws: Draws) -> DesignEffects | None:
     """The design effects of the differences between groups' transition matrices, or of one group's own matrix.
 
     There are none if no origin shows two destinations.
@@ -77,7 +77,8 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
     Parameters
     ----------
     counts : array, origins by groups by destinations
-    unit_counts : matrix, units by the cells of `counts`
+    tallies : Tallies
+        For the cells of `counts`.
     """
     n_states, n_groups, _ = counts.shape
     slopes, pooled, factors, rows = [], [], [], []
@@ -93,11 +94,11 @@ def of_groups(counts: Array, unit_counts: Matrix, draws: Draws) -> DesignEffects
         return None
     row_of_cell = np.repeat(np.arange(n_states * n_groups), n_states)
     directions = _block_diagonal(slopes)
-    data = Multinomials(unit_counts, np.arange(unit_counts.shape[0]), directions, row_of_cell, row_of_direction)
+    data = Multinomials(tallies, directions, row_of_cell, row_of_direction)
     joint = len(row_of_direction) ** 2 / n_groups <= MAX_JOINT_ENTRIES
     evidence = from_counts(data, directions, row_of_direction // n_groups, draws, joint)
     if joint:
-        evidence = replace(evidence, together=together_across_rows(data, np.vstack(factors), draws))
+        evidence = replace(evidence, together=together_across_rows(data, np.vstack(factors)))
     covariance, own, shared = blend(evidence)
     # The test is of every direction but those in which all groups move together.
     common = _block_diagonal(pooled) if n_groups > 1 else np.zeros((len(own), 0))

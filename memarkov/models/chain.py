@@ -12,6 +12,7 @@ import pandas as pd
 from memarkov.base.checks import check_size, whole_number
 from memarkov.base.ensemble import Ensemble, power
 from memarkov.base.errors import Draws
+from memarkov.base.evidence import Tallies, tally_cells
 from memarkov.base.layout import ONE, ZERO, LayoutBuilder, selection, with_constants
 from memarkov.base.model import PanelModel, Scenario
 from memarkov.base.results import MAX_STATES_IN_SUMMARY
@@ -23,7 +24,7 @@ from memarkov.models.histories import history_events
 from memarkov.models.powers import FirstOrderGaps
 from memarkov.models.products import FactorDerivatives, ProductLikelihood
 from memarkov.models.undetermined import BlankingResults, with_undetermined
-from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log, tally
+from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log, scale_rows, tally
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.robust import Evidence
@@ -76,6 +77,13 @@ class ChainLikelihood(ProductLikelihood):
             lambda weights: select.T @ hidden.curvature(weights[self.width :]) @ select,
             np.append(np.zeros(self.width), hidden.log_scale),
         )
+
+    def tallies(self, x: Array, draws: Draws) -> Tallies:
+        """How often the draws used each coordinate, or across a gap are expected to have."""
+        ids = self.sequences.events.ids if self.order == 1 else self._ids
+        factors = tally_cells(ids, self.sequences.bounds, self.width + len(self.hidden), draws)
+        # The slope of a factor's logarithm in a probability's is the number of times that the factor uses it.
+        return factors.mapped(scale_rows(self.factor_derivatives(x).log_jacobian.T, x).T)
 
     def expected_counts(self, table: Array, totals: Array) -> Array:
         """How often each entry of the table was used, the hidden stretches shared out."""
@@ -242,8 +250,7 @@ class MarkovChain(PanelModel):
         return max((maximize(weights, point, rng, maxiter) for point in starts), key=lambda o: round(o.value, 7))
 
     def _evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
-        coupled = self.panel.sequences.has_gaps
-        return chain_evidence(x, self.layout.group, self._likelihood.scores(x), root, draws, coupled)
+        return chain_evidence(x, self.layout.group, self._likelihood.tallies(x, draws), root, draws)
 
     def _unused(self, x: Array, totals: Array) -> Array:
         """The coordinates of the rows that nobody is expected to have used, even inside a gap."""

@@ -6,21 +6,16 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.base.errors import Draws
-from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, from_counts
+from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts
 from memarkov.numerics.arrays import Array, Matrix, dense, divide, gram, scale_rows
 from memarkov.numerics.robust import Evidence
 
 
-def chain_evidence(
-    x: Array, row: Array, scores: tuple[Matrix, Array], root: Matrix, draws: Draws, coupled: bool
-) -> Evidence:
-    """The evidence for probabilities `x`, each in some `row`. If gaps have `coupled` the rows, `root` mixes them."""
-    gradients, index = scores
-    # A probability times its score is how often the unit used it, or across a gap is expected to have.
-    counts = scale_rows(gradients.T, x).T
-    totals = np.bincount(index, draws.panel.unit_weights, minlength=counts.shape[0]) @ counts
-    information = divide(totals, x * x)
-    if coupled:
+def chain_evidence(x: Array, row: Array, tallies: Tallies, root: Matrix, draws: Draws) -> Evidence:
+    """The evidence for probabilities `x`, each in some `row`, given the tallies of how often they were used."""
+    information = divide(tallies.total, x * x)
+    if draws.panel.sequences.has_gaps:
+        # Gaps couple the rows, so the columns of the root mix them.
         root = _one_row_each(root, information, row)
     squares = root * root
     row_of_direction = np.rint(divide((information * row) @ squares, information @ squares)).astype(np.int64)
@@ -28,7 +23,7 @@ def chain_evidence(
     root = root[:, order]
     row_of_direction = row_of_direction[order]
     slopes = scale_rows(root, divide(np.ones(1), x))
-    data = Multinomials(counts, index, slopes, row, row_of_direction)
+    data = Multinomials(tallies, slopes, row, row_of_direction)
     joint = root.shape[1] ** 2 <= MAX_JOINT_ENTRIES
     evidence = from_counts(data, root, row_of_direction, draws, joint)
     return replace(evidence, meat=dense(evidence.meat) if joint else sparse.csr_array(evidence.meat))

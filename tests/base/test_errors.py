@@ -115,7 +115,7 @@ def test_units_with_their_own_coefficients_get_the_models_errors():
 def test_sums_do_not_depend_on_the_size_of_a_run(monkeypatch):
     model = mm.RegressionTPM(long_panel(long_frame(mixed_rows(80, 10, 3))), "x + g", initial="z")
     whole = model.fit().summary_frame()
-    monkeypatch.setattr(regression_evidence, "_CHUNK", 500)
+    monkeypatch.setattr(regression_evidence, "_CHUNK", 1)
     assert_allclose(model.fit().summary_frame(), whole, rtol=1e-8)
 
 

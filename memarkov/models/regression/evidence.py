@@ -1,17 +1,18 @@
 """The evidence behind a regression's robust errors: sums over draws, which add up over a Dask frame's partitions."""
 
 from dataclasses import dataclass
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import linalg, sparse
 
 from memarkov.base.errors import Draws
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import CovariateRows, Observed, RegressionLikelihood, kron_gram
 from memarkov.models.regression.links import LINKS, Link, pairs
-from memarkov.numerics.arrays import Array, Matrix, blocks, gram, ranges
+from memarkov.numerics.arrays import Array, Matrix, blocks, ranges
 from memarkov.numerics.robust import Moments
 
 # A draw with less than this share of the information in all directions together is taken to spread it evenly.
@@ -19,6 +20,8 @@ _LIGHT = 0.01
 # An outcome less likely than this is on a boundary, along which the estimate does not move.
 _IMPOSSIBLE = 1e-9
 _CHUNK = 1 << 20
+# Past this many parameters, the working correlation between origins would cost more than the fit, and is left at 0.
+_MAX_ACROSS = 600
 
 
 @dataclass(frozen=True)
@@ -213,18 +216,27 @@ def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) 
     leverage = np.eye(size) * (repeats[light] @ leverages[light] ** 2) / size**2
     if not light.all():
         leverage += _squared_informations(chunks, np.flatnonzero(~light), repeats)
-    fourth = gram(scores, repeats * np.einsum("ij,ij->i", scores, scores))
+    fourth = _squared(scores, repeats * np.einsum("ij,ij->i", scores, scores))
     residuals = sum(draws.panel.unit_weights[chunk.units].sum() * chunk.factors.shape[1] for chunk in chunks)
     return Moments(information, leverage, apart, fourth, residuals)
 
 
+def _squared(rows: Array, repeats: Array) -> Array:
+    """The sum of the outer products of the rows. In this form, NumPy computes only one triangle."""
+    scaled = rows * np.sqrt(repeats)[:, None]
+    return scaled.T @ scaled
+
+
 def _sums(by_family: list[list[_Chunk]], draws: Draws, repeats: Array) -> Sums:
-    scores = [np.sum([chunk.scores() for chunk in chunks], axis=0) for chunks in by_family]
-    meat = gram(np.hstack(scores), repeats)
+    scores = [reduce(np.add, (chunk.scores() for chunk in chunks)) for chunks in by_family]
+    meat = _squared(np.hstack(scores), repeats)
     together = np.zeros(meat.shape)
     for state in range(len(draws.panel.states)):
-        sums = [np.sum([chunk.factor_sums(state) for chunk in chunks], axis=0) for chunks in by_family]
-        together += gram(np.hstack(sums), repeats)
+        sums = [reduce(np.add, (chunk.factor_sums(state) for chunk in chunks)) for chunks in by_family]
+        if len(meat) <= _MAX_ACROSS:
+            together += _squared(np.hstack(sums), repeats)
+        else:
+            together += linalg.block_diag(*(_squared(own, repeats) for own in sums))
     moments = [_moments(chunks, own, draws, repeats) for chunks, own in zip(by_family, scores, strict=True)]
     return Sums(meat, together, moments)
 
@@ -246,7 +258,9 @@ def sums_over_draws(families: list[list[FittedEquation]], observed: dict[int, Ob
     sizes = [family[0].slopes.shape[1] for family in families]
     moves_per_draw = sum(len(own.draw) for own in moves.values()) / len(draws.repeats)
     total = None
-    for run in blocks(len(draws.repeats), int(sum(sizes) + moves_per_draw * max(sizes)), _CHUNK):
+    width = int(sum(sizes) + moves_per_draw * max(sizes))
+    # Each run ends in square matrices, which must not outweigh its draws.
+    for run in blocks(len(draws.repeats), width, max(_CHUNK, 2 * sum(sizes) ** 2)):
         by_family = [[_Chunk(e, moves[e.origin], draws, run) for e in family] for family in families]
         part = _sums(by_family, draws, draws.repeats[run])
         total = part if total is None else add([total, part])
