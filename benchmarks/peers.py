@@ -1,8 +1,9 @@
-"""memarkov beside its peers: from the long frame to estimates with standard errors, at default settings.
+"""memarkov beside its peers: from the long frame to estimates with standard errors.
 
     OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 python -m benchmarks.peers [TEXT]
 
-A ratio above 1 means that memarkov is faster. `llf gain` is its log-likelihood less the peer's, and the run
+The peers give the model's own errors or none, so the ratios use ours with `cov_type="nonrobust"`. `default` is our
+time with the default errors. A ratio above 1 means that memarkov is faster. `llf gain` is its log-likelihood less the peer's, and the run
 fails if that is negative. A dash marks a peer that is not installed, or a likelihood that it gives as NaN.
 """
 
@@ -20,8 +21,8 @@ from benchmarks.timing import best_time, environment, peak_megabytes
 TERMS = [(order - r, r) for order in range(2, 7) for r in range(order + 1)][:20]
 
 
-def ours(model, frame, **options):
-    fit = model(mm.Panel.from_long(frame, "y", unit="id", time="t"), **options).fit()
+def ours(model, frame, cov_type="nonrobust", **options):
+    fit = model(mm.Panel.from_long(frame, "y", unit="id", time="t"), **options).fit(cov_type=cov_type)
     assert fit.converged and len(fit.bse)
     return fit.llf
 
@@ -100,7 +101,10 @@ def five_fits():
     models = {mm.MarkovChain: {}, mm.MatrixBetaMixture: {}, mm.FiniteMarkovMixture: {"n_components": 3}}
     models |= {mm.AdditiveME: {"max_order": 3}, mm.RegressionTPM: {"formula": "x + z"}}
     return pd.Series(
-        {model.__name__: best_time(partial(ours, model, frame, **options))[1] for model, options in models.items()}
+        {
+            model.__name__: best_time(partial(ours, model, frame, None, **options))[1]
+            for model, options in models.items()
+        }
     )
 
 
@@ -110,6 +114,7 @@ def main(only=""):
         if only in name:
             frame = make()
             (llf, seconds), peak = best_time(partial(fit, frame)), peak_megabytes(partial(fit, frame))
+            default = best_time(partial(fit, frame, cov_type=None))[1]
             for peer in peers:
                 their_llf, their_seconds = peer.measure(frame) or (np.nan, np.nan)
                 rows.append(
@@ -117,6 +122,7 @@ def main(only=""):
                         name,
                         peer.name,
                         seconds,
+                        default,
                         their_seconds,
                         their_seconds / seconds,
                         peer.goal,
@@ -132,6 +138,7 @@ def main(only=""):
             "workload",
             "peer",
             "ours (s)",
+            "default (s)",
             "peer (s)",
             "ratio",
             "goal",

@@ -24,14 +24,17 @@ class _Contrasts(NamedTuple):
     spread: Array
 
 
-def _robust_result(count: int, test: reference.FTest, use_f: bool | None) -> ContrastResults:
-    if use_f:
-        result = ContrastResults(F=test.value, df_num=test.df_num, df_denom=test.df_denom)
-    else:
-        result = ContrastResults(statistic=test.value * count, df_denom=count, distribution="chi2", dist_args=(count,))
-        result.distribution = f"p-value from {test}"
-    result.pvalue = np.float64(test.pvalue)
-    return result
+class _RobustWald(ContrastResults):
+    """statsmodels' chi-squared result, with the p-value of the F test that allows for the noise in the covariance."""
+
+    def __init__(self, outcome: reference.Wald) -> None:
+        super().__init__(statistic=outcome.statistic, df_denom=outcome.df, distribution="chi2", dist_args=(outcome.df,))
+        self.pvalue = np.float64(outcome.test.pvalue)
+        self._outcome = outcome
+
+    def summary(self, *args: Any, **kwargs: Any) -> str:
+        statistic, df, test = self._outcome
+        return f"<Wald test: statistic={statistic:.4f}, df={df}, p-value={test.pvalue:.4g}, by {test}>"
 
 
 class WaldTests:
@@ -101,13 +104,15 @@ class WaldTests:
         """Test some linear hypotheses jointly. The arguments are statsmodels'.
 
         With robust errors the p-value allows for the noise in them, by an F distribution that `use_f=True` shows.
-        By default the statistic is that F times the number of constraints, which is the scale of chi-squared.
+        By default the statistic is on the scale of chi-squared.
         """
         stock, values, spread = self._contrasts(r_matrix, cov_p)
         noise = self._noise()
         if noise is not None and cov_p is None and invcov is None and df_constraints is None:
-            count, test = reference.wald(stock.params - values, spread, noise)
-            return _robust_result(count, test, use_f)
+            outcome = reference.wald(stock.params - values, spread, noise)
+            if not use_f:
+                return _RobustWald(outcome)
+            return ContrastResults(F=outcome.test.value, df_num=outcome.test.df_num, df_denom=outcome.test.df_denom)
         # On a common scale, the rank that statsmodels finds does not depend on the covariates' units.
         scale = np.sqrt(stock.normalized_cov_params.diagonal()) if invcov is None else np.ones(len(values))
         hypothesis = (np.diag(1 / scale), values / scale)

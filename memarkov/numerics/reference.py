@@ -92,8 +92,16 @@ def standardise(spread: Array, noise: Noise) -> Array:
     return (left[:, distinct] / sizes[distinct]).T * scale
 
 
-def wald(distance: Array, spread: Array, noise: Noise) -> tuple[int, FTest]:
-    """The number of distinct constraints, and the test that estimates this far from a hypothesis meet it.
+class Wald(NamedTuple):
+    """A statistic on the scale of chi-squared with `df` distinct constraints, and the test that judges it."""
+
+    statistic: float
+    df: int
+    test: FTest
+
+
+def wald(distance: Array, spread: Array, noise: Noise) -> Wald:
+    """The test that estimates this far from a hypothesis meet it.
 
     Their robust covariance is `spread @ spread.T`. Where that rests on the draws' own scores, and is known well
     enough to invert, the test is Hotelling's. Otherwise it is Rao and Scott's correction of the model's own Wald test.
@@ -106,6 +114,7 @@ def wald(distance: Array, spread: Array, noise: Noise) -> tuple[int, FTest]:
     shared = effects.shared.sum()
     df = float(noise_to_df(effects.own + shared, noise.max_df))
     if df < _DF_PER_CONSTRAINT * count or shared > effects.own:
-        return count, effects.rao_scott(float(distance @ distance))
-    statistic = distance @ np.linalg.solve(spread @ spread.T, distance)
-    return count, FTest(statistic / count * (1 - (count - 1) / df), count, df - count + 1)
+        test = effects.rao_scott(float(distance @ distance))
+        return Wald(test.value * count, count, test)
+    statistic = float(distance @ np.linalg.solve(spread @ spread.T, distance))
+    return Wald(statistic, count, FTest(statistic / count * (1 - (count - 1) / df), count, df - count + 1))

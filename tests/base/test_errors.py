@@ -152,7 +152,7 @@ def test_a_joint_test_is_hotellings_with_many_units_and_survives_few():
     chosen = fit.params.filter(regex="x]|z]")
     distance = chosen @ np.linalg.solve(fit.cov_params().loc[chosen.index, chosen.index], chosen)
     test = fit.wald_test([f"{name} = 0" for name in chosen.index])
-    assert test.statistic == pytest.approx(distance, rel=5e-3)
+    assert test.statistic == pytest.approx(distance)
     assert test.pvalue == pytest.approx(stats.chi2.sf(distance, 4), rel=0.01)
     few = mm.RegressionTPM(long_panel(long_frame(mixed_rows(4, 200, 3, seed=1))), "x + t").fit()
     more_constraints_than_units = few.wald_test(np.eye(len(few.params))[few.params.index.str.contains("x]|,t]")])

@@ -143,6 +143,8 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
             )
         if self.model.link != "logit":
             notes.append("The prior is restricted to the coefficients that give valid probabilities, and renormalised.")
+        if not self.model.panel.counts_transitions and self.model.panel.max_length > 2:
+            notes.append("The posterior takes units with the same covariates as alike. The errors of fit() do not.")
         if facts["empirical"]:
             notes.append(
                 "The hyperparameters maximise the marginal likelihood. Neither it nor the intervals allow for that."
