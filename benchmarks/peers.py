@@ -3,8 +3,9 @@
     OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 python -m benchmarks.peers [TEXT]
 
 The peers give the model's own errors or none, so the ratios use ours with `cov_type="nonrobust"`. `default` is our
-time with the default errors. A ratio above 1 means that memarkov is faster. `llf gain` is its log-likelihood less the peer's, and the run
-fails if that is negative. A dash marks a peer that is not installed, or a likelihood that it gives as NaN.
+time with the default errors. A ratio above 1 means that memarkov is faster. `llf gain` is its log-likelihood less the
+peer's, and the run fails if that is negative. A dash marks a peer that is not installed, or a likelihood that it gives
+as NaN.
 """
 
 import sys

@@ -75,7 +75,7 @@ CALLS = {
     "panel.summary": lambda c: c.panel.summary(),
     "fit chain, order 2": lambda c: mm.MarkovChain(c.panel, order=2).fit().summary(),
     "fit chain, gaps": lambda c: mm.MarkovChain(c.long(c.holes)).fit().summary(),
-    "fit beta, robust": lambda c: mm.MatrixBetaMixture(c.panel).fit(cov_type="robust").summary(),
+    "fit beta": lambda c: mm.MatrixBetaMixture(c.panel).fit().summary(),
     "fit finite": lambda c: mm.FiniteMarkovMixture(c.panel, c.classes).fit().summary(),
     "fit finite, gaps": lambda c: mm.FiniteMarkovMixture(c.long(c.holes), c.classes).fit().summary(),
     "fit finite, membership": lambda c: (
@@ -85,7 +85,7 @@ CALLS = {
     "fit additive": lambda c: mm.AdditiveME(c.binary, max_order=3).fit().summary(),
     "fit saturated": lambda c: mm.SaturatedME(c.binary).fit().summary(),
     "fit nonparametric": lambda c: mm.NonparametricMixture(c.binary).fit().summary(),
-    "fit logit, robust": lambda c: mm.RegressionTPM(c.panel, c.formula).fit(cov_type="robust").summary(),
+    "fit logit": lambda c: mm.RegressionTPM(c.panel, c.formula).fit().summary(),
     "fit log link": lambda c: mm.RegressionTPM(c.panel, c.formula, link="log").fit().summary(),
     "fit ordinal": lambda c: mm.RegressionTPM(c.panel, c.formula, link="ordinal").fit().summary(),
     "fit_bayes": lambda c: c.logit.model.fit_bayes().summary(),

@@ -85,6 +85,14 @@ class Draws:
             meat += gram(dense(rows[used[block]] @ directions), weights[used[block]])
         return meat
 
+    def require_spread(self, noise: Array) -> None:
+        """Refuse clusters that left no `noise` in any direction. The errors would be the model's own, or too small."""
+        if self.clusters is not None and not noise.any():
+            raise ValueError(
+                "Each cluster has parameters of its own, so the spread between clusters cannot be told from their "
+                "effects. Use smaller clusters, or the default errors, which are clustered by unit."
+            )
+
     def resample(self, rng: np.random.Generator) -> Array:
         """Unit weights for one bootstrap sample of the draws."""
         present = self.repeats * (np.bincount(self.of_unit, self.weight) > 0)

@@ -52,7 +52,10 @@ class Uncertainty(Fitted, WaldTests, GenericLikelihoodModelResults):
         if not errors.corrected:
             return own.sandwich(self._meat(errors.clusters))
         draws = Draws(self.model.panel, errors.clusters)
-        return robust_covariance(own, self.model._evidence(self._x, own.root, draws))
+        covariance = robust_covariance(own, self.model._evidence(self._x, own.root, draws))
+        assert covariance.noise is not None
+        draws.require_spread(covariance.noise.own)
+        return covariance
 
     @cached_property
     def _degrees(self) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.base.checks import require_panel, whole_number
+from memarkov.base.fitted import Fitted
 from memarkov.base.model import MODELS, PanelModel
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
@@ -119,6 +120,8 @@ def cross_validate(fit: Any, *, folds: int = 5, rng: Seed = None) -> CrossValida
     >>> round(mm.cross_validate(mm.MarkovChain(panel)).log_score, 1)
     -3.2
     """
+    if not isinstance(fit, PanelModel | Fitted):
+        raise TypeError(f"cross_validate takes one model or one fit, not a {type(fit).__name__}.")
     model = fit if isinstance(fit, PanelModel) else fit.model
     lost = model.panel.left_out.get("observations after a gap")
     if lost and model.options.get("gaps") == "truncate":

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from memarkov.numerics.arrays import Array, Matrix, assemble, dense, divide, scale_rows, sum_by
+from memarkov.numerics.arrays import Array, Matrix, assemble, dense, divide, row_sums, scale_rows, sum_by
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.noise import Noise
 
@@ -153,41 +153,51 @@ def _noise(df: Array) -> Array:
     return divide(np.ones(1), np.sqrt(df))
 
 
-def _pair_sums(evidence: Evidence, pairs: Matrix, values: Matrix, df: Array) -> Matrix:
-    """Directions by families: the sums of `pairs * values`, each entry weighted by its degrees of freedom."""
-    directions = np.arange(len(df))
-    in_family = assemble(np.sqrt(df), directions, evidence.family, (len(df), evidence.family.max() + 1))
-    return scale_rows((pairs * values) @ in_family, np.sqrt(df))
+def _by_family(matrix: Matrix, family: Array, weights: Array) -> Matrix:
+    """Directions by families: the sums along each row, with every entry weighted by its row and its column."""
+    in_family = assemble(weights, np.arange(len(family)), family, (len(family), family.max() + 1))
+    return scale_rows(matrix @ in_family, weights)
+
+
+def _slopes(products: Array, squares: Array, df: Array, labels: Array, n_draws: float) -> tuple[Array, Array]:
+    """For each label, the least-squares slope from its directions' sums, and the slope's degrees of freedom."""
+    total = np.bincount(labels, squares)
+    slope_df = divide(total**2, np.bincount(labels, divide(squares**2, df)))
+    return divide(np.bincount(labels, products), total), np.minimum(slope_df, n_draws - 1)
+
+
+def _least_correlations(evidence: Evidence, pairs: Matrix) -> Array:
+    """How negative each family's correlation may be, so that the covariance keeps a dominant diagonal."""
+    family = evidence.family
+    reach = _by_family(abs(pairs), family, np.ones(len(family)))[np.arange(len(family)), family]
+    margin = 2 * evidence.apart.diagonal() - row_sums(abs(evidence.apart))
+    most = np.ones(family.max() + 1)
+    np.maximum.at(most, family, divide(reach, margin.clip(min=0), np.inf))
+    return -_MAX_REDUCTION / most
 
 
 def _working_covariance(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Matrix, Array]:
     """The covariance if any two moves of a draw have their families' correlation, and the noise in that correlation.
 
-    Each correlation is the least-squares slope of `meat - apart` on `together - apart`. A family that few draws
-    inform leans on the slope of all families.
+    Each correlation is the least-squares slope of `meat - apart` on `together - apart`, in which a direction counts
+    by its degrees of freedom. A family that few draws inform leans on the slope of all families.
     """
-    family, directions = evidence.family, np.arange(len(df))
+    family = evidence.family
     pairs = evidence.together - evidence.apart
-    products = _pair_sums(evidence, pairs, meat - evidence.apart, df)
-    squares = _pair_sums(evidence, pairs, pairs, df)
-    own_products, own_squares = products[directions, family], squares[directions, family]
+    products = _by_family(pairs * (meat - evidence.apart), family, np.sqrt(df))
+    squares = _by_family(pairs * pairs, family, np.sqrt(df))
+    own_products = products[np.arange(len(df)), family]
+    own_squares = squares[np.arange(len(df)), family]
     # Without two moves in a draw, `pairs` is rounding error.
     own_squares[own_squares < _EXACT**2 * df] = 0
-
-    def slopes(labels: Array) -> tuple[Array, Array]:
-        total = np.bincount(labels, own_squares)
-        slope_df = divide(total**2, np.bincount(labels, divide(own_squares**2, df)))
-        return divide(np.bincount(labels, own_products), total), np.minimum(slope_df, evidence.n_draws - 1)
-
-    own, own_df = slopes(family)
-    pooled, pooled_df = slopes(np.zeros_like(family))
+    own, own_df = _slopes(own_products, own_squares, df, family, evidence.n_draws)
+    pooled, pooled_df = _slopes(own_products, own_squares, df, np.zeros_like(family), evidence.n_draws)
     trust = _trust(own_df, evidence.n_draws)
+    within = trust * own + (1 - trust) * pooled
+    within = within.clip(_least_correlations(evidence, pairs), _MAX_CORRELATION)
     noise = trust * _noise(own_df) + (1 - trust) * _noise(pooled_df)
-    most = np.zeros(len(own))
-    np.maximum.at(most, family, divide(pairs.diagonal(), evidence.apart.diagonal()))
-    least = -_MAX_REDUCTION / np.maximum(most, 1)
-    within = (trust * own + (1 - trust) * pooled).clip(least, _MAX_CORRELATION)
-    if squares.sum() <= own_squares.sum() * (1 + _EXACT):
+    pairs_span_families = squares.sum() > own_squares.sum() * (1 + _EXACT)
+    if not pairs_span_families:
         return evidence.apart + scale_rows(pairs, within[family]), noise[family]
     products, squares = (dense(sum_by(sums, family, len(own), np.ones(len(df)))) for sums in (products, squares))
     correlations = _valid(within, divide(products, squares))

@@ -112,6 +112,26 @@ def test_units_with_their_own_coefficients_get_the_models_errors():
     assert tests[0].pvalue == pytest.approx(tests[1].pvalue)
 
 
+def test_clusters_that_each_have_their_own_parameters_are_refused(union):
+    errors = {"cov_type": "cluster", "cov_kwds": {"groups": "black"}}
+    with pytest.raises(ValueError, match="Each cluster has parameters of its own"):
+        mm.homogeneity_test(union, "black", **errors)
+    with pytest.raises(ValueError, match="Each cluster has parameters of its own"):
+        mm.RegressionTPM(union, "black", conditional=True).fit(**errors).summary()
+
+
+@pytest.mark.parametrize("n_states", [2, 3])
+def test_partitions_that_lack_an_origin_or_any_move(n_states):
+    frame = long_frame(mixed_rows(200, 6, n_states)).round({"x": 0})
+    frame.loc[frame["id"] < 50, "y"] = 0
+    frame.loc[(frame["id"] >= 150) & (frame["t"] > 0), "y"] = np.nan
+    ours, theirs = (
+        mm.RegressionTPM(long_panel(data), "g + z + x", link="ordinal" if n_states == 3 else "logit").fit()
+        for data in (dd.from_pandas(frame, npartitions=4), frame)
+    )
+    assert_allclose(ours.summary_frame(), theirs.summary_frame(), rtol=1e-5)
+
+
 def test_sums_do_not_depend_on_the_size_of_a_run(monkeypatch):
     model = mm.RegressionTPM(long_panel(long_frame(mixed_rows(80, 10, 3))), "x + g", initial="z")
     whole = model.fit().summary_frame()

@@ -112,7 +112,7 @@ def kron_gram(design: Array, information: Array, m: int) -> Array:
     """The sum over rows of (the row's m x m information) kron (the outer product of its covariates)."""
     (k, j), width = pairs(m), len(design)
     if 2 * len(k) < width:
-        sums = (information[:, None] * design).reshape(-1, design.shape[1]) @ design.T
+        sums = (information[:, None] * design).reshape(len(k) * width, design.shape[1]) @ design.T
     else:
         a, b = pairs(width)
         products = np.empty((len(a), design.shape[1]))
