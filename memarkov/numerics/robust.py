@@ -166,10 +166,12 @@ def _slopes(products: Array, squares: Array, df: Array, labels: Array, n_draws: 
     return divide(np.bincount(labels, products), total), np.minimum(slope_df, n_draws - 1)
 
 
-def _least_correlations(evidence: Evidence, pairs: Matrix) -> Array:
-    """How negative each family's correlation may be, so that the covariance keeps a dominant diagonal."""
+def _least_correlations(evidence: Evidence, reach: Array) -> Array:
+    """How negative each family's correlation may be, so that the covariance keeps a dominant diagonal.
+
+    `reach` is each direction's absolute sum of `together - apart` within its family.
+    """
     family = evidence.family
-    reach = _by_family(abs(pairs), family, np.ones(len(family)))[np.arange(len(family)), family]
     margin = 2 * evidence.apart.diagonal() - row_sums(abs(evidence.apart))
     most = np.ones(family.max() + 1)
     np.maximum.at(most, family, divide(reach, margin.clip(min=0), np.inf))
@@ -186,6 +188,8 @@ def _working_covariance(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Ma
     pairs = evidence.together - evidence.apart
     products = _by_family(pairs * (meat - evidence.apart), family, np.sqrt(df))
     squares = _by_family(pairs * pairs, family, np.sqrt(df))
+    reach = _by_family(abs(pairs), family, np.ones(len(df)))
+    own_reach = reach[np.arange(len(df)), family]
     own_products = products[np.arange(len(df)), family]
     own_squares = squares[np.arange(len(df)), family]
     # Without two moves in a draw, `pairs` is rounding error.
@@ -194,9 +198,9 @@ def _working_covariance(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Ma
     pooled, pooled_df = _slopes(own_products, own_squares, df, np.zeros_like(family), evidence.n_draws)
     trust = _trust(own_df, evidence.n_draws)
     within = trust * own + (1 - trust) * pooled
-    within = within.clip(_least_correlations(evidence, pairs), _MAX_CORRELATION)
+    within = within.clip(_least_correlations(evidence, own_reach), _MAX_CORRELATION)
     noise = trust * _noise(own_df) + (1 - trust) * _noise(pooled_df)
-    pairs_span_families = squares.sum() > own_squares.sum() * (1 + _EXACT)
+    pairs_span_families = reach.sum() > own_reach.sum() * (1 + 1e-12)
     if not pairs_span_families:
         return evidence.apart + scale_rows(pairs, within[family]), noise[family]
     products, squares = (dense(sum_by(sums, family, len(own), np.ones(len(df)))) for sums in (products, squares))

@@ -177,3 +177,15 @@ def test_a_joint_test_is_hotellings_with_many_units_and_survives_few():
     few = mm.RegressionTPM(long_panel(long_frame(mixed_rows(4, 200, 3, seed=1))), "x + t").fit()
     more_constraints_than_units = few.wald_test(np.eye(len(few.params))[few.params.index.str.contains("x]|,t]")])
     assert 0.05 < more_constraints_than_units.pvalue < 1
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize("seed", range(30))
+def test_two_units_of_unlike_lengths_still_give_a_covariance(seed):
+    rng = np.random.default_rng(seed)
+    rows = rng.integers(2, size=(2, 60)).astype(float)
+    rows[0, rng.integers(4, 30) :] = np.nan
+    frame = long_frame(rows, seed).assign(w=lambda f: 1 + 9 * f["id"])
+    fit = mm.RegressionTPM(long_panel(frame, weights="w" if seed % 2 else None), "id + x").fit()
+    assert np.linalg.eigvalsh(fit.cov_params())[0] > -1e-9
+    assert (fit.bse.dropna() > 0).all() and (fit.df_inference.dropna() >= 1).all()
