@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from memarkov.data.panel import Panel
 
 _WIDEST_RANGE = 1e11
-
-
 # The name of the row numbers that stand for a table's index in a saved fit.
 SAVED_ROWS = "memarkov saved row"
 
@@ -117,13 +115,30 @@ def first_varying_unit(panel: "Panel", column: pd.Series, missing_differs: bool)
 
 
 def unit_groups(panel: "Panel", given: Any, role: str) -> tuple[Array, pd.Index]:
-    """Each unit's group as a code, and the groups' labels."""
+    """Each unit's group as a code, and the groups' labels. Several columns give a group for each combination."""
+    if _names_columns(panel, given):
+        parts = [unit_groups(panel, name, role) for name in given]
+        if len(parts) == 1:
+            return parts[0]
+        codes, combinations = pd.MultiIndex.from_arrays([labels[codes] for codes, labels in parts]).factorize()
+        return codes, combinations.to_flat_index()
     codes, labels = factorize(per_unit(panel, given, role))
     if codes.min() < 0:
         raise ValueError(f"{role} is blank for unit {plain(panel.units[codes.argmin()])!r}.")
     if len(labels) <= 1000 and not pd.api.types.is_numeric_dtype(labels.dtype):
         check_labels(list(labels), role, "pass numeric codes instead")
     return codes, labels
+
+
+def _names_columns(panel: "Panel", given: Any) -> bool:
+    """Whether a list holds the names of columns, perhaps misspelt, and not a label for each unit or row."""
+    if not isinstance(given, list | tuple) or not given or not all(isinstance(name, str) for name in given):
+        return False
+    covariates = panel.covariates
+    known = {*covariates.frame.columns, *panel.units.names, panel.unit_name}
+    if len(given) in (covariates.n_supplied, len(covariates.frame)):
+        return len(set(given)) == len(given) and known.issuperset(given)
+    return given[0] in known
 
 
 def unit_weights(panel: "Panel", freq_weights: Any, weights: Any) -> tuple[Array | None, Array | None]:

@@ -8,6 +8,7 @@ import pandas as pd
 from memarkov.data.frames import as_frame
 from memarkov.data.panel import Panel
 from memarkov.data.readers import Fields, read_counts
+from memarkov.data.tables import square_as_tidy
 from memarkov.data.time_text import label_form
 
 
@@ -26,7 +27,10 @@ def read_alike(panel: Panel, data: Any) -> Panel:
             times = None if reading["times"] is None else reading["times"].array
             return Panel.from_wide(frame, _waves(frame, reading), times=times, **options)
         case "counts":
-            return Panel(**read_counts(as_frame(data), reading["origin"], reading["destination"], None, panel.states))
+            frame = as_frame(data)
+            if reading.get("is_square") and reading["destination"] not in frame.columns:
+                frame = square_as_tidy(frame, panel.states)
+            return Panel(**read_counts(frame, reading["origin"], reading["destination"], None, panel.states))
     return Panel.from_sequences(data, states=panel.states)
 
 

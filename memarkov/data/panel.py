@@ -16,7 +16,7 @@ from memarkov.data.covariates import Covariates
 from memarkov.data.frames import EmptyDataError, as_frame
 from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.states import GAP, recode
-from memarkov.data.tables import check_no_margin, square_as_tidy
+from memarkov.data.tables import check_no_counts, check_no_margin, square_as_tidy
 from memarkov.numerics.arrays import Array, ranges, scramble
 from memarkov.report import Summary, count, listing
 
@@ -172,19 +172,25 @@ class Panel:
             A square table of origins by destinations, or a tidy one with a row per origin, destination and
             combination of covariates.
         origin, destination, count : str, optional
-            The columns of a tidy table. Without `count`, each row is one move.
+            The columns of a tidy table. Without `count`, each row is one move, and a table that looks aggregated is
+            refused. `count=False` says that it is not.
         states : list, optional
             As in `from_long`. It also names the rows and columns of an array.
         """
         frame = as_frame(data)
-        if origin is None and destination is None and count is None:
+        is_square = origin is None and destination is None and count is None
+        if is_square:
             frame = square_as_tidy(frame, states)
             origin, destination, count = frame.columns
         elif origin is None or destination is None:
             raise ValueError("Give both origin= and destination= for a tidy table, or no column name for a square one.")
         elif count is None:
-            readers.check_no_counts(frame)
-        panel = cls(**readers.read_counts(frame, origin, destination, count, states)).with_weights(count, None)
+            check_no_counts(frame, origin, destination)
+        elif count is False:
+            count = None
+        fields = readers.read_counts(frame, origin, destination, count, states)
+        fields["reading"]["is_square"] = is_square
+        panel = cls(**fields).with_weights(count, None)
         if states is None and count is not None:
             check_no_margin(panel.transition_counts().to_numpy(), panel.states)
         return panel._checked(panel.states)

@@ -131,16 +131,6 @@ def read_counts(
     return fields | {"is_count_table": True, "state_name": destination, "unit_name": _unused("row", frame)}
 
 
-def check_no_counts(frame: pd.DataFrame) -> None:
-    """Refuse to take each row as one move if a column says how many it is."""
-    names = [name for name in frame.columns if str(name).casefold() in ("count", "counts", "freq", "frequency", "n")]
-    if names and not frame.duplicated().any():
-        raise ValueError(
-            f"Without count=, each row is one move, but there is a column {names[0]!r}. Pass count={names[0]!r} or, "
-            "if it holds no counts, rename it."
-        )
-
-
 def _placed(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.DataFrame, per_unit: bool) -> Fields:
     sequences, rows, kept, entry = place(codes, len(coded.states), arranged)
     supplied = len(arranged.units)

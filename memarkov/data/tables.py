@@ -1,21 +1,33 @@
-"""Square tables of origins by destinations, and the margins that come with counts."""
+"""Tables of counts: square ones, tidy ones whose counts were not named, and their margins."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from memarkov.data.frames import describe_columns, plain
-from memarkov.numerics.arrays import Array
+from memarkov.data.frames import describe_columns, get_column, plain, snapshot
+from memarkov.numerics.arrays import Array, scramble
+from memarkov.report import listing
 
 TOTALS = {"total", "totals", "grand total"}
+_COUNT_NAMES = {"count", "counts", "freq", "frequency", "n"}
 
 
 def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.DataFrame:
     """A table of origins by destinations, as the columns "from", "to" and "count"."""
     table = _labelled(_without_blanks(frame))
+    if table is not None and (table.index.hasnans or table.columns.hasnans):
+        raise ValueError(
+            "The table has a row or column with no label, as pandas.crosstab(dropna=False) makes for missing states. "
+            "Drop it or, if it is a state, give it a name."
+        )
     if table is None and not _has_row_labels(frame) and frame.shape[0] == frame.shape[1] and _is_numeric(frame):
+        if states is None and _could_be_tidy(frame):
+            raise ValueError(
+                "The rows have no labels, and could each be a kind of move. If so, pass origin=, destination= and "
+                f"count=. If the columns are the states, list them in states=. {describe_columns(frame)}"
+            )
         # The rows are in the order of the columns, and `states` names those of a bare array.
         is_bare = isinstance(frame.columns, pd.RangeIndex) and states is not None and len(states) == len(frame)
         axis = pd.Index(states if is_bare else frame.columns, tupleize_cols=False)
@@ -46,6 +58,14 @@ def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.Data
     destinations = pd.Categorical(table.columns.tolist(), table.columns.tolist(), is_ordered)
     rows, columns = np.indices(cells.shape).reshape(2, -1)
     return pd.DataFrame({"from": origins[rows], "to": destinations[columns], "count": cells.ravel()})
+
+
+def _could_be_tidy(frame: pd.DataFrame) -> bool:
+    """Whether two named columns hold so few values that they could be the codes of origins and destinations."""
+    if len(frame) < 3 or frame.columns.inferred_type != "string":
+        return False
+    least_varied = np.argsort(frame.nunique().to_numpy(), kind="stable")[:2]
+    return len(pd.unique(frame.iloc[:, least_varied].to_numpy().ravel())) <= len(frame)
 
 
 def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
@@ -104,6 +124,48 @@ def is_transition_table(frame: pd.DataFrame) -> bool:
     n_distinct = len(np.unique(cells))
     large = n_distinct + 2 if is_labelled else max(10, 2 * n_distinct)
     return bool(n_distinct > len(cells) and cells.min() >= 0 and cells.max() >= large)
+
+
+def check_no_counts(frame: pd.DataFrame, origin: Hashable, destination: Hashable) -> None:
+    """Refuse to take each row as one move if a column may say how many it is."""
+    frame = frame.dropna(how="all")
+    moves = _hashed(get_column(frame, origin, "origin="), 0) + _hashed(
+        get_column(frame, destination, "destination="), 1
+    )
+    # Index levels come first, since the last suspect is the one that is suggested.
+    others = sorted(snapshot(frame, [origin, destination]).items(), key=lambda item: item[0] in frame.columns)
+    hashes = [_hashed(column, place) for place, (_, column) in enumerate(others, 2)]
+    # Shares and row numbers would tell the rows apart, so the test is also made without such columns.
+    repeating = [own for own in hashes if 2 * len(pd.unique(own)) <= len(frame)]
+    suspects = []
+    for (name, column), own in zip(others, hashes, strict=True):
+        is_named = str(name).casefold() in _COUNT_NAMES
+        key_sets = ([key for key in keys if key is not own] for keys in (hashes, repeating))
+        if _could_count(column) and (is_named or any(_lists_each_move_once(moves, keys) for keys in key_sets)):
+            suspects.append(name)
+    if suspects:
+        raise ValueError(
+            f"Without count=, each row is one move, but {listing(map(repr, suspects))} could hold counts. Name the "
+            f"column that does, as in count={suspects[-1]!r}, or pass count=False if each row is one move."
+        )
+
+
+def _hashed(column: pd.Series, place: int) -> Array:
+    """Numbers whose sum over several columns, each with its own `place`, identifies a row's values."""
+    # Cells may be lists, which have no hash.
+    codes = pd.factorize(column.astype(str) if column.dtype == object else column)[0]
+    return scramble((codes + ((place + 1) << 40)).astype(np.uint64))
+
+
+def _could_count(column: pd.Series) -> bool:
+    values = pd.to_numeric(column.dropna().head(1_000).astype(object), errors="coerce")
+    return column.dtype.kind != "b" and bool((values >= 0).all() and (column.dropna() != 1).any())
+
+
+def _lists_each_move_once(moves: Array, keys: list[Array]) -> bool:
+    """Whether the keys form groups in which no move repeats. Single moves either repeat, or have an id each."""
+    groups = sum(keys, np.zeros_like(moves))
+    return pd.Index(groups + moves).is_unique and not (keys and pd.Index(groups).is_unique)
 
 
 def check_no_margin(counts: Array, states: list[Any]) -> None:

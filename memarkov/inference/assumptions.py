@@ -147,14 +147,7 @@ def homogeneity_test(
     HypothesisTest
     """
     require_panel(panel)
-    columns = panel.covariates.frame.columns
-    several = (
-        isinstance(by, list)
-        and 0 < len(by) <= len(columns)
-        and all(isinstance(name, str) and name in columns for name in by)
-    )
-    codes = [unit_groups(panel, part, "by")[0] for part in (by if several else [by])]
-    group = pd.factorize(np.ravel_multi_index(codes, [part.max() + 1 for part in codes]))[0]
+    group = unit_groups(panel, by, "by")[0]
     if not group.max():
         raise ValueError("by= gives only one group, so there is nothing to compare.")
     counts, effects = _by_group(panel, group, read_error_model(panel, cov_type, cov_kwds))

@@ -90,6 +90,42 @@ def test_without_counts_each_row_is_one_move():
     assert (ours.nobs, ours.llf) == (len(pairs), pytest.approx(theirs.llf))
 
 
+PAIRS = adjacent_pairs(FRAME).assign(dose=lambda f: f["id"] % 50 / 4)
+MOVE = ["origin", "y"]
+
+
+@pytest.mark.parametrize("by", [[], ["z"], ["g", "t"], ["id"], ["dose", "t"]])
+@pytest.mark.parametrize(
+    ("aggregate", "name"),
+    [
+        (lambda keys: PAIRS.groupby(keys, as_index=False).size(), "size"),
+        (lambda keys: PAIRS.groupby(keys).size().reset_index(), 0),
+        (lambda keys: PAIRS.groupby(keys).size().to_frame("n_moves"), "n_moves"),
+        (lambda keys: pl.from_pandas(PAIRS).group_by(keys).len(), "len"),
+    ],
+)
+def test_an_aggregated_table_is_not_taken_for_single_moves(aggregate, name, by):
+    table = aggregate([*by, *MOVE])
+    with pytest.raises(ValueError, match=f"count={name!r}.*count=False"):
+        mm.Panel.from_counts(table, origin="origin", destination="y")
+    assert mm.Panel.from_counts(table, origin="origin", destination="y", count=name).nobs == len(PAIRS)
+    assert mm.Panel.from_counts(table, origin="origin", destination="y", count=False).nobs == len(table)
+
+
+def test_counts_are_found_beside_shares_and_row_numbers_and_in_stacked_tables():
+    table = PAIRS.groupby(["z", *MOVE], as_index=False).size()
+    stacked = pd.concat([table, table]).rename(columns={"size": "N"})
+    for data, name in [(table.assign(share=table["size"] / len(PAIRS)).reset_index(), "size"), (stacked, "N")]:
+        with pytest.raises(ValueError, match=f"'{name}'.* could hold counts"):
+            mm.Panel.from_counts(data, origin="origin", destination="y")
+
+
+@pytest.mark.parametrize("columns", [[], ["id"], ["t"], ["id", "t"], ["id", "t", "z"], ["t", "x"], ["house", "x"]])
+def test_single_moves_are_read_beside_ids_and_times(columns):
+    for pairs in (PAIRS, PAIRS[PAIRS["t"] == 1]):
+        assert mm.Panel.from_counts(pairs[MOVE + columns], origin="origin", destination="y").nobs == len(pairs)
+
+
 def test_count_tables_that_are_refused():
     with_margins = pd.crosstab(FRAME["y"], FRAME["line"] % 2, margins=True)
     cases = [
@@ -102,6 +138,10 @@ def test_count_tables_that_are_refused():
         ),
         (SQUARE.assign(Summe=SQUARE.sum(axis=1)), {}, "'Summe' are the totals"),
         (SQUARE.rename(columns={"ill": "sick"}), {}, "row 'ill' with no column, and a column 'sick'"),
+        (pd.DataFrame(COUNTS, ["a", "b", np.nan], ["a", "b", np.nan]), {}, "with no label"),
+        (pd.DataFrame(COUNTS[:2], pd.Index([0.0, 1.0], name="a"), [0.0, 1.0, np.nan]), {}, "with no label"),
+        (pd.DataFrame({"from": [1, 1, 2], "to": [1, 2, 1], "count": [5, 6, 7]}), {}, "pass origin="),
+        (pd.DataFrame({"moves": [5, 6, 7], "old": [1, 1, 2], "new": [2, 3, 3]}), {}, "pass origin="),
         (SQUARE / 100, {}, "from_matrix"),
         (SQUARE.where(SQUARE > 2), {}, "from 'work' to 'ill' is nan"),
         (mm.datasets.load_students(), {}, "origin="),
@@ -147,6 +187,17 @@ def test_several_columns_identify_a_unit(table):
     assert ours.logpmf()[("h2", 1)] == pytest.approx(theirs.logpmf()[7])
     again = mm.Panel.from_long(model.panel.to_long(), "y", unit=KEYS, time="t")
     assert again.to_long().equals(model.panel.to_long())
+
+
+def test_several_columns_make_groups():
+    panel = long_panel(FRAME.assign(both=FRAME["g"] + FRAME["line"].astype(str)))
+    model = mm.MarkovChain(panel)
+    ours, theirs = (model.fit(cov_type="cluster", cov_kwds={"groups": groups}) for groups in (["g", "line"], "both"))
+    pd.testing.assert_series_equal(ours.bse, theirs.bse)
+    assert mm.homogeneity_test(panel, ["g", "line"], nrep=0).pvalue == mm.homogeneity_test(panel, "both", nrep=0).pvalue
+    assert_allclose(model.fit(cov_type="cluster", cov_kwds={"groups": ["house", "id"]}).bse, model.fit().bse)
+    with pytest.raises(ValueError, match="no column 'lime'"):
+        model.fit(cov_type="cluster", cov_kwds={"groups": ["g", "lime"]})
 
 
 def test_several_keys_with_weights_and_in_a_wide_table():
