@@ -25,6 +25,8 @@ _QUARTER = r"\d{4}-?[Qq][1-4]"
 # A month alone needs two digits, because 2020-1 may be a semester.
 _DATE = r"\d{4}[-/](?:\d\d?[-/]\d\d?(?:[ T].*)?|\d\d)|(?:\d\d?[ -])?[A-Za-z]{3,9}[ -](?:\d\d?,? )?\d{4}"
 _OFFSET = r"(?<=:\d\d)(?:\.\d+)? ?(Z|[+-]\d\d:?\d\d)$"
+# Labels that need a guess at their year must be this close. Months 11 apart are more likely to run backwards.
+_HALF_YEAR = 6
 # Other spellings of a month or quarter: 2020m3, 03/2020 and Q1 2020.
 _RESPELT = {
     r"(\d{4})[Mm](\d)$": r"\1-0\2",
@@ -111,16 +113,23 @@ def times_in_labels(labels: list[Hashable]) -> pd.Series | None:
         raise uneven_labels(labels)
     counters = [field for field in np.array(numbers, dtype=float).T if np.ptp(field)]
     if months is not None and np.ptp(months):
-        # Months run on past December. A number beside them may be a day or a year, so it gives no time.
-        running = months[0] + np.append(0, np.diff(months) % 12).cumsum()
         if not numbers:
-            return pd.Series(running)
-        counters = [months + 12 * counter for counter in counters if len(counter) == len(months)] or [running]
-    elif len(counters) == 1 and len(numbers) == len(labels):
-        return pd.Series(counters[0])
-    if not all(counts_up_evenly(counter) for counter in counters):
+            # Months run on past December, if that is the shorter way round.
+            new_years = np.diff(months, prepend=months[0]) < -_HALF_YEAR
+            return pd.Series(months + 12 * new_years.cumsum())
+        # A number beside the months may be a day or a year, so it gives no time.
+        counters = [months + 12 * counter for counter in counters if len(counter) == len(months)] or [months]
+        runs_back = (np.diff(months) < 0).any() and np.diff(counters).max() > _HALF_YEAR
+        if runs_back or not all(map(counts_up_evenly, counters)):
+            raise uneven_labels(labels)
+        return None
+    is_numbered = bool(counters) and len(numbers) == len(labels)
+    if is_numbered and len(counters) == 2 and (dates := _years_with_parts(text, counters)) is not None:
+        return pd.Series(dates)
+    # The caller checks a single counter, whose gaps step= may explain.
+    if not (is_numbered and len(counters) == 1) and not all(map(counts_up_evenly, counters)):
         raise uneven_labels(labels)
-    return None
+    return pd.Series(counters[0]) if is_numbered else None
 
 
 def _months_named(text: pd.Index) -> np.ndarray | None:
@@ -132,15 +141,35 @@ def _months_named(text: pd.Index) -> np.ndarray | None:
 
 
 def _months_with_years(text: pd.Index, months: np.ndarray) -> np.ndarray | None:
-    """The dates of labels such as Sep.1993 and Sep.93. Two digits below 69 do not show their century."""
-    digits = text.str.extract(rf"{_MONTH}[ ._/'-]?(\d{{4}}|\d\d)$")[0]
-    if digits.isna().any():
+    """The dates of labels such as Sep.1993, Sep.93 and Jan-24, unless the digits could be days or of either century."""
+    parts = text.str.extract(rf"(?<!\d)(?<!\d[ -]){_MONTH}([ ._/'-]?)(\d{{4}}|\d\d)$")
+    if parts.isna().any(axis=None):
         return None
-    years = np.unwrap(digits.astype(np.int64).to_numpy(), period=100) if len(digits[0]) == 2 else digits.astype(int)
-    if years[0] < 69:
-        return None
-    years = np.asarray(years) + (1900 if years[0] < 100 else 0)
-    return ((years - 1970) * 12 + months - 1).astype("datetime64[M]").astype("datetime64[s]")
+    years = parts[1].astype(np.int64).to_numpy()
+    if years[0] >= 100:
+        return _month_starts(12 * years + months)
+    running = 12 * np.unwrap(years, period=100) + months
+    if years[0] >= 69:
+        return _month_starts(12 * 1900 + running)
+    # Low digits are years if they move on with the months, or are joined to them as spreadsheets write years.
+    are_years = np.ptp(years) > 0 or parts[0].isin(["-", ".", "'"]).all()
+    is_close = np.ptp(months) > 0 and np.diff(running).max() <= _HALF_YEAR
+    return _month_starts(12 * 2000 + running) if years[0] < 30 and are_years and is_close else None
+
+
+def _years_with_parts(text: pd.Index, counters: list[np.ndarray]) -> np.ndarray | None:
+    """The dates of labels such as 2020_12, 2021_01 or 2020_q4, 2021_q1, whose new year shows what the part is."""
+    parts, years = sorted(counters, key=np.max)
+    are_quarters = parts.max() <= 4 and text.str.contains("q", case=False).all()
+    months = 3 * parts - 2 if are_quarters else parts
+    running = 12 * years + months
+    is_calendar = years.min() >= 1800 and years.max() <= 2200 and np.isin(months, range(1, 13)).all()
+    return _month_starts(running) if is_calendar and np.diff(running).max() <= _HALF_YEAR else None
+
+
+def _month_starts(running: np.ndarray) -> np.ndarray:
+    """The dates for 12 * year + month."""
+    return (running - (12 * 1970 + 1)).astype(np.int64).astype("datetime64[M]").astype("datetime64[s]")
 
 
 def counts_up_evenly(values: np.ndarray) -> bool:
@@ -150,6 +179,7 @@ def counts_up_evenly(values: np.ndarray) -> bool:
 
 def uneven_labels(labels: list[Hashable]) -> ValueError:
     return ValueError(
-        f"The columns {listing(map(repr, labels), 30)} do not count up evenly. Pass times= with the time of each "
-        "(the unseen waves become gaps), or times=range(n) if each column is one step after the one before."
+        f"The columns {listing(map(repr, labels), 30)} do not count up evenly. If they are newest first, list them "
+        "oldest first in columns=. Otherwise pass times= with the time of each (the unseen waves become gaps), or "
+        "times=range(n) if each column is one step after the one before."
     )

@@ -149,6 +149,14 @@ def test_a_calendar_step_puts_each_date_in_its_period(dates, step, first):
     assert panel.to_long()["t"][0] == pd.Timestamp(first)
 
 
+def test_a_multiple_counts_single_calendar_periods():
+    winters = pd.to_datetime(["2018-12-20", "2021-01-05", "2022-11-30", "2025-02-01"])
+    for step in ("2Y", "12M"):
+        with pytest.raises(ValueError, match="not whole multiples"):
+            timed(winters, step=step)
+    assert timed(winters, step="2Y-JUN").transition_counts().to_numpy().tolist() == MOVES
+
+
 def test_periods_take_a_longer_calendar_step():
     assert timed(pd.PeriodIndex(YEARS, freq="M"), step="Y").transition_counts().to_numpy().tolist() == MOVES
 
@@ -181,7 +189,15 @@ def test_waves_may_have_negative_times(labels):
         (["mar1990", "mar1992", "mar1994"], [1990, 1992, 1994]),
         (["2001-02", "2002-03", "2003-04"], [2001, 2002, 2003]),
         (["y2020-1", "y2020-2", "y2020-3"], [1, 2, 3]),
-        (["w1_1994", "w2_1996", "w3_1998"], [0, 1, 2]),
+        (["w1_1994", "w2_1996", "w3_1998"], [1, 2, 3]),
+        (["2019-2020", "2020-2021", "2021-2022"], [2019, 2020, 2021]),
+        (["age15-19", "age20-24", "age25-29"], [15, 20, 25]),
+        (["2020_01", "2020_02", "2020_03"], [1, 2, 3]),
+        (["May-10", "May-11", "May-12"], [10, 11, 12]),
+        (["Jan-60", "Feb-60", "Mar-60"], [0, 1, 2]),
+        (["Jan 01", "Feb 02", "Mar 03"], [0, 1, 2]),
+        (["15-Jan-24", "15-Feb-24", "15-Mar-24"], [0, 1, 2]),
+        (["Sep", "Jan", "May"], [9, 13, 17]),
     ],
 )
 def test_labels_that_fix_no_date_give_none(labels, times):
@@ -194,6 +210,12 @@ def test_labels_that_fix_no_date_give_none(labels, times):
         (["Sep.93", "Oct.93", "Nov.93"], "1993-09-01"),
         (["Dec.99", "Jan.00", "Feb.00"], "1999-12-01"),
         (["Sep.93", "Sep.94", "Sep.95"], "1993-09-01"),
+        (["Jan-24", "Feb-24", "Mar-24"], "2024-01-01"),
+        (["Jan.05", "Feb.05", "Mar.05"], "2005-01-01"),
+        (["Nov19", "Dec19", "Jan20"], "2019-11-01"),
+        (["2020_11", "2020_12", "2021_01"], "2020-11-01"),
+        (["y11_2020", "y12_2020", "y1_2021"], "2020-11-01"),
+        (["2020_q3", "2020_q4", "2021_q1"], "2020-07-01"),
         (["Jan1960", "Feb1960", "Mar1960"], "1960-01-01"),
         (["job Dec 2020", "job Jan 2021", "job Feb 2021"], "2020-12-01"),
         (["s2019m11", "s2019m12", "s2020m1"], "2019-11-01"),
@@ -210,4 +232,26 @@ def test_labels_that_spell_out_dates(labels, first):
 @pytest.mark.parametrize("labels", [["Apr 29", "Apr 30", "May 1"], ["Jan60", "Feb60", "Jun60"], ["t-3", "t-2", "t-1"]])
 def test_labels_whose_spacing_is_unclear(labels):
     with pytest.raises(ValueError, match="times="):
+        wide(labels)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["Mar-24", "Feb-24", "Jan-24"],
+        ["Mar20", "Feb20", "Jan20"],
+        ["3 Mar", "3 Feb", "3 Jan"],
+        ["Mar", "Feb", "Jan"],
+        ["Feb", "Jan", "Dec"],
+        ["Dec", "Sep", "Jun", "Mar"],
+        ["Dec", "Jun"],
+        ["Oct20", "Jan20"],
+        ["Feb 3", "Jan 27"],
+        ["Jan20", "Dec19", "Nov19"],
+        ["2021_01", "2020_12", "2020_11"],
+        ["age20-24", "age15-19"],
+    ],
+)
+def test_waves_that_run_backwards_are_refused(labels):
+    with pytest.raises(ValueError, match="newest first"):
         wide(labels)
