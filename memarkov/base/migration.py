@@ -8,6 +8,7 @@ import numpy as np
 
 from memarkov.base.layout import Layout
 from memarkov.base.namespace import MODULES
+from memarkov.data.clock import DAY
 from memarkov.data.factors import FORMAT_1
 from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import Array
@@ -54,11 +55,20 @@ def _recipe_from_version_1(recipe: Content) -> Content:
     reading. It is plain data, so it is saved again with the fit.
     """
     options = recipe["options"]
+    panel = _with_hours_in_utc(recipe["panel"])
     if options.get("namespace") is None:
-        return recipe
+        return {"panel": panel, "options": options}
     namespace = {name: _public_entry(entry) for name, entry in options["namespace"].items()}
     namespace[FORMAT_1] = ("value", True)
-    return {"panel": _without_blank_levels(recipe["panel"]), "options": options | {"namespace": namespace}}
+    return {"panel": _without_blank_levels(panel), "options": options | {"namespace": namespace}}
+
+
+def _with_hours_in_utc(panel: Panel) -> Panel:
+    """Version 1 read times with a zone in UTC, unless all had one time of day. New data must be read so too."""
+    if panel.clock is None or panel.clock.kind != "instant":
+        return panel
+    is_daily = (panel.clock.step or DAY) % DAY == 0 and np.ptp(panel.entry % DAY) == 0
+    return panel if is_daily else replace(panel, clock=replace(panel.clock, utc=True))
 
 
 def _without_blank_levels(panel: Panel) -> Panel:

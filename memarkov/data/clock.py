@@ -14,7 +14,7 @@ from memarkov.data.time_text import has_one_time_of_day, read_text
 from memarkov.numerics.arrays import Array
 from memarkov.report import listing
 
-_DAY = 86_400_000_000
+DAY = 86_400_000_000
 _MONTH_END = 31
 _DATED = {"month", "instant", "business"}
 _MONDAY = np.datetime64("1970-01-05")
@@ -34,8 +34,9 @@ class Clock:
     "instant" and "duration" (microseconds), "business" (weekdays), "period" (ordinals of the frequency in `detail`)
     and "category" (positions in the list in `detail`).
 
-    Instants are in the local time of `zone`, unless `utc`. With `periods`, each time is put in its calendar period:
-    they are the period's length, a tick at which one starts, and the tick within each that stands for it.
+    Instants are in the local time of `zone`, unless `utc`. With `utc` and no zone they are also shown in UTC. With
+    `periods`, each time is put in its calendar period: they are the period's length, a tick at which one starts, and
+    the tick within each that stands for it.
     """
 
     kind: str = "number"
@@ -50,7 +51,9 @@ class Clock:
         return self.times(ticks).tz_localize(None).asi8
 
     def in_step_with(self, fitted: "Clock") -> "Clock":
-        """This clock with the step of a fit, which must be its own if it shows one."""
+        """This clock with the zone and step of a fit. The step must be its own if it shows one."""
+        if self.utc and fitted.utc and self.zone != fitted.zone:
+            return replace(self, zone=fitted.zone).in_step_with(fitted)
         if fitted.step is None or (self.kind != fitted.kind and not {self.kind, fitted.kind} <= _DATED):
             return self
         if self.step is None:
@@ -74,7 +77,7 @@ class Clock:
                 dates = pd.DatetimeIndex(ticks.astype("datetime64[us]"))
                 if self.utc:
                     return dates.tz_localize("UTC").tz_convert(self.zone)
-                if self.zone is None or (self.step or _DAY) % _DAY == 0:
+                if self.zone is None or (self.step or DAY) % DAY == 0:
                     return dates
                 return dates.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
             case "business":
@@ -95,9 +98,9 @@ class Clock:
                 size, word = (step // 12, "year") if step % 12 == 0 else (step, "month")
                 return f"{size} {word}{'s' * (size != 1)}"
             case "instant" | "duration":
-                if step % _DAY:
+                if step % DAY:
                     return str(pd.Timedelta(microseconds=step)).removeprefix("0 days ")
-                return f"{step // _DAY} day{'s' * (step != _DAY)}"
+                return f"{step // DAY} day{'s' * (step != DAY)}"
             case "period":
                 return f"{step} x {self.detail}"
             case "business":
@@ -207,8 +210,8 @@ def _unsuited(wanted: Clock, name: Hashable, found: str, example: str) -> ValueE
 def _read_dates(dates: pd.DatetimeIndex, wanted: Clock | None, name: Hashable) -> tuple[Array, Clock]:
     if wanted is not None and wanted.kind not in _DATED:
         raise _unsuited(wanted, name, "dates", "'7D' or 'M'")
-    if wanted is not None and wanted.zone and dates.tz is not None:
-        dates = dates.tz_convert(wanted.zone)
+    if wanted is not None and (wanted.zone or wanted.utc):
+        dates = _in_zone(dates, wanted, name)
     local = dates.tz_localize(None)
     daily = has_one_time_of_day(local)
     day = _MONTH_END if local.is_month_end.all() else int(local.day.max())
@@ -218,8 +221,6 @@ def _read_dates(dates: pd.DatetimeIndex, wanted: Clock | None, name: Hashable) -
         # Local time keeps days equal across a change of the clocks, and UTC keeps hours equal.
         in_hours = clock.kind == "instant" and not daily and clock.periods is None
         clock = replace(clock, zone=_zone_name(dates.tz), utc=in_hours)
-    elif dates.tz is None:
-        clock = replace(clock, utc=False)
     if clock.kind == "business":
         days = local.to_numpy().astype("datetime64[D]")
         if not (is_weekday := np.is_busday(days)).all():
@@ -238,6 +239,21 @@ def _read_dates(dates: pd.DatetimeIndex, wanted: Clock | None, name: Hashable) -
         # Dates that are already regular stay as they are. Others move to the start of their period.
         place = 0 if np.ptp(within) else int(within[0])
     return ticks - within + place, replace(clock, periods=(length, start, place))
+
+
+def _in_zone(dates: pd.DatetimeIndex, clock: Clock, name: Hashable) -> pd.DatetimeIndex:
+    """Dates in the zone of a clock. Those without a zone are its local times."""
+    if dates.tz is not None:
+        return dates.tz_convert(clock.zone)
+    if not clock.utc:
+        return dates
+    zoned = dates.tz_localize(clock.zone, ambiguous="NaT", nonexistent="NaT")
+    if zoned.hasnans:
+        raise ValueError(
+            f"The time {dates[zoned.isna()][0]} in {name!r} is skipped or repeated when the clocks change in "
+            f"{clock.zone}, the zone of the fitted times. Give the times their zone with Series.dt.tz_localize."
+        )
+    return zoned
 
 
 def _zone_name(zone: datetime.tzinfo) -> str:
@@ -285,6 +301,6 @@ def _calendar_clock(multiple: str, months: str, edge: str, days: str, word: str,
         length = _MONTHS_IN[letter]
         start = 0 if anchor is None else _MONTH_ANCHORS.index(anchor) + (0 if edge == "S" else 1)
         return Clock("month", size * length, periods=(length, start, None))
-    length = 7 * _DAY if letter == "W" else _DAY
-    start = (_DAY_ANCHORS.index(anchor or "SUN") + 1) * _DAY
+    length = 7 * DAY if letter == "W" else DAY
+    start = (_DAY_ANCHORS.index(anchor or "SUN") + 1) * DAY
     return Clock("instant", size * length, periods=(length, start, None))

@@ -4,6 +4,7 @@ import io
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -34,6 +35,16 @@ def test_a_formula_that_is_now_refused_or_read_otherwise_keeps_its_fit(name):
         assert fit.model.loglike(fit.params) == pytest.approx(values["llf"], rel=1e-10)
         assert_allclose(fit.transition_matrix(), values["matrix"], atol=1e-12)
         assert_allclose(fit.transition_matrix(values["at"]), values["matrix_at"], atol=1e-12)
+
+
+def test_new_times_with_a_zone_are_read_in_utc_as_the_fitted_ones_were():
+    opened = mm.load(FIXTURES / "hours.npz")
+    in_utc = opened.model.panel.to_long()
+    assert in_utc["t"][0] == pd.Timestamp("2021-03-27 23:00")
+    zoned = in_utc.assign(t=in_utc["t"].dt.tz_localize("UTC").dt.tz_convert("Europe/Berlin"))
+    for fit in (opened, mm.load(saved(opened))):
+        for data in (zoned, long_panel(zoned), in_utc):
+            assert fit.logpmf(data).sum() == pytest.approx(VALUES["hours"]["llf"], rel=1e-10)
 
 
 def test_a_rebuilt_model_is_refitted_and_saved_with_the_same_reading():

@@ -95,6 +95,13 @@ def test_a_count_table(students):
     assert fit.logpmf(mm.datasets.load_students()).equals(fit.logpmf())
 
 
+@pytest.mark.parametrize("convert", [pd.DataFrame, np.asarray])
+def test_a_square_table(convert):
+    table = convert(pd.DataFrame([[90, 10], [25, 75]], ["work", "home"], ["work", "home"]))
+    fit = mm.MarkovChain(mm.Panel.from_counts(table, states=["work", "home"])).fit()
+    assert_allclose(reloaded(fit).logpmf(table), np.log([0.9, 0.1, 0.25, 0.75]))
+
+
 def test_new_data_are_truncated_as_the_fitted_data_were():
     frame = long_frame(with_gaps(ROWS))
     fit = mm.FiniteMarkovMixture(long_panel(frame), 2, gaps="truncate").fit()
@@ -117,6 +124,15 @@ def test_new_times_in_another_zone_or_as_plain_text():
     assert named.logpmf(FRAME.assign(t=np.array(NAMES)[WAVE])).equals(named.logpmf())
     with pytest.raises(ValueError, match=r"'never'.*fitted waves"):
         named.logpmf(FRAME.head(1).assign(t="never"))
+
+
+def test_new_times_without_a_zone_are_local_times_of_the_fitted_zone():
+    frame = FRAME.assign(t=READINGS["hours in a zone"][0])
+    fit = mm.RegressionTPM(long_panel(frame), "I(t.dt.hour)").fit()
+    assert fit.logpmf(frame.assign(t=frame["t"].dt.tz_localize(None))).equals(fit.logpmf())
+    for unclear in ("2021-03-28 02:00", "2021-10-31 02:00"):
+        with pytest.raises(ValueError, match=f"{unclear}.*Europe/Berlin.*tz_localize"):
+            fit.logpmf(FRAME.head(1).assign(t=pd.Timestamp(unclear)))
 
 
 def test_new_times_of_another_kind():

@@ -36,6 +36,11 @@ def fits():
     yield "labels", mm.RegressionTPM(panel, f"{scores} + I(k) + blank + lag(y, 2).map({{'in': 5, 'out': 1}})").fit()
     yield "pooled", mm.RegressionTPM(panel, "1", pooled=f"{scores} + I(n ^ 2)", reference="in").fit()
     yield "membership", mm.FiniteMarkovMixture(panel, 2, membership=f"{scores} + scale(z ^ 2)").fit(rng=0)
+    hours = pd.date_range("2021-03-28", periods=5, freq="h", tz="Europe/Berlin")
+    yield (
+        "hours",
+        mm.RegressionTPM.from_formula("y ~ t.dt.hour", frame.assign(t=hours[frame["t"]]), unit="id", time="t").fit(),
+    )
     partitioned = dd.from_pandas(frame[["id", "t", "y", "g"]], npartitions=1)
     yield "dask", mm.RegressionTPM.from_formula(f"y ~ {scores}", partitioned, unit="id", time="t").fit()
 
