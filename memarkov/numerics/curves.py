@@ -13,6 +13,8 @@ _FIRST_STEP = np.e / 300
 _FLAT_STEP = np.e / 3e6
 _SHRINK = 4
 _MAX_SHRINKS = 40
+# Up to here, rounding moves a slope by under 1e-6 of the output per spread. The tails of a steep curve need that many.
+_HARMLESS_SHRINKS = 10
 _MAX_FAILED_CALLS = 200
 _JUMP_INTERVALS = 128
 _JUMP_ZOOMS = 16
@@ -100,7 +102,7 @@ class Curves:
             first_size = np.where(np.isnan(first_size), size, first_size)
             rounding = 16 * _EPSILON * np.abs(centre[rows]).max(axis=1) / step
             settled = np.abs(correction).max(axis=1) <= 1e-7 * size + 1e-9 * first_size + rounding
-            if shrinks > 2:
+            if shrinks > _HARMLESS_SHRINKS:
                 # Steps so small that only rounding is left agree with one another, but say nothing.
                 settled &= rounding <= 1e-4 * np.maximum(size, first_size)
             slopes[rows[settled]] = (refined + correction)[settled]

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import interpolate
+from scipy import interpolate, special
 
 import memarkov as mm
 from tests.support import adjacent_pairs, long_frame, mixed_rows
@@ -215,3 +215,38 @@ def test_groups_with_their_own_coefficients_are_compared_with_the_first():
         posterior.derive(lambda r, z=z: r.transition_matrix({"z": z}).loc[0, 1], nrep=20).estimate for z in range(3)
     ]
     assert_allclose(entering(posterior, nrep=20)[["z[1]", "z[2]"]], np.subtract(means[1:], means[0]))
+
+
+@pytest.mark.parametrize("width", [200, 20, 2, 0.5])
+def test_a_curve_that_levels_off_has_a_slope_in_its_tails(width):
+    formula = f"union ~ expit((hours - 2000) / {width})"
+    options = {"unit": "nr", "time": "year", "namespace": {"expit": special.expit}}
+    results = mm.RegressionTPM.from_formula(formula, UNION, **options).fit()
+    curve = special.expit((adjacent_pairs(UNION, "union", "nr").query("origin == 0")["hours"] - 2000) / width)
+    intercept, slope = results.params.filter(like="b[0,1,")
+    chance = special.expit(intercept + slope * curve)
+    by_hand = (chance * (1 - chance) * slope * curve * (1 - curve) / width).mean()
+    assert entering(results)["hours"] == pytest.approx(by_hand, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("formula", "plain"),
+    [
+        ("n.astype(int)", "n"),
+        ("np.round(n) * x", "n * x"),
+        ("n + I(n.astype(int) ** 2)", "n + I(n ** 2)"),
+        ("C(n.astype(int))", "C(n)"),
+        ("I(n.astype(int) & 1)", "I(n % 2)"),
+    ],
+)
+def test_a_term_that_equals_its_variable_has_its_effect(formula, plain):
+    frame = FRAME.assign(n=FRAME["n"].astype(float))
+    assert_allclose(entering(fit(formula, frame)), entering(fit(plain, frame)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("link", "method"), [("logit", "odds_ratios"), ("neglog", "risk_ratios")])
+def test_ratios_need_no_data(link, method):
+    results = fit("z", link=link)
+    before = getattr(results, method)()
+    results.remove_data()
+    pd.testing.assert_frame_equal(getattr(results, method)(), before)

@@ -45,7 +45,7 @@ class Drivers:
     def __init__(self, design: Design, fitted: Columns, covariates: Collection[Variable], by_levels: bool) -> None:
         self.design = design
         self._finder = StepFinder(fitted, covariates)
-        wholes = [Part(factor, factor.tree()) for factor in design.factors]
+        wholes = [self._finder.without_casts(Part(factor, factor.tree())) for factor in design.factors]
         found = [step for whole in wholes for step in self._finder.find(whole)]
         self._declared = self._declared_levels(wholes)
         categories = self._categories(wholes, found)

@@ -129,13 +129,15 @@ class RegressionReports(_Base):
         return self.derive(curve, **options)
 
     def _ratios(self, name: str, links: tuple[str, ...], other: str, alpha: float) -> pd.DataFrame:
-        if self.model.link not in links:
-            raise ValueError(f"With link={self.model.link!r} the exponentiated coefficients are {other}().")
+        # The summary's facts outlast remove_data, and the model does not.
+        link = dict(self._details["facts"])["Link"]
+        if link not in links:
+            raise ValueError(f"With link={link!r} the exponentiated coefficients are {other}().")
         table = pd.concat([self.params.where(self.bse.notna()), self.conf_int(alpha)], axis=1)
         slopes = [n for n in table.index if n.startswith(("b[", "pooled[", "shift[")) and not n.endswith("Intercept]")]
         values = table.loc[slopes].to_numpy()
         with np.errstate(over="ignore"):
-            ratios = np.exp(-values[:, [0, 2, 1]] if self.model.link == "neglog" else values)
+            ratios = np.exp(-values[:, [0, 2, 1]] if link == "neglog" else values)
         return pd.DataFrame(ratios, slopes, [name, "lower", "upper"])
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:

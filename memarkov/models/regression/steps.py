@@ -150,6 +150,31 @@ class StepFinder:
             steps += self._jumping_parts(core, steps)
         return steps
 
+    def without_casts(self, whole: Part) -> Part:
+        """A numeric factor with the variable in place of any step that equals it, as `x.astype(int)` may."""
+        if whole.factor.levels is not None:
+            return whole
+        sources = {id(cast.node): ast.unparse(next(cast.leaves()).node) for cast in self._casts(whole)}
+        if not sources:
+            return whole
+        simpler = Part(whole.factor, _substituted(whole.node, sources))
+        try:
+            simpler.value(self.columns)
+        except ValueError:
+            # The type was needed, as in x.astype(int) & 1.
+            return whole
+        return simpler
+
+    def _casts(self, part: Part) -> list[Part]:
+        if part.variable is not None or not self._has_covariates(part):
+            return []
+        variable, *others = part.variables()
+        value = None if others or not is_number(self.columns[variable]) else self._by_row(part)
+        is_same = value is not None and _holds_numbers(value) and np.array_equal(value, self.columns[variable])
+        if is_same and all(curve.are_flat() for curve, _ in self._curves(part, [])):
+            return [part]
+        return [cast for child in part.children() for cast in self._casts(child)]
+
     def kept(self, step: Part) -> Part:
         if step.column not in self.columns:
             self.columns[step.column] = step.series(self.columns)
