@@ -1,6 +1,6 @@
 """Newton's method for a vector whose entries are probabilities in groups, or unrestricted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -11,7 +11,9 @@ from memarkov.numerics.arrays import Array, Matrix, assemble, dense, divide
 
 _LEAST_RIDGE = 1e-11
 _SADDLE_RIDGE = 1e-5
-NEGLIGIBLE = 1e-12
+_NEGLIGIBLE = 1e-12
+# Below the probability of a move that only the lightest unit allowed makes.
+_LEAST_NEGLIGIBLE = 1e-22
 
 
 class Objective(Protocol):
@@ -45,6 +47,7 @@ class Simplices:
     """Entries that share a `group` are non-negative and sum to 1. Group -1 is unrestricted."""
 
     group: Array
+    negligible: float = _NEGLIGIBLE
 
     @cached_property
     def bounded(self) -> Array:
@@ -56,7 +59,7 @@ class Simplices:
 
     def normalise(self, x: Array) -> Array:
         """The nearby valid point: negligible probabilities become zero, and groups are rescaled."""
-        x = np.where(self.bounded & (x < NEGLIGIBLE), 0.0, x)
+        x = np.where(self.bounded & (x < self.negligible), 0.0, x)
         return np.where(self.bounded, divide(x, self.sums(x)), x)
 
     def pivots(self, x: Array) -> Array:
@@ -158,6 +161,9 @@ def maximize_on_simplices(objective: Objective, space: Simplices, start: Array, 
     """
     x = space.normalise(start)
     if not np.isfinite(objective.value(x)):
+        if space.negligible > _LEAST_NEGLIGIBLE:
+            # A move that only a very light unit makes has a tiny probability, which must not become zero.
+            return maximize_on_simplices(objective, replace(space, negligible=_LEAST_NEGLIGIBLE), start, maxiter)
         return Optimum(x, -np.inf, False, 0, np.inf)
     ridge, residual, iteration = _LEAST_RIDGE, np.inf, 0
     for iteration in range(1, maxiter + 1):

@@ -129,6 +129,16 @@ def test_clustered_errors_match_statsmodels(groups):
     assert_allclose(ours.bse.filter(like="b[0"), theirs.bse, rtol=1e-6)
 
 
+@pytest.mark.parametrize("build", [mm.MatrixBetaMixture, lambda panel: mm.FiniteMarkovMixture(panel, 2)])
+def test_a_move_that_only_a_very_light_unit_makes(build):
+    rows = mixed_rows(1000, 6, 3)
+    rows = rows[~((rows[:, :-1] == 0) & (rows[:, 1:] == 2)).any(axis=1)]
+    rows = np.vstack([[0, 2, 1, 1, 1, 1], np.resize(rows, (99_999, 6))])
+    panels = [mm.Panel.from_wide(rows, weights=np.append(light, np.ones(99_999))) for light in (1e-7, 0)]
+    ours, without = (build(panel).fit() for panel in panels)
+    assert ours.llf / 100_000 == pytest.approx(without.llf / 99_999, rel=1e-8)
+
+
 def test_a_weight_lost_in_rounding_is_refused():
     with pytest.raises(ValueError, match="Unit 1 has under"):
         mm.Panel.from_sequences([[0, 1], [1, 0]], weights=[1, 1e-13])
