@@ -17,7 +17,7 @@ _COUNT_NAMES = {"count", "counts", "freq", "frequency", "n"}
 def square_as_tidy(frame: pd.DataFrame, states: Sequence[Any] | None) -> pd.DataFrame:
     """A table of origins by destinations, as the columns "from", "to" and "count"."""
     table = _labelled(_without_blanks(frame))
-    if table is not None and (table.index.hasnans or table.columns.hasnans):
+    if table is not None and (table.index.to_flat_index().hasnans or table.columns.hasnans):
         raise ValueError(
             "The table has a row or column with no label, as pandas.crosstab(dropna=False) makes for missing states. "
             "Drop it or, if it is a state, give it a name."

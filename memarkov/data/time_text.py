@@ -141,8 +141,9 @@ def _months_named(text: pd.Index) -> np.ndarray | None:
 
 
 def _months_with_years(text: pd.Index, months: np.ndarray) -> np.ndarray | None:
-    """The dates of labels such as Sep.1993, Sep.93 and Jan-24, unless the digits could be days or of either century."""
-    parts = text.str.extract(rf"(?<!\d)(?<!\d[ -]){_MONTH}([ ._/'-]?)(\d{{4}}|\d\d)$")
+    """The dates of labels such as Sep.1993, 1993_Sep and Jan-24, unless the digits could be days or of any century."""
+    year_last = text.str.replace(rf"(?<!\d)(\d{{4}})[ ._/-]?({_MONTH})$", r"\2 \1", regex=True)
+    parts = year_last.str.extract(rf"(?<!\d)(?<!\d[ -]){_MONTH}([ ._/'-]?)(\d{{4}}|\d\d)$")
     if parts.isna().any(axis=None):
         return None
     years = parts[1].astype(np.int64).to_numpy()
