@@ -85,9 +85,9 @@ class Draws:
             meat += gram(dense(rows[used[block]] @ directions), weights[used[block]])
         return meat
 
-    def require_spread(self, noise: Array) -> None:
-        """Refuse clusters that left no `noise` in any direction. The errors would be the model's own, or too small."""
-        if self.clusters is not None and not noise.any():
+    def require_spread(self, trust: Array) -> None:
+        """Refuse clusters whose sandwich has no `trust` in any direction. The errors would be the model's own."""
+        if self.clusters is not None and not trust.any():
             raise ValueError(
                 "Each cluster has parameters of its own, so the spread between clusters cannot be told from their "
                 "effects. Use smaller clusters, or the default errors, which are clustered by unit."

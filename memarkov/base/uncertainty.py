@@ -54,7 +54,7 @@ class Uncertainty(Fitted, WaldTests, GenericLikelihoodModelResults):
         draws = Draws(self.model.panel, errors.clusters)
         covariance = robust_covariance(own, self.model._evidence(self._x, own.root, draws))
         assert covariance.noise is not None
-        draws.require_spread(covariance.noise.own)
+        draws.require_spread(covariance.noise.trust)
         return covariance
 
     @cached_property

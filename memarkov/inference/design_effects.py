@@ -99,8 +99,8 @@ def of_groups(counts: Array, tallies: Tallies, draws: Draws) -> DesignEffects | 
     evidence = from_counts(data, directions, row_of_direction // n_groups, draws, joint)
     if joint:
         evidence = replace(evidence, together=together_across_rows(data, np.vstack(factors)))
-    covariance, own, shared = blend(evidence)
-    draws.require_spread(own)
+    covariance, trust, own, shared = blend(evidence)
+    draws.require_spread(trust)
     # The test is of every direction but those in which all groups move together.
     common = _block_diagonal(pooled) if n_groups > 1 else np.zeros((len(own), 0))
     across = covariance @ common

@@ -23,6 +23,8 @@ class Noise:
         `root @ to_model` is a root of the model's own covariance. The arrays describe the columns of that root.
     design_effects : array of r
         The robust variance along each column.
+    trust : array of r
+        The weight that its own sandwich has in that.
     own : array of r
         Its noise from the draws that inform it.
     cohort : array of r
@@ -37,6 +39,7 @@ class Noise:
 
     to_model: Matrix
     design_effects: Array
+    trust: Array
     own: Array
     cohort: Array
     shared: Array

@@ -103,7 +103,7 @@ class Wald(NamedTuple):
 def wald(distance: Array, spread: Array, noise: Noise) -> Wald:
     """The test that estimates this far from a hypothesis meet it.
 
-    Their robust covariance is `spread @ spread.T`. Where that rests on the draws' own scores, and is known well
+    Their robust covariance is `spread @ spread.T`. Where that rests mostly on the draws' own scores, and is known well
     enough to invert, the test is Hotelling's. Otherwise it is Rao and Scott's correction of the model's own Wald test.
     """
     whiten = standardise(spread, noise)
@@ -111,9 +111,9 @@ def wald(distance: Array, spread: Array, noise: Noise) -> Wald:
     spread = whiten @ spread
     effects = DesignEffects.along(spread, noise)
     count = effects.size
-    shared = effects.shared.sum()
-    df = float(noise_to_df(effects.own + shared, noise.max_df))
-    if df < _DF_PER_CONSTRAINT * count or shared > effects.own:
+    df = float(noise_to_df(effects.own + effects.shared.sum(), noise.max_df))
+    trust = ((spread @ noise.to_model) ** 2).mean(axis=0) @ noise.trust
+    if df < _DF_PER_CONSTRAINT * count or trust < 0.5:
         test = effects.rao_scott(float(distance @ distance))
         return Wald(test.value * count, count, test)
     statistic = float(distance @ np.linalg.solve(spread @ spread.T, distance))

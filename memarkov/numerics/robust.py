@@ -22,6 +22,8 @@ _HALF_TRUST = (1.0, 30.0)
 # A direction with less residual than this is fitted exactly, and says nothing about the spread between draws.
 _EXACT = 1e-6
 _MAX_CORRELATION = 0.99
+# One draw's variance beyond the model's is not just the working one. This noise for it holds a rare dummy's level.
+_SCATTER = 0.6
 # A negative correlation may take away at most this share of a variance.
 _MAX_REDUCTION = 0.5
 # The scores of a larger family are not spread over all of its directions, so they count as this many.
@@ -81,9 +83,10 @@ class Moments(NamedTuple):
 
 
 class Blend(NamedTuple):
-    """The covariance, and each direction's noise as 1 / sqrt(df): from its own sandwich, and from the correlation."""
+    """The covariance, and each direction's trust and noise, as in `Noise`."""
 
     covariance: Matrix
+    trust: Array
     own: Array
     shared: Array
 
@@ -233,7 +236,9 @@ def blend(evidence: Evidence) -> Blend:
     covariance = _scaled(meat, np.sqrt(trust)) + _scaled(working, np.sqrt(1 - trust))
     # The correlation, and so its noise, matters only where a draw has several moves.
     exposed = np.abs(divide(evidence.together.diagonal(), evidence.apart.diagonal()) - 1).clip(max=1)
-    return Blend(covariance, trust * _noise(df), (1 - trust) * exposed * correlation_noise)
+    beyond_model = (1 - divide(evidence.apart.diagonal(), working.diagonal())).clip(min=0)
+    own = np.hypot(trust * _noise(df), (1 - trust) * _SCATTER * beyond_model * _noise(df + 1))
+    return Blend(covariance, trust, own, (1 - trust) * exposed * correlation_noise)
 
 
 def _root_and_inverse(matrix: Array) -> tuple[Array, Array]:
@@ -245,7 +250,7 @@ def _root_and_inverse(matrix: Array) -> tuple[Array, Array]:
 
 def robust_covariance(model_based: Covariance, evidence: Evidence) -> Covariance:
     """The blended covariance with its noise. If the meat is sparse, the families are taken as uncorrelated."""
-    covariance, own, shared = blend(evidence)
+    covariance, trust, own, shared = blend(evidence)
     if sparse.issparse(evidence.meat):
         covariance = sparse.csr_array(covariance)
         bounds = np.flatnonzero(np.diff(evidence.family, prepend=-1, append=-1))
@@ -254,6 +259,13 @@ def robust_covariance(model_based: Covariance, evidence: Evidence) -> Covariance
     else:
         root, inverse = _root_and_inverse(dense(covariance))
     noise = Noise(
-        inverse, covariance.diagonal().copy(), own, evidence.cohort, shared, evidence.family, evidence.n_draws - 1
+        to_model=inverse,
+        design_effects=covariance.diagonal().copy(),
+        trust=trust,
+        own=own,
+        cohort=evidence.cohort,
+        shared=shared,
+        family=evidence.family,
+        max_df=evidence.n_draws - 1,
     )
     return replace(model_based, root=evidence.root @ root, noise=noise)

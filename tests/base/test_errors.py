@@ -24,7 +24,7 @@ def test_equal_units_get_students_interval_for_their_mean():
     # Only the working covariance, whose weight is 1 in 26, makes these differ at all.
     theirs = stats.ttest_1samp(leaves / 12, 0.2)
     assert fit.bse["p[0,1]"] == pytest.approx(stats.sem(leaves / 12), rel=5e-4)
-    assert fit.df_inference["p[0,1]"] == pytest.approx(5)
+    assert fit.df_inference["p[0,1]"] == pytest.approx(5, rel=5e-4)
     assert fit.t_test("p[0,1] = 0.2").pvalue == pytest.approx(theirs.pvalue, rel=2e-3)
     assert fit.wald_test("p[0,1] = 0.2").pvalue == pytest.approx(theirs.pvalue, rel=2e-3)
     interval = fit.derive(lambda r: r.transition_matrix().loc[0, 1])
