@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from memarkov.base.model import PanelModel
 from memarkov.numerics.arrays import Array, divide
 from memarkov.numerics.covariance import Covariance
+
+_NEARLY_ONE = 1 - 1e-6
 
 
 def _kish(model: PanelModel) -> float:
@@ -31,6 +33,40 @@ def zero_costs(model: PanelModel, x: Array) -> Array:
     return costs / _kish(model)
 
 
+def _raised(model: PanelModel, x: Array, entry: int, value: float) -> Array:
+    """The point at which a probability at zero has this value, and the rest of its group has made room."""
+    group = model.layout.group
+    point = np.where(group == group[entry], x * (1 - value), x)
+    point[entry] = value
+    return point
+
+
+def matched_costs(model: PanelModel, x: Array, costs: Array, entries: Array) -> Array:
+    """The costs, lowered for those of the `entries` whose loss grows more slowly than its slope and curvature say.
+
+    The 95% limit is then where the log-likelihood itself has fallen far enough.
+    """
+    drop = -np.log(0.05 / 2)
+    floor = model._objective.value(x) - drop * _kish(model)
+    limits = room_above_zero(costs, 0.05)
+    costs = costs.copy()
+    for entry in entries[x[entries] == 0]:
+
+        def margin(value: float, entry: int = entry) -> float:
+            return model._objective.value(_raised(model, x, entry, value)) - floor
+
+        if not limits[entry] < _NEARLY_ONE or margin(limits[entry]) <= 0:
+            continue
+        limit = _NEARLY_ONE
+        if margin(limit) < 0:
+            limit = optimize.brentq(margin, limits[entry], limit, rtol=1e-6)
+        distance = -np.log1p(-limit)
+        slope = max(costs[0, entry], 0)
+        bend = max(costs[1, entry] - slope, 0)
+        costs[:, entry] *= drop / (slope * distance + bend * distance**2 / 2)
+    return costs
+
+
 def room_above_zero(costs: Array, alpha: float) -> Array:
     """Upper limits for probabilities at zero. For a zero count these are Clopper and Pearson's."""
     slope, drop = np.maximum(costs[0], 0), -np.log(alpha / 2)
@@ -41,11 +77,9 @@ def room_above_zero(costs: Array, alpha: float) -> Array:
 
 def edge_points(model: PanelModel, x: Array, covariance: Covariance, costs: Array, alpha: float) -> Iterator[Array]:
     """One point for each active constraint, as far inside it as the likelihood allows at level `alpha`."""
-    room, group = room_above_zero(costs, alpha), model.layout.group
+    room = room_above_zero(costs, alpha)
     for entry in np.flatnonzero(~np.isnan(room)):
-        point = np.where(group == group[entry], x * (1 - room[entry]), x)
-        point[entry] = room[entry]
-        yield point
+        yield _raised(model, x, entry, room[entry])
     for direction in covariance.edges.T:
         floor = model._objective.value(x) + np.log(alpha / 2) * _kish(model)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 from scipy.sparse.csgraph import shortest_path
 
+from memarkov.base import boundary
 from memarkov.base.checks import check_alpha
 from memarkov.base.layout import with_constants
 from memarkov.base.model import Scenario
@@ -44,6 +45,13 @@ class BetaResults(BlankingResults, kind="beta mixture"):
     def _unknown(self) -> Array:
         """The origins whose unseen dispersion can matter: those with more than one destination."""
         return np.flatnonzero(self._unseen & (self.model._rows(self._x)[0].max(axis=1) < 1))
+
+    @cached_property
+    def _zero_costs(self) -> Array:
+        # With few units, the loss from a dispersion soon levels off.
+        costs = super()._zero_costs
+        slots = self.model.dispersion_slots[:, 1]
+        return boundary.matched_costs(self.model, self._x, costs, slots[slots >= 0])
 
     def _flat_directions(self) -> Matrix | None:
         # Without gaps, only an unseen dispersion can be flat.

@@ -189,3 +189,12 @@ def test_two_units_of_unlike_lengths_still_give_a_covariance(seed):
     fit = mm.RegressionTPM(long_panel(frame, weights="w" if seed % 2 else None), "id + x").fit()
     assert np.linalg.eigvalsh(fit.cov_params())[0] > -1e-9
     assert (fit.bse.dropna() > 0).all() and (fit.df_inference.dropna() >= 1).all()
+
+
+def test_a_dispersion_of_zero_in_three_units_may_be_as_large_as_the_likelihood_allows():
+    panel = mm.Panel.from_sequences([[0, 0, 1, 1, 1] * 8, [0, 0, 1, 1, 1] * 8, [1, 1, 1, 0, 0] * 8])
+    fit = mm.MatrixBetaMixture(panel, conditional=True).fit()
+    at_limit = fit.params.copy()
+    at_limit["dispersion[0]"] = fit.conf_int().loc["dispersion[0]", 1]
+    assert fit.params["dispersion[0]"] == 0
+    assert fit.llf - fit.model.loglike(at_limit) == pytest.approx(-np.log(0.025), rel=1e-4)

@@ -128,10 +128,9 @@ class _Chunk:
         self._by_row = np.ascontiguousarray(self.design.T)
         eta = equation.coefficients @ design
         chances = equation.link.probabilities(eta)
-        possible = chances > _IMPOSSIBLE
         # Destinations by predictors by rows.
-        self._scores = np.where(possible[:, None], equation.link.outcome_scores(eta), 0)
-        self.factors = self._scores * np.sqrt(chances * possible)[:, None]
+        self._scores = equation.link.outcome_scores(eta)
+        self.factors = self._scores * np.sqrt(np.where(chances > _IMPOSSIBLE, chances, 0))[:, None]
         # Only a unit of weight zero can have an outcome that the equation rules out.
         self._outcome = np.minimum(moves.outcome[own], len(chances) - 1)
         first, second = pairs(len(eta))
