@@ -10,7 +10,7 @@ from memarkov.numerics.noise import Noise, noise_to_df
 
 # Inverting an estimated covariance is safe with this many degrees of freedom for each constraint.
 _DF_PER_CONSTRAINT = 10
-# Beyond this many degrees of freedom, t and F are at their limits.
+# Beyond this many degrees of freedom, t is the normal.
 _LARGE_DF = 1e12
 
 
@@ -36,7 +36,9 @@ class FTest(NamedTuple):
 
     @property
     def pvalue(self) -> float:
-        return float(special.fdtrc(self.df_num, min(self.df_denom, _LARGE_DF), self.value))
+        if np.isinf(self.df_denom):
+            return float(special.chdtrc(self.df_num, self.value * self.df_num))
+        return float(special.fdtrc(self.df_num, self.df_denom, self.value))
 
     def __str__(self) -> str:
         return f"F({self.df_num:.1f}, {self.df_denom:.1f})"
