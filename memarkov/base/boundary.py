@@ -78,7 +78,7 @@ def room_above_zero(costs: Array, alpha: float) -> Array:
 def edge_points(model: PanelModel, x: Array, covariance: Covariance, costs: Array, alpha: float) -> Iterator[Array]:
     """One point for each active constraint, as far inside it as the likelihood allows at level `alpha`."""
     room = room_above_zero(costs, alpha)
-    for entry in np.flatnonzero(~np.isnan(room)):
+    for entry in np.flatnonzero(~np.isnan(room)).tolist():
         yield _raised(model, x, entry, room[entry])
     for direction in covariance.edges.T:
         floor = model._objective.value(x) + np.log(alpha / 2) * _kish(model)
