@@ -46,11 +46,14 @@ def matched_costs(model: PanelModel, x: Array, costs: Array, entries: Array) -> 
 
     The 95% limit is then where the log-likelihood itself has fallen far enough.
     """
+    at_zero = entries[x[entries] == 0]
+    if not len(at_zero):
+        return costs
     drop = -np.log(0.05 / 2)
     floor = model._objective.value(x) - drop * _kish(model)
     limits = room_above_zero(costs, 0.05)
     costs = costs.copy()
-    for entry in entries[x[entries] == 0]:
+    for entry in at_zero:
 
         def margin(value: float, entry: int = entry) -> float:
             return model._objective.value(_raised(model, x, entry, value)) - floor

@@ -1,6 +1,6 @@
 """The sampling design behind standard errors: independent units, clusters, weights."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -76,13 +76,20 @@ class Draws:
             return rows, *(np.bincount(index, self.repeats * self.weight**k, minlength=rows.shape[0]) for k in powers)
         return sum_by(rows[index], self.clusters, len(self.repeats), self.weight), *(self.repeats for _ in powers)
 
+    def along(
+        self, scores: tuple[Matrix, Array], directions: Matrix, powers: tuple[int, ...] = (2,)
+    ) -> Iterator[tuple[Array, ...]]:
+        """What `merge` gives for the scores, along `directions` and a block of draws at a time."""
+        rows, *weights = self.merge(*scores, powers)
+        used = np.flatnonzero(weights[0])
+        for block in blocks(len(used), directions.shape[1], budget=1 << 22):
+            yield dense(rows[used[block]] @ directions), *(own[used[block]] for own in weights)
+
     def meat(self, scores: tuple[Matrix, Array], directions: Matrix) -> Array:
         """The sum over draws of the outer product of the weighted score, along `directions`."""
-        rows, weights = self.merge(*scores)
         meat = np.zeros((directions.shape[1],) * 2)
-        used = np.flatnonzero(weights)
-        for block in blocks(len(used), directions.shape[1], budget=1 << 22):
-            meat += gram(dense(rows[used[block]] @ directions), weights[used[block]])
+        for rows, weights in self.along(scores, directions):
+            meat += gram(rows, weights)
         return meat
 
     def require_spread(self, trust: Array) -> None:

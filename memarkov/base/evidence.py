@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.base.errors import Draws
-from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, diagonal, divide, gram
+from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, diagonal, divide, gram
 from memarkov.numerics.robust import Evidence, degrees_of_freedom, tail_weight
 
 # Past this many entries in the meat, the rows of a transition matrix are taken as uncorrelated.
@@ -24,13 +24,10 @@ def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evi
     so. The working covariance is a multiple of the model's own.
     """
     size = root.shape[1]
-    rows, second_weights, fourth_weights = draws.merge(*scores, powers=(2, 4))
     meat, fourth = np.zeros((2, size, size))
-    used = np.flatnonzero(second_weights)
-    for block in blocks(len(used), size, budget=1 << 22):
-        whitened = dense(rows[used[block]] @ root)
-        meat += gram(whitened, second_weights[used[block]])
-        fourth += gram(whitened, fourth_weights[used[block]] * np.einsum("ij,ij->i", whitened, whitened))
+    for rows, second_weights, fourth_weights in draws.along(scores, root, powers=(2, 4)):
+        meat += gram(rows, second_weights)
+        fourth += gram(rows, fourth_weights * np.einsum("ij,ij->i", rows, rows))
     tails, axes = np.linalg.eigh(tail_weight(fourth, meat))
     apart = draws.squared_weight.sum() / draws.panel.unit_weights.sum()
     observations = np.bincount(draws.of_unit, draws.weight * draws.panel.sequences.lengths)

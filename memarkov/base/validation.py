@@ -9,7 +9,7 @@ import pandas as pd
 from memarkov.base.checks import require_panel, whole_number
 from memarkov.base.fitted import Fitted
 from memarkov.base.model import MODELS, PanelModel
-from memarkov.data.panel import Panel
+from memarkov.data.panel import AFTER_A_GAP, Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import Array, Seed, bounds_of, divide, ranges, safe_log
@@ -123,7 +123,7 @@ def cross_validate(fit: Any, *, folds: int = 5, rng: Seed = None) -> CrossValida
     if not isinstance(fit, PanelModel | Fitted):
         raise TypeError(f"cross_validate takes one model or one fit, not a {type(fit).__name__}.")
     model = fit if isinstance(fit, PanelModel) else fit.model
-    lost = model.panel.left_out.get("observations after a gap")
+    lost = model.panel.left_out.get(AFTER_A_GAP)
     if lost and model.options.get("gaps") == "truncate":
         raise ValueError(
             f"gaps='truncate' leaves out {lost:,} observations after a gap, so this model would beat others by "

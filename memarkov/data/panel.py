@@ -20,6 +20,8 @@ from memarkov.data.tables import check_no_counts, check_no_margin, square_as_tid
 from memarkov.numerics.arrays import Array, ranges, scramble
 from memarkov.report import Summary, count, listing
 
+AFTER_A_GAP = "observations after a gap"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Panel:
@@ -362,7 +364,7 @@ class Panel:
         gaps = np.append(np.flatnonzero(sequences.codes == GAP), len(sequences.codes))
         lengths = np.minimum(gaps[np.searchsorted(gaps, sequences.starts)] - sequences.starts, sequences.lengths)
         seen = np.add.reduceat(sequences.codes != GAP, sequences.starts, dtype=np.int64)
-        lost = {"observations after a gap": round(self.copies @ (seen - lengths))}
+        lost = {AFTER_A_GAP: round(self.copies @ (seen - lengths))}
         if self.source is not None and not isinstance(self.source, partitions.Source):
             raise ValueError("A saved fit keeps only the counts of a Dask frame. Read the frame again to truncate it.")
         # A regression goes back to a Dask frame for its covariates, and must find the same moves there.

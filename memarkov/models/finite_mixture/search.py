@@ -31,10 +31,7 @@ def search(
     sample = _subsample(objective, layout, rng)
     explorer = _Explorer(sample, layout, rng)
     explorer.explore(n_starts)
-    points, values = explorer.elite()
-    if sample is not objective:
-        points, values = _confirm(objective, layout, points, values)
-    best = _finish(objective, layout, points, values, seeds, maxiter)
+    best = _best_found(objective, sample, explorer, seeds, maxiter)
     return replace(best, details={"starts": explorer.starts, "moves": explorer.moves, "best_found": explorer.hits()})
 
 
@@ -43,10 +40,18 @@ def search_again(objective: MixtureObjective, layout: Layout, rng: np.random.Gen
     sample = _subsample(objective, layout, rng)
     explorer = _Explorer(sample, layout, rng)
     explorer.explore_again(estimate)
+    return _best_found(objective, sample, explorer, [], 300)
+
+
+def _best_found(
+    objective: MixtureObjective, sample: MixtureObjective, explorer: "_Explorer", seeds: list[Array], maxiter: int
+) -> Optimum:
+    """The best of what an explorer found on a sample, finished on all the data."""
+    layout = explorer.em.layout
     points, values = explorer.elite()
     if sample is not objective:
         points, values = _confirm(objective, layout, points, values)
-    return _finish(objective, layout, points, values, [], 300)
+    return _finish(objective, layout, points, values, seeds, maxiter)
 
 
 def _subsample(objective: MixtureObjective, layout: Layout, rng: np.random.Generator) -> MixtureObjective:
