@@ -2,11 +2,6 @@
 
 from memarkov import datasets, graphics
 from memarkov._version import VERSION as __version__
-from memarkov.base.derive import Derived
-from memarkov.base.fitted import load
-from memarkov.base.results import PanelResults
-from memarkov.base.selection import Selection
-from memarkov.base.validation import CrossValidation, cross_validate
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.distribution import ExchangeableDistribution
 from memarkov.inference.assumptions import homogeneity_test, matrix_test, order_test, stationarity_test
@@ -16,18 +11,23 @@ from memarkov.inference.hypothesis import HypothesisTest
 from memarkov.inference.nested import lr_test
 from memarkov.inference.saturation import cell_table, extendibility_table, extendibility_test, goodness_of_fit
 from memarkov.models.additive.model import AdditiveME
-from memarkov.models.beta_mixture import MatrixBetaMixture
-from memarkov.models.beta_results import BetaResults
+from memarkov.models.bayes.priors import ExponentialPrior, NormalPrior
+from memarkov.models.bayes.results import BayesResults
+from memarkov.models.beta.model import MatrixBetaMixture
+from memarkov.models.beta.results import BetaResults
 from memarkov.models.chain import MarkovChain
-from memarkov.models.finite_mixture.model import FiniteMarkovMixture
-from memarkov.models.finite_mixture.results import MixtureResults
-from memarkov.models.mover_stayer import MoverStayer
-from memarkov.models.nonparametric import NonparametricMixture, NonparametricResults
-from memarkov.models.regression.bayes.priors import ExponentialPrior, NormalPrior
-from memarkov.models.regression.bayes.results import BayesResults
+from memarkov.models.classes.model import FiniteMarkovMixture
+from memarkov.models.classes.mover_stayer import MoverStayer
+from memarkov.models.classes.nonparametric import NonparametricMixture, NonparametricResults
+from memarkov.models.classes.results import MixtureResults
 from memarkov.models.regression.model import RegressionTPM
 from memarkov.models.regression.results import RegressionResults
 from memarkov.models.saturated import SaturatedME
+from memarkov.results.derive import Derived
+from memarkov.results.fitted import load
+from memarkov.results.likelihood import PanelResults
+from memarkov.selection.cross_validation import CrossValidation, cross_validate
+from memarkov.selection.outcome import Selection
 
 __all__ = [
     "AdditiveME",

@@ -11,27 +11,27 @@ import pandas as pd
 from statsmodels.base.model import GenericLikelihoodModel
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from memarkov.base.checks import require_panel, whole_number
+from memarkov.aliases import Array, Scenario
+from memarkov.arguments import require_panel, whole_number
 from memarkov.base.copying import SharesOnCopy
-from memarkov.base.ensemble import Ensemble, UnknownRowError, draw_within, rows_of, walk
-from memarkov.base.errors import Draws, ErrorModel, read_error_model
-from memarkov.base.evidence import from_scores
-from memarkov.base.layout import Layout
-from memarkov.base.structure import read_structure
-from memarkov.data.formulas import split_formula
+from memarkov.data.design.formulas import split_formula
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import distinct
 from memarkov.exchangeable.cells import BinaryCells
-from memarkov.numerics.arrays import Array, Matrix, Seed, dense, softmax
+from memarkov.likelihood.layout import Layout
+from memarkov.likelihood.structure import read_structure
+from memarkov.numerics.arrays import Matrix, Seed, dense, softmax
 from memarkov.numerics.covariance import Covariance, invert
 from memarkov.numerics.newton import Objective, Optimum, maximize_on_simplices
 from memarkov.numerics.robust import Evidence
-from memarkov.report import warn
+from memarkov.population.ensemble import Ensemble, UnknownRowError, draw_within, rows_of, walk
+from memarkov.report.alerts import warn
+from memarkov.variance.draws import Draws, ErrorModel, read_error_model
+from memarkov.variance.evidence import from_scores
 
 if TYPE_CHECKING:
-    from memarkov.base.results import PanelResults
+    from memarkov.results.likelihood import PanelResults
 
-Scenario = Mapping[Hashable, Any] | None
 MODELS: dict[str, type["PanelModel"]] = {}
 
 

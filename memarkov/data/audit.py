@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from memarkov.data.states import GAP
-from memarkov.report import Summary, Table, count, listing
+from memarkov.report.summary import Summary, Table
+from memarkov.report.text import count, listing
 
 if TYPE_CHECKING:
     from memarkov.data.panel import Panel

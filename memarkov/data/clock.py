@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from memarkov.aliases import Array
 from memarkov.data.frames import factorize, is_plain_integer, is_text, plain
 from memarkov.data.time_text import has_one_time_of_day, read_text
-from memarkov.numerics.arrays import Array
-from memarkov.report import listing
+from memarkov.report.text import listing
 
 DAY = 86_400_000_000
 _MONTH_END = 31

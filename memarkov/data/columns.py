@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from memarkov.aliases import Array
 from memarkov.data.frames import EmptyDataError, factorize, get_column, plain
 from memarkov.data.states import GAP, check_labels
-from memarkov.numerics.arrays import Array
-from memarkov.report import listing
+from memarkov.report.text import listing
 
 if TYPE_CHECKING:
     from memarkov.data.panel import Panel

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from memarkov.numerics.arrays import Array
+from memarkov.aliases import Array
 
 
 @dataclass(frozen=True, eq=False)

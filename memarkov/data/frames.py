@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.report import listing
+from memarkov.report.text import listing
 
 _COPIES_ON_WRITE = int(pd.__version__.split(".")[0]) >= 3
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from memarkov.data.frames import as_frame
 from memarkov.data.panel import Panel
-from memarkov.data.readers import Fields, read_counts
-from memarkov.data.tables import square_as_tidy
+from memarkov.data.read.readers import Fields, read_counts
+from memarkov.data.read.tables import square_as_tidy
 from memarkov.data.time_text import label_form
 
 

@@ -8,17 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.data import partitions, readers
+from memarkov.aliases import Array
 from memarkov.data.audit import audit
 from memarkov.data.clock import Clock
 from memarkov.data.columns import check_weights, unit_weights
 from memarkov.data.covariates import Covariates
 from memarkov.data.frames import EmptyDataError, as_frame
-from memarkov.data.sequences import Sequences, distinct
+from memarkov.data.read import partitions, readers
+from memarkov.data.read.tables import check_no_counts, check_no_margin, square_as_tidy
+from memarkov.data.sequences import EventCounts, Sequences, distinct
 from memarkov.data.states import GAP, recode
-from memarkov.data.tables import check_no_counts, check_no_margin, square_as_tidy
-from memarkov.numerics.arrays import Array, ranges, scramble
-from memarkov.report import Summary, count, listing
+from memarkov.numerics.arrays import ranges, scramble
+from memarkov.report.summary import Summary
+from memarkov.report.text import count, listing
 
 AFTER_A_GAP = "observations after a gap"
 
@@ -277,6 +279,16 @@ class Panel:
     def totals(self) -> Array:
         """The weighted count of each of `sequences.events`."""
         return self.sequences.totals(self.weights)
+
+    @cached_property
+    def counts(self) -> EventCounts:
+        """The weighted counts of first states and moves."""
+        return self.sequences.counts(self.weights)
+
+    @cached_property
+    def first_shares(self) -> Array:
+        """The sample's distribution of first states, which a conditional fit takes as given."""
+        return self.counts.first / self.counts.first.sum()
 
     @cached_property
     def max_length(self) -> int:

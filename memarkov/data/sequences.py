@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from memarkov.aliases import Array
 from memarkov.data.states import GAP
-from memarkov.numerics.arrays import BLOCK, Array, Matrix, assemble, blocks, bounds_of, ranges, scramble, tally
+from memarkov.numerics.arrays import BLOCK, Matrix, assemble, blocks, bounds_of, ranges, scramble, tally
 
 
 def distinct(keys: Array) -> tuple[Array, Array]:
@@ -30,6 +32,28 @@ class Patterns:
     def weigh(self, weights: Array | None) -> Array:
         """The total weight of each pattern."""
         return np.bincount(self.index, weights, minlength=self.counts.shape[0]).astype(float)
+
+
+class EventCounts(NamedTuple):
+    """How often each event occurs, by kind.
+
+    Attributes
+    ----------
+    first : array (states,)
+    moves : array (origins, destinations)
+        The moves that took one step.
+    across_gaps : array (origins, destinations)
+        The moves that took more.
+    """
+
+    first: Array
+    moves: Array
+    across_gaps: Array
+
+    @property
+    def all_moves(self) -> Array:
+        """Origins by destinations, a move across a gap counted once."""
+        return self.moves + self.across_gaps
 
 
 @dataclass(frozen=True)
@@ -186,3 +210,11 @@ class Sequences:
         if weights is None:
             return self._unweighted_totals
         return self.patterns.weigh(weights) @ self.patterns.counts
+
+    def counts(self, weights: Array | None) -> EventCounts:
+        """`totals`, by kind of event."""
+        n = self.n_states
+        first, moves, gaps = np.split(self.totals(weights), [n, n + n * n])
+        _, origin, destination = self.events.gaps.T
+        across_gaps = np.bincount(origin * n + destination, gaps, minlength=n * n)
+        return EventCounts(first, moves.reshape(n, n), across_gaps.reshape(n, n))

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from memarkov import limits
+from memarkov.aliases import Array
 from memarkov.data.frames import factorize, is_plain_integer, plain
-from memarkov.numerics.arrays import BLOCK, Array, blocks, tally
-from memarkov.report import listing
+from memarkov.numerics.arrays import BLOCK, blocks, tally
+from memarkov.report.text import listing
 
-MAX_STATES = 200
 GAP = -1
 # What people, statistics packages and spreadsheets write for a missing value, in lower case.
 _PLACEHOLDERS = {".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "nan", "na", "n/a", "n.a.", "<na>", "nat"}
@@ -173,7 +174,7 @@ def _read_small_integers(values: Array) -> tuple[Array, list[Any]] | None:
         # Among numbers that are not negative, one pass of OR bounds them all, and the short codes are quicker to scan.
         part = codes[block] if 0 <= np.bitwise_or.reduce(part) < 2**15 else part
         low, high = min(low, int(part.min())), max(high, int(part.max()))
-        if high - low >= MAX_STATES or max(-low, high) > 30_000:
+        if high - low >= limits.STATES or max(-low, high) > 30_000:
             return None
     if low:
         codes -= low
@@ -191,8 +192,8 @@ def _merge(labels: list[Any]) -> list[Any]:
 
 
 def _check_count(count: int, subject: str) -> None:
-    if count > MAX_STATES:
+    if count > limits.STATES:
         raise ValueError(
-            f"{subject} {count:,} distinct values, and the limit is {MAX_STATES} states. Is it an id or a "
+            f"{subject} {count:,} distinct values, and the limit is {limits.STATES} states. Is it an id or a "
             "measurement? Choose the state column, or group its values (pandas.cut)."
         )

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from memarkov.report import listing
+from memarkov.report.text import listing
 
 if TYPE_CHECKING:
     from memarkov.data.clock import Clock

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from memarkov import limits
+from memarkov.aliases import Array
 from memarkov.data.sequences import Sequences
-from memarkov.numerics.arrays import Array, Matrix, ranges
-
-MAX_LENGTH = 400
+from memarkov.numerics.arrays import Matrix, ranges
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,8 +85,10 @@ class BinaryCells:
 
 @lru_cache(maxsize=64)
 def binary_cells(length: int) -> BinaryCells:
-    if not 1 <= length <= MAX_LENGTH:
-        raise ValueError(f"A binary exchangeable law must have a length from 1 to {MAX_LENGTH}, not {length}.")
+    if not 1 <= length <= limits.BINARY_LAW_LENGTH:
+        raise ValueError(
+            f"A binary exchangeable law must have a length from 1 to {limits.BINARY_LAW_LENGTH}, not {length}."
+        )
     sizes = np.append(1, np.arange(length - 1, 0, -1))
     switches, n00 = np.repeat(np.arange(length), sizes), ranges(0, sizes)
     from_zero = np.where(switches == 0, length - 1, n00)

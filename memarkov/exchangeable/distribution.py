@@ -9,15 +9,16 @@ import numpy as np
 import pandas as pd
 from scipy import optimize, sparse, special
 
+from memarkov import limits
+from memarkov.aliases import Array
 from memarkov.data.frames import product_index
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.exchangeable.cells import BinaryCells, Expansion, binary_cells
 from memarkov.exchangeable.redraw import redraw
-from memarkov.numerics.arrays import Array, Seed, dense, divide
+from memarkov.numerics.arrays import Seed, dense, divide
 
 _TOLERANCE = 1e-8
-_MAX_PROGRAMME = 30_000_000
 
 
 @dataclass(frozen=True)
@@ -264,9 +265,9 @@ class ExchangeableDistribution:
         if length < self.length:
             raise ValueError(f"The length must be at least {self.length}.")
         longer, size = binary_cells(length), len(self._cells)
-        if size * len(longer) > _MAX_PROGRAMME:
+        if size * len(longer) > limits.EXTENSION_PROGRAMME_ENTRIES:
             raise ValueError(
-                f"The programme would have {size * len(longer):,} entries, and the limit is {_MAX_PROGRAMME:,}."
+                f"The programme would have {size * len(longer):,} entries, and the limit is {limits.EXTENSION_PROGRAMME_ENTRIES:,}."
             )
         given_longer = sparse.diags_array(self._cells.whittle)
         for step in range(self.length + 1, length + 1):

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from memarkov.numerics.arrays import Array, blocks, draw_categories
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import blocks, draw_categories
 
 
 def redraw(first: Array, counts: Array, rng: np.random.Generator) -> Array:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.model import Scenario
+from memarkov.aliases import Scenario
 from memarkov.graphics import style
 from memarkov.models.regression.reports import RegressionReports
 

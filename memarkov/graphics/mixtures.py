@@ -7,8 +7,8 @@ import pandas as pd
 from scipy import special
 
 from memarkov.graphics import style
-from memarkov.models.beta_results import BetaResults
-from memarkov.models.finite_mixture.results import MixtureResults
+from memarkov.models.beta.results import BetaResults
+from memarkov.models.classes.results import MixtureResults
 
 
 def _shares(results: MixtureResults) -> pd.Series:

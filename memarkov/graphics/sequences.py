@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.checks import require_panel
-from memarkov.base.model import Scenario
+from memarkov.aliases import Array, Scenario
+from memarkov.arguments import require_panel
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP, sort_labels
 from memarkov.graphics import style
-from memarkov.numerics.arrays import Array, Seed, divide, ranges
+from memarkov.numerics.arrays import Seed, divide, ranges
 
 _MAX_ROWS, _MAX_COLUMNS = 2_000, 5_000
 _SIMULATED_UNITS = 20_000

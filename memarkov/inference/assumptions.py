@@ -10,18 +10,19 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.base.checks import require_panel, whole_number
-from memarkov.base.errors import Draws, ErrorModel, read_error_model
-from memarkov.base.evidence import tally_cells
+from memarkov import limits
+from memarkov.aliases import Array
+from memarkov.arguments import reproducible, require_panel, whole_number
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.redraw import redraw
 from memarkov.inference import design_effects
-from memarkov.inference.hypothesis import HypothesisTest, chi_squared, generator, is_sparse, refuse_sampling_weights
-from memarkov.numerics.arrays import Array, Seed, blocks, bounds_of, divide
+from memarkov.inference.hypothesis import HypothesisTest, chi_squared, is_sparse, refuse_sampling_weights
+from memarkov.numerics.arrays import Seed, blocks, bounds_of, divide
 from memarkov.numerics.reference import DesignEffects
+from memarkov.variance.draws import Draws, ErrorModel, read_error_model
+from memarkov.variance.evidence import tally_cells
 
-_MAX_CELLS = 20_000_000
 _SIMULATED_CELLS = 1e7
 # SciPy's sampler of tables takes memory in proportion to the total, and crashes on billions.
 _MAX_SHUFFLED = 40_000
@@ -245,9 +246,9 @@ def _weights_at(panel: Panel, positions: Array) -> Array | None:
 
 
 def _check_cells(cells: float) -> None:
-    if cells > _MAX_CELLS:
+    if cells > limits.TEST_TABLE_CELLS:
         raise ValueError(
-            f"The table would have {cells:.3g} cells, and the limit is {_MAX_CELLS:,}. "
+            f"The table would have {cells:.3g} cells, and the limit is {limits.TEST_TABLE_CELLS:,}. "
             "Use fewer states, groups or periods."
         )
 
@@ -358,7 +359,7 @@ def _conclude(
     outcome = chi_squared(observed, df, None if effects is None else effects())
     if not whole_number(nrep, "nrep", 0):
         return HypothesisTest(name, hypothesis, observed, outcome.pvalue, df, f"{form} statistic, {outcome.method}")
-    random = generator(rng)
+    random = reproducible(rng)
     extreme = sum(
         (null.simulate(part.stop - part.start, random) >= outcome.corrected - 1e-9).sum()
         for part in blocks(nrep, null.cost, budget=1 << 23)

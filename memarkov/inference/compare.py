@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.base.fitted import Fitted
-from memarkov.base.results import PanelResults
-from memarkov.models.regression.bayes.results import BayesResults
-from memarkov.report import listing, warn
+from memarkov.models.bayes.results import BayesResults
+from memarkov.report.alerts import warn
+from memarkov.report.text import listing
+from memarkov.results.fitted import Fitted
+from memarkov.results.likelihood import PanelResults
 
 
 def _named(fits: Mapping[Any, Any] | Iterable[Any], kind: type, remedy: str) -> dict[Any, Any]:

@@ -5,17 +5,18 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg, sparse
 
-from memarkov.base.errors import Draws
-from memarkov.base.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts, together_across_rows
-from memarkov.base.results import PanelResults
+from memarkov.aliases import Array
 from memarkov.inference.nesting import is_plain_chain
 from memarkov.models.regression.embedding import embed
 from memarkov.models.regression.model import RegressionTPM
-from memarkov.numerics.arrays import Array, Matrix, assemble, blocks, dense, divide, gram, row_sums, scale_rows
+from memarkov.numerics.arrays import Matrix, assemble, blocks, dense, divide, gram, row_sums, scale_rows
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.noise import Noise
 from memarkov.numerics.reference import DesignEffects, standardise
 from memarkov.numerics.robust import blend
+from memarkov.results.likelihood import PanelResults
+from memarkov.variance.draws import Draws
+from memarkov.variance.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts, together_across_rows
 
 
 def of_nested_fits(restricted: PanelResults, full: PanelResults) -> DesignEffects:

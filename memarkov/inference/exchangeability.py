@@ -7,21 +7,22 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from memarkov.base.checks import require_panel, whole_number
+from memarkov import limits
+from memarkov.aliases import Array
+from memarkov.arguments import reproducible, require_panel, whole_number
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.states import GAP
 from memarkov.exchangeable.redraw import redraw
-from memarkov.inference.hypothesis import HypothesisTest, generator
-from memarkov.numerics.arrays import Array, Matrix, Seed, blocks, bounds_of, dense, divide
-from memarkov.report import progress
+from memarkov.inference.hypothesis import HypothesisTest
+from memarkov.numerics.arrays import Matrix, Seed, blocks, bounds_of, dense, divide
+from memarkov.report.alerts import progress
 
 _PERIODS = 12
 # Calendar steps are pooled only past this many counts, since pooling dilutes a shock in one of them.
 _MAX_CALENDAR_COUNTS = 4_000
 _MAX_ENUMERATED = 1 << 19
 _USUAL_STEPS, _MAX_STEPS = 6e7, 3e10
-_MAX_STATES = 40
 _ALTERNATIVES = ["second-order dependence", "a trend over time", "differences between periods"]
 _CALENDAR_ALTERNATIVES = [
     "a trend over calendar time",
@@ -61,13 +62,13 @@ def exchangeability_test(panel: Panel, *, nrep: int | None = None, rng: Seed = N
     0.001
     """
     require_panel(panel, "exchangeability_test")
-    if len(panel.states) > _MAX_STATES:
-        raise ValueError(f"exchangeability_test is limited to {_MAX_STATES} states. Merge rare ones.")
+    if len(panel.states) > limits.EXCHANGEABILITY_STATES:
+        raise ValueError(f"exchangeability_test is limited to {limits.EXCHANGEABILITY_STATES} states. Merge rare ones.")
     runs, times, copies = _unbroken_runs(panel)
     if nrep is None:
         nrep = int(np.clip(_USUAL_STEPS // (copies @ runs.lengths) // 100 * 100, 200, 1_000)) - 1
     tally = _Tally.of(runs, times)
-    random = generator(rng)
+    random = reproducible(rng)
     tables = np.zeros((whole_number(nrep, "nrep") + 1, tally.size))
     for length in progress(np.unique(runs.lengths), "Exchangeability test"):
         own = np.flatnonzero(runs.lengths == length)

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.base.checks import whole_number
+from memarkov.aliases import Array
+from memarkov.arguments import reproducible, whole_number
 from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
-from memarkov.numerics.arrays import Array, Seed
+from memarkov.numerics.arrays import Seed
 from memarkov.numerics.reference import DesignEffects
-from memarkov.report import Summarised, Summary, Table, progress
+from memarkov.report.alerts import progress
+from memarkov.report.summary import Summarised, Summary, Table
 
 # After this many replicates as extreme as the data, the p-value is known well enough.
 _ENOUGH = 20
@@ -68,11 +70,6 @@ def chi_squared(statistic: float, df: int, effects: DesignEffects | None) -> Chi
     return ChiSquared(test.pvalue, corrected, words)
 
 
-def generator(rng: Seed) -> np.random.Generator:
-    """Tests are reproducible without `rng`."""
-    return np.random.default_rng(0 if rng is None else rng)
-
-
 def is_sparse(expected: Array) -> bool:
     """Cochran's rule for when the chi-squared approximation fails."""
     return bool(expected.min(initial=np.inf) < 1 or (expected < 5).sum() > 0.2 * expected.size)
@@ -97,7 +94,7 @@ def parametric_bootstrap(
 
     It stops early once clearly not small, which leaves the p-value valid (Besag and Clifford).
     """
-    random, done, extreme, failed = generator(rng), 0, 0, 0
+    random, done, extreme, failed = reproducible(rng), 0, 0, 0
     for _ in progress(range(whole_number(nrep, "nrep")), "Parametric bootstrap"):
         panel = null.simulate(rng=random)
         try:

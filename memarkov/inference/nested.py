@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from memarkov.base.results import PanelResults
 from memarkov.data.panel import Panel
 from memarkov.inference import design_effects
 from memarkov.inference.compare import check_comparable
@@ -22,6 +21,7 @@ from memarkov.inference.saturation import expected_counts
 from memarkov.models.saturated import SaturatedME
 from memarkov.numerics.arrays import Seed
 from memarkov.numerics.reference import DesignEffects
+from memarkov.results.likelihood import PanelResults
 
 
 def lr_test(restricted: Any, full: Any, *, nrep: int | None = None, rng: Seed = None) -> HypothesisTest:

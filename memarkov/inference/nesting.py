@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from memarkov.models.additive.model import AdditiveME
-from memarkov.models.beta_mixture import MatrixBetaMixture
+from memarkov.models.beta.model import MatrixBetaMixture
 from memarkov.models.chain import MarkovChain
-from memarkov.models.finite_mixture.model import FiniteMarkovMixture
-from memarkov.models.mover_stayer import MoverStayer
-from memarkov.models.nonparametric import NonparametricMixture
+from memarkov.models.classes.model import FiniteMarkovMixture
+from memarkov.models.classes.mover_stayer import MoverStayer
+from memarkov.models.classes.nonparametric import NonparametricMixture
 from memarkov.models.regression.embedding import embed
 from memarkov.models.regression.model import RegressionTPM
 from memarkov.models.saturated import SaturatedME

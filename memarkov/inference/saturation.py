@@ -6,23 +6,23 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.base.checks import check_alpha, require_panel
-from memarkov.base.layout import ZERO
-from memarkov.base.results import PanelResults
-from memarkov.data.completions import cell_keys
+from memarkov.aliases import Array
+from memarkov.arguments import check_alpha, reproducible, require_panel
 from memarkov.data.panel import Panel
 from memarkov.inference.hypothesis import (
     HypothesisTest,
-    generator,
     is_sparse,
     maximum,
     parametric_bootstrap,
     refuse_sampling_weights,
 )
-from memarkov.models.nonparametric import NonparametricMixture
+from memarkov.likelihood.completions import cell_keys
+from memarkov.likelihood.layout import ZERO
+from memarkov.models.classes.nonparametric import NonparametricMixture
 from memarkov.models.saturated import SaturatedME
-from memarkov.numerics.arrays import Array, Seed, dense, divide
+from memarkov.numerics.arrays import Seed, dense, divide
 from memarkov.numerics.reference import half_width
+from memarkov.results.likelihood import PanelResults
 
 _SIMULATED_UNITS = 10_000
 
@@ -48,7 +48,7 @@ def expected_counts(results: Any, saturated: SaturatedME, rng: Seed = None) -> A
         raise ValueError(
             "With covariates or a higher order, expected cell counts need complete sequences of one length."
         )
-    random, copies, counts = generator(rng), max(_SIMULATED_UNITS // size, 3), np.zeros(len(cells.first))
+    random, copies, counts = reproducible(rng), max(_SIMULATED_UNITS // size, 3), np.zeros(len(cells.first))
     for _ in range(copies if size * copies > 2 * _SIMULATED_UNITS else 1):
         drawn = (
             results.simulate(rng=random)
@@ -127,7 +127,7 @@ def goodness_of_fit(results: Any, *, nrep: int | None = None, rng: Seed = None) 
         observed = best.model._cell_probabilities(best._x) * best.model.panel.n_sequences
         return float(2 * special.xlogy(observed, observed / expected_counts(fit, best.model, random)).sum())
 
-    statistic, df = deviance(results, generator(rng)), saturated.df_model - results.df_model
+    statistic, df = deviance(results, reproducible(rng)), saturated.df_model - results.df_model
     name, hypothesis = "Goodness of fit", f"the {type(model).__name__} gives the probabilities of the cells"
     if _is_exchangeable(model) and df <= 0:
         raise ValueError("This model has as many parameters as the saturated one, so there is nothing to test.")

@@ -9,25 +9,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.checks import check_size, whole_number
-from memarkov.base.ensemble import Ensemble, power
-from memarkov.base.errors import Draws
-from memarkov.base.evidence import Tallies, tally_cells
-from memarkov.base.layout import ONE, ZERO, LayoutBuilder, selection, with_constants
-from memarkov.base.model import PanelModel, Scenario
-from memarkov.base.results import MAX_STATES_IN_SUMMARY
+from memarkov.aliases import Array, Scenario
+from memarkov.arguments import check_size, whole_number
+from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences
-from memarkov.models.chain_evidence import chain_evidence
+from memarkov.likelihood.layout import ONE, ZERO, LayoutBuilder, selection, with_constants
+from memarkov.likelihood.powers import FirstOrderGaps
+from memarkov.likelihood.products import FactorDerivatives, ProductLikelihood
 from memarkov.models.hidden import HiddenSums
 from memarkov.models.histories import history_events
-from memarkov.models.powers import FirstOrderGaps
-from memarkov.models.products import FactorDerivatives, ProductLikelihood
 from memarkov.models.undetermined import BlankingResults, with_undetermined
-from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log, scale_rows, tally
+from memarkov.numerics.arrays import Matrix, dense, divide, safe_log, scale_rows, tally
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.robust import Evidence
+from memarkov.population.ensemble import Ensemble, power
+from memarkov.results.likelihood import MAX_STATES_IN_SUMMARY
+from memarkov.variance.chains import chain_evidence
+from memarkov.variance.draws import Draws
+from memarkov.variance.evidence import Tallies, tally_cells
 
 MAX_HISTORIES, MAX_ENTRIES = 5_000, 100_000
 

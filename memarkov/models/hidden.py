@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from memarkov.aliases import Array
+from memarkov.likelihood.products import floored
 from memarkov.models.long_stretches import LongStretches
-from memarkov.models.products import floored
-from memarkov.numerics.arrays import Array, safe_log
+from memarkov.numerics.arrays import safe_log
 
 # A sum below this is taken again in logarithms, well before its derivatives lose digits.
 TINY = 1e-200

@@ -8,12 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from memarkov.data.completions import WorkLimitError
+from memarkov.aliases import Array
 from memarkov.data.sequences import Sequences, distinct
+from memarkov.likelihood.completions import WorkLimitError
 from memarkov.models.hidden import SAFE_STEPS, TINY, HiddenSums
 from memarkov.models.long_stretches import LongStretches, allowed_openings, allowed_states
 from memarkov.numerics import chains
-from memarkov.numerics.arrays import Array, blocks, bounds_of, ranges
+from memarkov.numerics.arrays import blocks, bounds_of, ranges
 
 # The limit on (steps in distinct stretches) x (histories) x (entries of the table).
 MAX_STRETCH_WORK = 500_000_000

@@ -8,10 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
+from memarkov.aliases import Array
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.numerics import chains
-from memarkov.numerics.arrays import Array, bounds_of, divide, ranges, safe_log, softmax
+from memarkov.numerics.arrays import bounds_of, divide, ranges, safe_log, softmax
 
 # The least probability that a fit gives a possible move is 1e-13, whose 16th power is still in range.
 _PIECE = 16

@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from memarkov.base.checks import check_size
-from memarkov.base.layout import ZERO, LayoutBuilder, selection, with_constants
-from memarkov.data.completions import cell_keys, complete, walks
+from memarkov.aliases import Array
+from memarkov.arguments import check_size
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Patterns, Sequences
 from memarkov.exchangeable.redraw import redraw
-from memarkov.models.laws import LawModel
-from memarkov.models.products import FactorDerivatives, ProductLikelihood
+from memarkov.likelihood.completions import cell_keys, complete, walks
+from memarkov.likelihood.layout import ZERO, LayoutBuilder, selection, with_constants
+from memarkov.likelihood.products import FactorDerivatives, ProductLikelihood
 from memarkov.models.undetermined import BlankingResults
-from memarkov.numerics.arrays import Array, Matrix, dense, divide, safe_log
+from memarkov.numerics.arrays import Matrix, dense, divide, safe_log
 from memarkov.numerics.newton import Optimum
+from memarkov.population.law import LawModel
 
 MAX_CELLS = 200_000
 

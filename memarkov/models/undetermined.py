@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.model import Scenario
-from memarkov.base.results import PanelResults
+from memarkov.aliases import Array, Scenario
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.distribution import BlankValueError, ExchangeableDistribution
-from memarkov.numerics.arrays import Array, Matrix, dense, divide
+from memarkov.numerics.arrays import Matrix, dense, divide
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Simplices
+from memarkov.results.likelihood import PanelResults
 
 # A value is blank if it moves by more than this while an undetermined parameter moves by 1.
 _MATERIAL = 1e-3

@@ -1,14 +1,15 @@
 """Array helpers, with one spelling for dense and sparse matrices."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 
-Array: TypeAlias = NDArray[Any]
-Matrix: TypeAlias = Any  # a 2-D numpy array or a scipy sparse array
+from memarkov.aliases import Array
+
+Sparse: TypeAlias = sparse.sparray
+Matrix: TypeAlias = Array | Sparse
 Seed: TypeAlias = np.random.Generator | int | None
 
 # Temporaries of this many elements stay in the processor's cache.

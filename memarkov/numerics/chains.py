@@ -6,7 +6,8 @@ nothing iterates, so periodic and reducible chains need no special care.
 
 import numpy as np
 
-from memarkov.numerics.arrays import Array, divide
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import divide
 
 
 def reachable(matrices: Array) -> Array:

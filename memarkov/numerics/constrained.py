@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from scipy.optimize import nnls
 
-from memarkov.numerics.arrays import Array
+from memarkov.aliases import Array
 from memarkov.numerics.newton import Objective, Optimum, tolerance
 
 # The longest first step along any one direction. Callers scale their variables to make this large.

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.csgraph import connected_components
 
-from memarkov.numerics.arrays import Array, Matrix, dense, row_sums
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import Matrix, dense, row_sums
 from memarkov.numerics.noise import Noise
 
 # An eigenvalue of the information, scaled to a unit diagonal, below which the likelihood counts as flat.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memarkov.numerics.arrays import Array
+from memarkov.aliases import Array
 
 _EPSILON = np.finfo(float).eps
 # As shares of the input's spread. They are no round numbers, so that a step does not land on a knot or a period.

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.linalg import lapack
 
-from memarkov.numerics.arrays import Array, Matrix, assemble, dense, divide
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import Matrix, assemble, dense, divide
 
 _LEAST_RIDGE = 1e-11
 _SADDLE_RIDGE = 1e-5

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from memarkov.numerics.arrays import Array, Matrix, assemble, divide, row_sums
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import Matrix, assemble, divide, row_sums
 
 
 def noise_to_df(noise: Array | float, most: Array | float) -> Array:

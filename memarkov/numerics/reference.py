@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from memarkov.numerics.arrays import Array, divide
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import divide
 from memarkov.numerics.noise import Noise, noise_to_df
 
 # Inverting an estimated covariance is safe with this many degrees of freedom for each constraint.

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from memarkov.numerics.arrays import Array, Matrix, assemble, dense, divide, row_sums, scale_rows, sum_by
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import Matrix, assemble, dense, divide, row_sums, scale_rows, sum_by
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.noise import Noise
 

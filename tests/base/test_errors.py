@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import memarkov as mm
-from memarkov.base import evidence
-from memarkov.base.errors import Draws
-from memarkov.models import chain_evidence
 from memarkov.models.regression import evidence as regression_evidence
+from memarkov.variance import chains as chain_evidence
+from memarkov.variance import evidence
+from memarkov.variance.draws import Draws
 from tests.support import MODELS, REGRESSIONS, adjacent_pairs, long_frame, long_panel, mixed_rows, names, with_gaps
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from memarkov.numerics.sampling import AccuracyError, Proposal, importance_sample, integrate, temper
+from memarkov.numerics.monte_carlo import AccuracyError, Proposal, importance_sample, integrate, temper
 
 SHAPES = np.linspace(0.7, 5, 6)
 

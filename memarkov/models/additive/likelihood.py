@@ -9,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from memarkov.base.layout import selection, with_constants
-from memarkov.data.completions import complete, share_out
+from memarkov.aliases import Array
 from memarkov.data.sequences import Sequences
 from memarkov.exchangeable.cells import Expansion
-from memarkov.models.products import floored, log_products
-from memarkov.numerics.arrays import Array, Matrix, dense, safe_log, weighted_sum
+from memarkov.likelihood.completions import complete, share_out
+from memarkov.likelihood.layout import selection, with_constants
+from memarkov.likelihood.products import floored, log_products
+from memarkov.numerics.arrays import Matrix, dense, safe_log, weighted_sum
 
 
 class Ratios:

@@ -7,25 +7,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.checks import whole_number
-from memarkov.base.errors import read_error_model
-from memarkov.base.layout import ONE, LayoutBuilder, selection, with_constants
-from memarkov.base.model import Scenario
-from memarkov.base.results import PanelResults
-from memarkov.base.selection import Selection, bic_size, check_criterion
+from memarkov import limits
+from memarkov.aliases import Array, Scenario
+from memarkov.arguments import whole_number
 from memarkov.data.panel import Panel
-from memarkov.exchangeable.cells import MAX_LENGTH, binary_cells
+from memarkov.exchangeable.cells import binary_cells
+from memarkov.likelihood.layout import ONE, LayoutBuilder, selection, with_constants
 from memarkov.models.additive.likelihood import AdditiveLikelihood, Ratios
 from memarkov.models.additive.optimum import best_fit, better
 from memarkov.models.additive.problem import PartData, Problem
 from memarkov.models.additive.search import TermSearch, best_combinations
 from memarkov.models.additive.terms import read_terms
 from memarkov.models.chain import MarkovChain
-from memarkov.models.laws import LawModel
-from memarkov.numerics.arrays import Array, Seed, dense
+from memarkov.numerics.arrays import Seed, dense
 from memarkov.numerics.covariance import Covariance, combine, of_proportions
 from memarkov.numerics.newton import Optimum
-from memarkov.report import listing, progress
+from memarkov.population.law import LawModel
+from memarkov.report.alerts import progress
+from memarkov.report.text import listing
+from memarkov.results.likelihood import PanelResults
+from memarkov.selection.outcome import Selection, bic_size, check_criterion
+from memarkov.variance.draws import read_error_model
 
 
 class AdditiveResults(PanelResults, kind="additive"):
@@ -104,9 +106,9 @@ class AdditiveME(LawModel):
             )
         self.by_start, observed = bool(by_start), self.panel.max_length
         self.length = observed if length is None else whole_number(length, "length", observed)
-        if self.length > MAX_LENGTH:
+        if self.length > limits.BINARY_LAW_LENGTH:
             raise ValueError(
-                f"AdditiveME is limited to sequences of length {MAX_LENGTH}, not {self.length:,}. Use a mixture."
+                f"AdditiveME is limited to sequences of length {limits.BINARY_LAW_LENGTH}, not {self.length:,}. Use a mixture."
             )
         self.starts = [[int(a)] for a in np.flatnonzero(self._first_shares)] if self.by_start else [[0, 1]]
         self.terms = read_terms(terms, max_order, self.by_start, self.panel, self.structure)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.ndimage import maximum_filter
 from scipy.optimize import minimize
 
+from memarkov.aliases import Array
 from memarkov.models.additive.problem import PartData, Problem
-from memarkov.numerics.arrays import Array
 from memarkov.numerics.newton import Optimum
 
 _GRID = np.array([0.02, 0.15, 0.32, 0.5, 0.68, 0.85, 0.98])

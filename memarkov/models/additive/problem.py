@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from memarkov.aliases import Array
 from memarkov.models.additive.likelihood import Part, Ratios
-from memarkov.numerics.arrays import Array, weighted_sum
+from memarkov.numerics.arrays import weighted_sum
 from memarkov.numerics.constrained import active_set, maximize_constrained, restore
 from memarkov.numerics.covariance import Covariance, under_constraints
 from memarkov.numerics.newton import Optimum

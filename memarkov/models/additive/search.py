@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from memarkov.aliases import Array
 from memarkov.models.additive.problem import PartData, Problem
-from memarkov.numerics.arrays import Array
 from memarkov.numerics.newton import Optimum
 
 MAX_EXHAUSTIVE = 12

@@ -4,12 +4,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from memarkov.base.checks import whole_number
-from memarkov.base.structure import Structure
+from memarkov import limits
+from memarkov.arguments import whole_number
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.distribution import order_index
+from memarkov.likelihood.structure import Structure
 
-MAX_ORDER = 24
 Term = tuple[int, ...]
 
 
@@ -59,5 +59,5 @@ def _check_order(order: int, subject: str, by_start: bool, length: int) -> None:
             f"{subject} cannot be identified from sequences of length {length}, which allow k + r up to "
             f"{most}{' with by_start' * by_start}."
         )
-    if order > MAX_ORDER:
-        raise ValueError(f"{subject} is past the limit of {MAX_ORDER} on k + r.")
+    if order > limits.ADDITIVE_TERM_ORDER:
+        raise ValueError(f"{subject} is past the limit of {limits.ADDITIVE_TERM_ORDER} on k + r.")

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from memarkov.data.factors import Factor
-from memarkov.data.formulas import Design
+from memarkov.aliases import Array
+from memarkov.data.design.factors import Factor
+from memarkov.data.design.formulas import Design
+from memarkov.data.design.transitions import tidy
+from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
-from memarkov.data.transitions import tidy
-from memarkov.data.variables import Columns, Variable
 from memarkov.models.regression.steps import Part, StepFinder, curves, is_number, unwrapped
-from memarkov.numerics.arrays import Array
 from memarkov.numerics.curves import Span
 
 # A numeric step with more values than this, such as np.round(income), gets one slope in its own value.

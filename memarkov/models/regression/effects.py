@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from memarkov.aliases import Array
+from memarkov.data.design.transitions import distinct_columns, select_rows
+from memarkov.data.design.variables import Columns
 from memarkov.data.frames import product_index
-from memarkov.data.transitions import distinct_columns, select_rows
-from memarkov.data.variables import Columns
 from memarkov.models.regression.drivers import Driver, Drivers
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import check_valid
-from memarkov.numerics.arrays import Array, blocks, bounds_of
-from memarkov.report import listing, warn
+from memarkov.numerics.arrays import blocks, bounds_of
+from memarkov.report.alerts import warn
+from memarkov.report.text import listing
 
 if TYPE_CHECKING:
     from memarkov.models.regression.model import RegressionTPM

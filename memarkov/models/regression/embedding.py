@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from memarkov.aliases import Array
 from memarkov.data.sequences import distinct
 from memarkov.models.regression.equations import FIRST_STATE, Equation
 from memarkov.models.regression.likelihood import CovariateRows
 from memarkov.models.regression.model import RegressionTPM
-from memarkov.numerics.arrays import Array, divide
-from memarkov.numerics.design import triangle
+from memarkov.numerics.arrays import divide
+from memarkov.numerics.rank import triangle
 
 _TOLERANCE = 1e-6
 

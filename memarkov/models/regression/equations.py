@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from memarkov.base.layout import LayoutBuilder
-from memarkov.base.structure import Structure
-from memarkov.data.formulas import Design
-from memarkov.models.regression.links import LINKS, Link
-from memarkov.numerics.arrays import Array
+from memarkov.aliases import Array
+from memarkov.data.design.formulas import Design
+from memarkov.likelihood.layout import LayoutBuilder
+from memarkov.likelihood.links import LINKS, Link
+from memarkov.likelihood.structure import Structure
 
 FIRST_STATE = -1
 

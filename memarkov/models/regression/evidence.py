@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from memarkov.base.errors import Draws
+from memarkov.aliases import Array
+from memarkov.likelihood.links import LINKS, Link, pairs
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import CovariateRows, Observed, RegressionLikelihood, kron_gram
-from memarkov.models.regression.links import LINKS, Link, pairs
-from memarkov.numerics.arrays import Array, Matrix, blocks, ranges
+from memarkov.numerics.arrays import Matrix, blocks, ranges
 from memarkov.numerics.robust import Moments
+from memarkov.variance.draws import Draws
 
 # A draw with less than this share of the information in all directions together is taken to spread it evenly.
 _LIGHT = 0.01

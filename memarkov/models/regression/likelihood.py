@@ -6,12 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
-from memarkov.base.layout import selection, with_constants
-from memarkov.data.formulas import Design
-from memarkov.data.transitions import Transitions, distinct_rows
+from memarkov.aliases import Array
+from memarkov.data.design.formulas import Design
+from memarkov.data.design.transitions import Transitions, distinct_rows
+from memarkov.likelihood.layout import selection, with_constants
+from memarkov.likelihood.links import Link, pairs
 from memarkov.models.regression.equations import Block, Equation
-from memarkov.models.regression.links import Link, pairs
-from memarkov.numerics.arrays import Array, Matrix, blocks, dense, divide, safe_log, sum_by, weighted_sum
+from memarkov.numerics.arrays import Matrix, blocks, dense, divide, safe_log, sum_by, weighted_sum
 
 _GLANCE = 4_096
 

@@ -8,20 +8,26 @@ from typing import Any
 import numpy as np
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
-from memarkov.base.checks import check_size
-from memarkov.base.ensemble import Ensemble
-from memarkov.base.errors import Draws, ErrorModel
-from memarkov.base.layout import ONE, LayoutBuilder
-from memarkov.base.model import PanelModel, Scenario
-from memarkov.data.formulas import Design, sides
+from memarkov.aliases import Array, Scenario
+from memarkov.arguments import check_size
+from memarkov.base.model import PanelModel
+from memarkov.data.design.formulas import Design, sides
+from memarkov.data.design.scenarios import unit_scenario
+from memarkov.data.design.transitions import (
+    MISSING_COVARIATE,
+    Transitions,
+    column_names,
+    read_transitions,
+    unit_columns,
+)
+from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
-from memarkov.data.scenarios import unit_scenario
-from memarkov.data.transitions import MISSING_COVARIATE, Transitions, column_names, read_transitions, unit_columns
-from memarkov.data.variables import Variable
 from memarkov.exchangeable.cells import BinaryCells
-from memarkov.models.regression.bayes.fit import fit_posterior
-from memarkov.models.regression.bayes.groups import Groups
-from memarkov.models.regression.bayes.priors import Prior
+from memarkov.likelihood.layout import ONE, LayoutBuilder
+from memarkov.likelihood.links import LINKS
+from memarkov.models.bayes.fit import fit_posterior
+from memarkov.models.bayes.groups import Groups
+from memarkov.models.bayes.priors import Prior
 from memarkov.models.regression.equations import (
     FIRST_STATE,
     Block,
@@ -32,18 +38,20 @@ from memarkov.models.regression.equations import (
 )
 from memarkov.models.regression.evidence import fitted_families, sums_over_draws
 from memarkov.models.regression.likelihood import CovariateRows, RegressionLikelihood, observe, observe_moves
-from memarkov.models.regression.links import LINKS
 from memarkov.models.regression.partitioned import sums_over_partitions
 from memarkov.models.regression.prediction import Predictor
 from memarkov.models.regression.results import RegressionResults
 from memarkov.models.regression.solver import BlockSolver
-from memarkov.numerics.arrays import Array, Matrix, Seed
+from memarkov.numerics.arrays import Matrix, Seed
 from memarkov.numerics.constrained import restore
 from memarkov.numerics.covariance import Covariance, combine, of_proportions, significant
-from memarkov.numerics.design import check_rank
 from memarkov.numerics.newton import Optimum
+from memarkov.numerics.rank import check_rank
 from memarkov.numerics.robust import Evidence, from_moments
-from memarkov.report import listing, warn
+from memarkov.population.ensemble import Ensemble
+from memarkov.report.alerts import warn
+from memarkov.report.text import listing
+from memarkov.variance.draws import Draws, ErrorModel
 
 MAX_HISTORIES = 256
 

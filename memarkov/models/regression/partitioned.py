@@ -4,12 +4,12 @@ from functools import partial
 
 import pandas as pd
 
-from memarkov.base.errors import Draws
+from memarkov.data.design.transitions import Transitions, read_transitions
 from memarkov.data.panel import Panel
-from memarkov.data.transitions import Transitions, read_transitions
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.evidence import FittedEquation, Sums, add, sums_over_draws
 from memarkov.models.regression.likelihood import CovariateRows, RegressionLikelihood, observe_moves
+from memarkov.variance.draws import Draws
 
 
 def sums_over_partitions(families: list[list[FittedEquation]], likelihood: RegressionLikelihood, panel: Panel) -> Sums:

@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from memarkov.base.ensemble import Ensemble, walk
-from memarkov.base.layout import with_constants
-from memarkov.base.model import Scenario
+from memarkov.aliases import Array, Scenario
+from memarkov.data.design.scenarios import is_path, is_single, scenario_columns, transformed
+from memarkov.data.design.transitions import complete_rows, distinct_columns, distinct_rows, select_rows, tidy, varies
+from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
-from memarkov.data.scenarios import is_path, is_single, scenario_columns, transformed
 from memarkov.data.states import GAP
-from memarkov.data.transitions import complete_rows, distinct_columns, distinct_rows, select_rows, tidy, varies
-from memarkov.data.variables import Columns, Variable
+from memarkov.likelihood.layout import with_constants
 from memarkov.models.regression.likelihood import check_valid
 from memarkov.numerics import chains
-from memarkov.numerics.arrays import Array, blocks, draw_categories, ranges, sum_by
+from memarkov.numerics.arrays import blocks, draw_categories, ranges, sum_by
+from memarkov.population.ensemble import Ensemble, walk
 
 if TYPE_CHECKING:
     from memarkov.models.regression.model import RegressionTPM

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize
 
+from memarkov.aliases import Array
+from memarkov.likelihood.links import Log, Ordinal, pairs
 from memarkov.models.regression.equations import Block
 from memarkov.models.regression.likelihood import kron_gram
-from memarkov.models.regression.links import Log, Ordinal, pairs
-from memarkov.numerics.arrays import Array, softmax
+from memarkov.numerics.arrays import softmax
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.derive import Derived
-from memarkov.base.model import Scenario
+from memarkov.aliases import Array, Scenario
+from memarkov.data.design.transitions import distinct_rows
 from memarkov.data.frames import plain
-from memarkov.data.transitions import distinct_rows
 from memarkov.models.regression.effects import MarginalEffects
 from memarkov.models.regression.equations import FIRST_STATE
-from memarkov.numerics.arrays import Array, bounds_of
+from memarkov.numerics.arrays import bounds_of
+from memarkov.results.derive import Derived
 
 if TYPE_CHECKING:
-    from memarkov.base.fitted import Fitted
     from memarkov.models.regression.model import RegressionTPM
+    from memarkov.results.fitted import Fitted
 
     _Base = Fitted
 else:

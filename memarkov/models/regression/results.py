@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from memarkov.base.results import PanelResults
+from memarkov.aliases import Array
 from memarkov.data.frames import plain
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.reports import RegressionReports
-from memarkov.numerics.arrays import Array
-from memarkov.report import listing
+from memarkov.report.text import listing
+from memarkov.results.likelihood import PanelResults
 
 if TYPE_CHECKING:
     from memarkov.models.regression.model import RegressionTPM

@@ -5,14 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from memarkov.aliases import Array
 from memarkov.models.regression.equations import Block
 from memarkov.models.regression.likelihood import Table, TablesObjective, kron_gram
 from memarkov.models.regression.region import Region
-from memarkov.numerics.arrays import Array
 from memarkov.numerics.constrained import active_set, maximize_constrained, restore
 from memarkov.numerics.covariance import Covariance, under_constraints
-from memarkov.numerics.design import triangle, whiten
 from memarkov.numerics.newton import Optimum, tolerance
+from memarkov.numerics.rank import triangle, whiten
 
 _WARM_START_ABOVE, _THINNING = 20_000, 16
 _MAX_EDGES = 60

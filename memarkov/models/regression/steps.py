@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.data.factors import Factor
-from memarkov.data.transitions import distinct_columns, select_rows
-from memarkov.data.variables import Columns, Variable
-from memarkov.numerics.arrays import Array
+from memarkov.aliases import Array
+from memarkov.data.design.factors import Factor
+from memarkov.data.design.transitions import distinct_columns, select_rows
+from memarkov.data.design.variables import Columns, Variable
 from memarkov.numerics.curves import Curves, Span
 
 # How many rows lend their other inputs to the search for a jump.

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from memarkov.base.saving import FORMAT_VERSION
 from numpy import log  # noqa: F401
 from pandas import cut  # noqa: F401
 from scipy import special  # noqa: F401
 from scipy.special import logsumexp  # noqa: F401
 
 import memarkov as mm
-from memarkov.base.saving import FORMAT_VERSION
 from tests.support import long_frame, long_panel, mixed_rows, with_gaps
 
 FOLDER = Path(__file__).parent

@@ -1,0 +1,1 @@
+"""Formulas, and the values of their covariates in the data or under a scenario."""

@@ -1,0 +1,1 @@
+"""The layouts of the user's table, each read into a panel's fields."""

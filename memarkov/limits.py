@@ -1,0 +1,46 @@
+"""The sizes past which a call is refused, each with a message that says what to do. docs/limits.md lists them.
+
+Thresholds that only choose between two methods stay beside the code that they tune.
+"""
+
+# Data
+STATES = 200
+# The time grid may hold this many unobserved steps, or this many for each row if that is more.
+UNOBSERVED_STEPS = 20_000_000
+UNOBSERVED_STEPS_PER_ROW = 10
+
+# Formulas
+FORMULA_COLUMNS = 1_000
+# A transform such as a spline learns from every counted row, so frequency weights are spelt out for it.
+ROWS_LEARNED_FROM = 20_000_000
+DASK_COVARIATE_ROWS = 1_000_000
+
+# Models
+DENSE_PARAMETERS = 6_000
+CHAIN_HISTORIES = 5_000
+CHAIN_PROBABILITIES = 100_000
+LAGGED_HISTORIES = 256
+SATURATED_CELLS = 200_000
+BINARY_LAW_LENGTH = 400
+NONPARAMETRIC_LENGTH = 200
+ADDITIVE_TERM_ORDER = 24
+JOINT_POSTERIOR_COEFFICIENTS = 300
+POSTERIOR_GROUPS = 1_000
+GROUP_COEFFICIENTS = 50_000
+
+# Sums over unseen states
+# The (pattern, completion) pairs formed on the way. Binary patterns merge far more often.
+BINARY_COMPLETIONS = 200_000_000
+COMPLETIONS = 3_000_000
+COMPLETION_TABLE_ENTRIES = 100_000_000
+# (steps in distinct stretches) x (histories) x (parameters)
+FORWARD_WORK = 500_000_000
+
+# Results and tests
+LONG_RUN_HISTORIES = 1_024
+DELTA_METHOD_VALUES = 20_000
+SIMULATED_OBSERVATIONS = 500_000_000
+COVARIATE_GROUPS = 1_000
+EXTENSION_PROGRAMME_ENTRIES = 30_000_000
+TEST_TABLE_CELLS = 20_000_000
+EXCHANGEABILITY_STATES = 40

@@ -1,0 +1,1 @@
+"""Models with latent classes: the finite, mover-stayer and nonparametric mixtures."""

@@ -1,0 +1,58 @@
+"""The mover-stayer model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from memarkov.arguments import check_size
+from memarkov.data.panel import Panel
+from memarkov.models.classes.results import MixtureResults
+from memarkov.models.classes.searched import SearchedMixture
+
+
+class MoverStayer(SearchedMixture):
+    """Two classes: "stayer", who never leave their first state, and "mover", who follow one chain.
+
+    Each class has its own distribution of the first state. In a conditional fit, the parameters are the
+    shares of stayers among those who start in each state.
+
+    Parameters
+    ----------
+    panel : Panel
+    conditional, absorbing, forbidden, gaps
+        As in `MarkovChain`. Those who start in an absorbing state count as movers, since the two classes
+        are the same there.
+
+    Examples
+    --------
+    >>> import memarkov as mm
+    >>> panel = mm.Panel.from_long(mm.datasets.load_union(), "union", unit="nr", time="year")
+    >>> mm.MoverStayer(panel).fit().shares.index.tolist()
+    ['mover', 'stayer']
+    """
+
+    results_class = MixtureResults
+
+    def __init__(
+        self,
+        panel: Panel,
+        *,
+        conditional: bool = False,
+        absorbing: Sequence[Any] | None = None,
+        forbidden: Sequence[tuple[Any, Any]] | None = None,
+        gaps: str = "exact",
+    ) -> None:
+        super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
+        if self.panel.max_length < 3:
+            raise ValueError("Stayers can be told from movers only in sequences of three or more states.")
+        moves, n = self.structure.moves, len(panel.states)
+        check_size(n * n, "Merge rare states.")
+        can_stay = moves.diagonal() & (moves.sum(axis=1) > 1)
+        if not can_stay.any():
+            raise ValueError("No state allows both staying and leaving, so there are no stayers to estimate.")
+        self._lay_out(
+            ["mover", "stayer"],
+            moves=[moves, np.eye(n, dtype=bool)],
+            starts=np.array([np.ones(n, dtype=bool), can_stay]),
+        )

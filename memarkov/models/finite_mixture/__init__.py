@@ -1,1 +1,0 @@
-"""Finite mixtures of first-order chains."""

@@ -1,0 +1,1 @@
+"""What users read: numbers and lists as text, warnings and progress bars, and summaries."""

@@ -1,0 +1,1 @@
+"""What a fit returns: estimates, errors, tests, derived quantities and summaries."""

@@ -1,0 +1,1 @@
+"""The saved file: its records, their encoding, and migrations from older versions."""

@@ -1,0 +1,93 @@
+"""The panel and options from which a saved fit's model is built again, cut down to what that model reads."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from memarkov.base.model import PanelModel
+from memarkov.data.columns import SAVED_ROWS
+from memarkov.data.panel import Panel
+from memarkov.saving.namespace import live_names, saved_names
+
+# A dict of "panel" and "options".
+Recipe = dict[str, Any]
+
+
+def recipe_of(model: PanelModel) -> Recipe:
+    """A model's recipe, without the columns that it does not read, which may be large or private."""
+    covariates = model.panel.covariates
+    needed = [name for name in covariates.frame.columns if name in model._columns]
+    covariates = replace(covariates, frame=covariates.frame[needed])
+    panel = replace(model.panel, source=model._saved_source(), covariates=covariates)
+    return {"panel": panel, "options": model.options}
+
+
+def saved_recipe(recipe: Recipe, gives_the_fit: Callable[[Recipe], bool]) -> Recipe:
+    """A recipe as a file holds it. `gives_the_fit` says whether a reduced recipe still has the same likelihood."""
+    panel = recipe["panel"]
+    if panel.is_count_table:
+        # The rows of a count table are no units, so their labels are only the table's index.
+        panel = replace(panel, units=pd.RangeIndex(len(panel.units)))
+    panel = replace(panel, covariates=replace(panel.covariates, frame=_saved_frame(panel)))
+    for name in _with_unused_labels(panel):
+        reduced = _without_unused_labels(panel, name)
+        # A formula can read a label that no row has, as `grade >= "C"` and `grade.cat.codes` do.
+        if gives_the_fit(recipe | {"panel": reduced}):
+            panel = reduced
+    options = dict(recipe["options"])
+    if options.get("namespace") is not None:
+        formulas = " ".join(option for option in options.values() if isinstance(option, str))
+        options["namespace"] = saved_names(options["namespace"], formulas)
+    return {"panel": panel, "options": options}
+
+
+def live_recipe(saved: Recipe, namespace: dict[str, Any]) -> Recipe:
+    """A recipe from a file, with the names in the user's `namespace` over those that were saved."""
+    if not isinstance(saved["panel"], Panel):
+        raise TypeError("The recipe has no panel.")
+    options = dict(saved["options"])
+    if options.get("namespace") is not None:
+        options["namespace"] = live_names(options["namespace"]) | namespace
+    return {"panel": saved["panel"], "options": options}
+
+
+def _saved_frame(panel: Panel) -> pd.DataFrame:
+    """The covariates without the table's index, and without the values in rows that the panel left out."""
+    covariates = panel.covariates
+    frame = covariates.frame
+    # A wide table's index may be the unit ids, which the file holds anyway.
+    index = panel.units if frame.index.equals(panel.units) else pd.RangeIndex(len(frame), name=SAVED_ROWS)
+    if covariates.rows is not None:
+        used = covariates.rows[covariates.rows >= 0]
+        # Such rows become copies of a used one. That keeps the dtypes, and each row's place in the user's table.
+        source = np.full(len(frame), used.max(initial=0))
+        source[used] = used
+        frame = frame.iloc[source]
+    # The index of the columns may have a name, or categories for columns that were dropped.
+    names = pd.Index(list(frame.columns), dtype=object, tupleize_cols=False)
+    return frame.set_axis(index).set_axis(names, axis=1)
+
+
+def _with_unused_labels(panel: Panel) -> list[Hashable]:
+    """The categorical covariates that declare a label which none of their rows has."""
+    columns = list(panel.covariates.frame.items())
+    if panel.source is not None:
+        columns += [(name, column) for (name, _), column in panel.source.columns.items() if name != panel.state_name]
+    names = [name for name, c in columns if c.dtype == "category" and c.nunique() < len(c.cat.categories)]
+    return list(dict.fromkeys(names))
+
+
+def _without_unused_labels(panel: Panel, name: Hashable) -> Panel:
+    if panel.source is None:
+        frame = panel.covariates.frame.copy(deep=False)
+        frame[name] = frame[name].cat.remove_unused_categories()
+        return replace(panel, covariates=replace(panel.covariates, frame=frame))
+    # The transitions of a Dask frame have a column for each lag of a covariate.
+    columns = dict(panel.source.columns)
+    for key, column in columns.items():
+        if key[0] == name:
+            columns[key] = column.cat.remove_unused_categories()
+    return replace(panel, source=replace(panel.source, columns=columns))

@@ -1,0 +1,1 @@
+"""Choosing among models: criteria, cross-validation and the outcome of a search."""

@@ -1,0 +1,41 @@
+"""The evidence behind a chain's robust errors."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import Matrix, dense, divide, gram, scale_rows
+from memarkov.numerics.robust import Evidence
+from memarkov.variance.draws import Draws
+from memarkov.variance.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts
+
+
+def chain_evidence(x: Array, row: Array, tallies: Tallies, root: Matrix, draws: Draws) -> Evidence:
+    """The evidence for probabilities `x`, each in some `row`, given the tallies of how often they were used."""
+    information = divide(tallies.total, x * x)
+    if draws.panel.sequences.has_gaps:
+        # Gaps couple the rows, so the columns of the root mix them.
+        root = _one_row_each(root, information, row)
+    squares = root * root
+    row_of_direction = np.rint(divide((information * row) @ squares, information @ squares)).astype(np.int64)
+    order = np.argsort(row_of_direction, kind="stable")
+    root = root[:, order]
+    row_of_direction = row_of_direction[order]
+    slopes = scale_rows(root, divide(np.ones(1), x))
+    data = Multinomials(tallies, slopes, row, row_of_direction)
+    joint = root.shape[1] ** 2 <= MAX_JOINT_ENTRIES
+    evidence = from_counts(data, root, row_of_direction, draws, joint)
+    return replace(evidence, meat=dense(evidence.meat) if joint else sparse.csr_array(evidence.meat))
+
+
+def _one_row_each(root: Matrix, information: Array, row: Array) -> Array:
+    """The root, turned so that each of its columns lies in one row as nearly as it can.
+
+    The nearest orthonormal columns to it span every row's own directions. Weighing each row by its number then
+    gives a matrix whose eigenvectors part the rows.
+    """
+    root = dense(root)
+    left, _, right = np.linalg.svd(root * np.sqrt(information)[:, None], full_matrices=False)
+    return root @ np.linalg.eigh(gram(left @ right, row))[1]
