@@ -1,102 +1,118 @@
 """The description of a panel that goes in an appendix."""
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 import pandas as pd
 
-from memarkov.data.states import GAP
+from memarkov.aliases import Label
+from memarkov.data.panel_data import PanelData
+from memarkov.data.sequences import EventCounts
 from memarkov.report.summary import Summary, Table
 from memarkov.report.text import count, listing
 
-if TYPE_CHECKING:
-    from memarkov.data.panel import Panel
-
-_MAX_STATES_IN_MATRIX = 20
+# With more states than this, the matrix of counts is too wide to read, and is not shown.
+_STATES_IN_READABLE_MATRIX = 20
 
 
-def audit(panel: "Panel") -> Summary:
+def audit(panel: PanelData) -> Summary:
     """Units are counted with their frequency weights; only the transition counts use sampling weights."""
-    n, counts = len(panel.states), panel.transition_counts()
-    totals = panel.sequences.totals(panel.frequencies)
-    facts = [("State", str(panel.state_name)), ("States", str(n)), ("Transitions", count(totals[n : n + n * n].sum()))]
+    counts = panel.sequences.counts(panel.frequencies)
+    moves = panel.transition_counts()
+    facts = [
+        ("State", str(panel.state_name)),
+        ("States", str(len(panel.states))),
+        ("Transitions", count(counts.moves.sum())),
+    ]
     tables = []
     if not panel.is_count_table:
-        facts += _sequence_facts(panel, totals[n + n * n :].sum())
-        tables.append(Table.from_frame(_state_table(panel, totals), "States"))
-    if n <= _MAX_STATES_IN_MATRIX:
-        title = "Transition counts" + " (weighted)" * (panel.sampling_weights is not None) + ", origins by destinations"
-        tables.append(Table.from_frame(counts.apply(lambda column: column.map(count)), title))
-    return Summary("Panel", facts, tables, _notes(panel, counts))
+        facts += _sequence_facts(panel, counts)
+        tables.append(_state_table(panel, counts))
+    if len(panel.states) <= _STATES_IN_READABLE_MATRIX:
+        title = "Transition counts"
+        if panel.sampling_weights is not None:
+            title += " (weighted)"
+        cells = moves.apply(lambda column: column.map(count))
+        tables.append(Table.from_frame(cells, f"{title}, origins by destinations"))
+    return Summary("Panel", facts, tables, _notes(panel))
 
 
-def _sequence_facts(panel: "Panel", gaps: float) -> list[tuple[str, str]]:
-    sequences, copies = panel.sequences, panel.copies
-    lengths, counted = sequences.lengths, copies > 0
-    unseen = np.add.reduceat(sequences.codes == GAP, sequences.starts, dtype=np.int64)
-    ends = panel.ticks(np.arange(len(sequences)), lengths - 1)
+def _sequence_facts(panel: PanelData, counts: EventCounts) -> list[tuple[str, str]]:
+    copies = panel.copies
+    is_counted = copies > 0
+    lengths = panel.sequences.lengths
+    n_observed = panel.sequences.n_observed()
+    n_unobserved = lengths - n_observed
+    mean_length = np.average(lengths, weights=copies)
+    # Half a step of slack keeps rounding from making a unit late or early.
     slack = 0.5 * panel.step
+    ends = panel.ticks(np.arange(len(lengths)), lengths - 1)
+    is_late = panel.entry > panel.entry[is_counted].min() + slack
+    drops_out = ends < ends[is_counted].max() - slack
     facts = [
         ("Sequences", count(panel.n_sequences)),
-        ("Observations", count(copies @ (lengths - unseen))),
-        (
-            "Length",
-            f"{lengths[counted].min()} to {lengths[counted].max()}, mean {np.average(lengths, weights=copies):.1f}",
-        ),
+        ("Observations", count(copies @ n_observed)),
+        ("Length", f"{lengths[is_counted].min()} to {lengths[is_counted].max()}, mean {mean_length:.1f}"),
         ("Time step", panel.clock.describe() if panel.clock else "one position"),
         ("Seen only once", count(copies @ (lengths == 1))),
-        ("Units with gaps", count(copies @ (unseen > 0))),
-        ("Gaps", count(gaps)),
-        ("Unobserved steps", count(copies @ unseen)),
-        ("Late entries", count(copies @ (panel.entry > panel.entry[counted].min() + slack))),
-        ("Dropouts", count(copies @ (ends < ends[counted].max() - slack))),
+        ("Units with gaps", count(copies @ (n_unobserved > 0))),
+        ("Gaps", count(counts.across_gaps.sum())),
+        ("Unobserved steps", count(copies @ n_unobserved)),
+        ("Late entries", count(copies @ is_late)),
+        ("Dropouts", count(copies @ drops_out)),
     ]
     if panel.sampling_weights is not None:
         weights = panel.sampling_weights
-        facts.append(("Effective sample size", f"{(copies @ weights) ** 2 / (copies @ weights**2):,.1f}"))
+        effective_size = (copies @ weights) ** 2 / (copies @ weights**2)
+        facts.append(("Effective sample size", f"{effective_size:,.1f}"))
     return facts
 
 
-def _state_table(panel: "Panel", totals: np.ndarray) -> pd.DataFrame:
-    n, sequences = len(panel.states), panel.sequences
-    arrivals = totals[n : n + n * n].reshape(n, n).sum(axis=0)
-    arrivals += np.bincount(sequences.events.gaps[:, 2], totals[n + n * n :], minlength=n)
+def _state_table(panel: PanelData, counts: EventCounts) -> Table:
     columns = {
-        "observations": totals[:n] + arrivals,
-        "first": totals[:n],
-        "last": np.bincount(sequences.last, panel.copies, minlength=n),
+        "observations": counts.observations,
+        "first": counts.first,
+        "last": np.bincount(panel.sequences.last, panel.copies, minlength=len(panel.states)),
     }
-    return pd.DataFrame({name: list(map(count, values)) for name, values in columns.items()}, panel.state_index())
+    cells = {name: list(map(count, values)) for name, values in columns.items()}
+    return Table.from_frame(pd.DataFrame(cells, panel.state_index()), "States")
 
 
-def _notes(panel: "Panel", counts: pd.DataFrame) -> list[str]:
-    notes, states, moves = [], panel.states, counts.to_numpy()
-    left = moves.sum(axis=1) > 0
-    if unseen := [
-        f"{states[a]} -> {states[b]}" for a, b in zip(*np.nonzero((moves == 0) & left[:, None]), strict=True)
-    ]:
-        notes.append(f"Moves never seen in one step ({len(unseen)}): {listing(unseen, 20)}.")
+def _notes(panel: PanelData) -> list[str]:
+    states = panel.states
+    moves = panel.counts.moves
+    is_origin = moves.sum(axis=1) > 0
     occurs = panel.occurs(panel.weights)
-    if len(never_left := np.flatnonzero(occurs & ~left)):
-        notes.append(f"No one-step move starts from: {listing(states[code] for code in never_left)}.")
-    if not occurs.all():
-        notes.append(unused_states_note([states[code] for code in np.flatnonzero(~occurs)]))
-    if panel.weights is not None and (zeros := int((panel.weights == 0).sum())):
-        notes.append(
-            f"{zeros:,} {'rows' if panel.is_count_table else 'units'} have weight zero and do not affect a fit."
-        )
+    notes = []
+    is_unseen = (moves == 0) & is_origin[:, None]
+    unseen = [f"{states[origin]} -> {states[destination]}" for origin, destination in np.argwhere(is_unseen)]
+    if unseen:
+        notes.append(f"Moves never seen in one step ({len(unseen)}): {listing(unseen, 20)}.")
+    never_left = [states[code] for code in np.flatnonzero(occurs & ~is_origin)]
+    if never_left:
+        notes.append(f"No one-step move starts from: {listing(never_left)}.")
+    unused = [states[code] for code in np.flatnonzero(~occurs)]
+    if unused:
+        notes.append(unused_states_note(unused))
+    n_weightless = np.count_nonzero(panel.unit_weights == 0)
+    if n_weightless:
+        noun = "rows" if panel.is_count_table else "units"
+        notes.append(f"{n_weightless:,} {noun} have weight zero and do not affect a fit.")
     if not panel.is_count_table:
         notes.append("Late entries start after the panel's first time, and dropouts end before its last.")
-    return [*notes, left_out_note(panel) or "Nothing was left out."]
+    notes.append(left_out_note(panel) or "Nothing was left out.")
+    return notes
 
 
-def unused_states_note(states: list[Any]) -> str:
+def unused_states_note(states: list[Label]) -> str:
+    """A sentence on declared states that never occur."""
     return (
         f"Never observed, but kept as a declared state or category: {listing(states)}. To drop such a state, leave "
         "it out of states=, or use column.cat.remove_unused_categories()."
     )
 
 
-def left_out_note(panel: "Panel") -> str:
+def left_out_note(panel: PanelData) -> str:
+    """A sentence on what the panel left out, or "" if it left out nothing."""
+    if not panel.left_out:
+        return ""
     parts = [f"{count(number)} {reason}" for reason, number in panel.left_out.items()]
-    return f"Left out: {'; '.join(parts)}." if parts else ""
+    return f"Left out: {'; '.join(parts)}."

@@ -10,11 +10,24 @@ from memarkov.aliases import Array
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """A frame, and which of its rows each position has.
+    """A frame, and which of its rows each position or unit has. The fields' names are in saved files.
 
-    If `per_unit`, `rows` has one entry per unit; otherwise one per position, with -1 for an absent row.
-    None means that the rows are already in that order. `rank` is each unit's place among the `n_supplied`
-    units of the input, of which some may have been left out; it is None if none was.
+    Attributes
+    ----------
+    frame : DataFrame
+        The columns, with their rows in the order of the user's table.
+    rows : array (units,) or (positions,), or None
+        The row of each unit if `per_unit`, and otherwise of each position, with -1 for an absent row. None means that
+        the rows are already in that order.
+    per_unit : bool
+        Whether the table had a row for each unit.
+    n_supplied : int
+        The number of units in the input, of which some may have been left out.
+    rank : array (units,) or None
+        Each unit's place among those. None if none was left out.
+    interleaved : bool
+        Whether the units' rows were mixed, and the ids not in ascending order. An array with a value for each unit
+        could then be in either of two orders.
     """
 
     frame: pd.DataFrame
@@ -26,21 +39,40 @@ class Covariates:
 
     @classmethod
     def none(cls, n_units: int) -> "Covariates":
-        return cls(pd.DataFrame(index=range(n_units)), None, True, n_units)
+        """No columns."""
+        return cls(pd.DataFrame(index=range(n_units)), rows=None, per_unit=True, n_supplied=n_units)
 
     def take(self, units: Array, positions: Array) -> "Covariates":
         """The covariates of some units, which occupy `positions`."""
-        chosen = units if self.per_unit else positions
-        rows = chosen if self.rows is None else np.where(chosen < 0, -1, self.rows[chosen])
-        return replace(self, rows=rows, rank=units if self.rank is None else self.rank[units])
+        rows = self._rows_at(units if self.per_unit else positions)
+        rank = units if self.rank is None else self.rank[units]
+        return replace(self, rows=rows, rank=rank)
 
     def lookup(self, column: pd.Series, index: Array) -> pd.Series:
-        """A column of the frame at some units (if `per_unit`) or positions, missing where `index` is -1."""
-        absent = index.min(initial=0) < 0
-        rows = index if self.rows is None else self.rows[index]
-        if self.rows is not None:
-            rows = np.where(index < 0, -1, rows) if absent else rows
-            absent = rows.min(initial=0) < 0
+        """A column's values at some units or positions.
+
+        Parameters
+        ----------
+        column : Series (rows of the frame,)
+        index : array (n,)
+            Units if `per_unit`, and otherwise positions. -1 gives a missing value, as an absent row does.
+
+        Returns
+        -------
+        Series (n,)
+        """
+        rows = self._rows_at(index)
         values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-        taken = pd.api.extensions.take(values, rows, allow_fill=True) if absent else values.take(rows)
+        if rows.min(initial=0) >= 0:
+            return pd.Series(values.take(rows), copy=False, dtype=values.dtype)
+        # Filling may change the dtype, as from integers to floats.
+        taken = pd.api.extensions.take(values, rows, allow_fill=True)
         return pd.Series(taken, copy=False, dtype=taken.dtype)
+
+    def _rows_at(self, index: Array) -> Array:
+        if self.rows is None:
+            return index
+        rows = self.rows[index]
+        if index.min(initial=0) < 0:
+            rows[index < 0] = -1
+        return rows

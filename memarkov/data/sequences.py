@@ -15,16 +15,31 @@ from memarkov.numerics.arrays import BLOCK, Matrix, assemble, blocks, bounds_of,
 
 
 def distinct(keys: Array) -> tuple[Array, Array]:
-    """One row for each distinct key, and each row's place among them. Neither depends on row order."""
+    """Group rows by their keys. The groups are in order of key, so that they do not depend on the order of the rows.
+
+    Returns
+    -------
+    example : array (groups,)
+        The first row of each group.
+    index : array (rows,)
+        The group of each row.
+    """
     index, values = pd.factorize(keys, sort=len(keys) > 0)
     example = np.empty(len(values), dtype=np.int64)
+    # The last write wins, so writing backwards leaves the first row.
     example[index[::-1]] = np.arange(len(keys) - 1, -1, -1)
     return example, index
 
 
 @dataclass(frozen=True)
 class Patterns:
-    """Distinct rows of event counts, and the row that each unit has."""
+    """Distinct rows of event counts, and the row that each unit has.
+
+    Attributes
+    ----------
+    counts : matrix (patterns, events)
+    index : array (units,)
+    """
 
     counts: Matrix
     index: Array
@@ -55,13 +70,27 @@ class EventCounts(NamedTuple):
         """Origins by destinations, a move across a gap counted once."""
         return self.moves + self.across_gaps
 
+    @property
+    def observations(self) -> Array:
+        """How often each state is observed: as a first state, or at the end of a move."""
+        return self.first + self.all_moves.sum(axis=0)
+
 
 @dataclass(frozen=True)
 class Events:
-    """What happens at each position, as a column number below `size`; `size` itself where nothing does.
+    """What happens at each position of some sequences.
 
-    The columns are the first states, then the moves by origin and destination, then the rows of `gaps`:
-    the distinct (steps, origin, destination) of moves that took more than one step.
+    The events are numbered in this order: the first states, the one-step moves by origin and then destination, and the
+    rows of `gaps`.
+
+    Attributes
+    ----------
+    ids : array (positions,)
+        The event that ends at each position, or `size` if the position is unobserved.
+    gaps : array (kinds of gap, 3)
+        The distinct (steps, origin, destination) of the moves that took more than one step.
+    size : int
+        The number of events.
     """
 
     ids: Array
@@ -82,30 +111,40 @@ class Sequences:
 
     @classmethod
     def from_rows(cls, rows: Array, n_states: int) -> "Sequences":
-        return cls(rows.astype(np.int16).ravel(), np.arange(len(rows) + 1) * rows.shape[1], n_states)
+        """Sequences of one length, from an array (units, steps) of codes."""
+        n_units, length = rows.shape
+        return cls(rows.astype(np.int16).ravel(), np.arange(n_units + 1) * length, n_states)
 
     def __len__(self) -> int:
         return len(self.bounds) - 1
 
     @property
     def starts(self) -> Array:
+        """Each unit's first position."""
         return self.bounds[:-1]
 
     @cached_property
     def lengths(self) -> Array:
+        """Each unit's number of positions, gaps included."""
         return np.diff(self.bounds)
 
     @cached_property
     def first(self) -> Array:
+        """Each unit's first state."""
         return self.codes[self.starts].astype(np.int64)
 
     @property
     def last(self) -> Array:
+        """Each unit's last state."""
         return self.codes[self.bounds[1:] - 1].astype(np.int64)
 
     @cached_property
     def has_gaps(self) -> bool:
         return bool(self.codes.min() == GAP)
+
+    def n_observed(self) -> Array:
+        """Each unit's number of observed states."""
+        return np.add.reduceat(self.codes != GAP, self.starts, dtype=np.int64)
 
     def elapsed(self) -> Array:
         """For each position, the steps since its unit's first observation."""
@@ -113,7 +152,8 @@ class Sequences:
 
     def owners(self) -> Array:
         """For each position, its unit."""
-        return np.repeat(np.arange(len(self), dtype=np.int32 if len(self) < 2**31 else np.int64), self.lengths)
+        dtype = np.int32 if len(self) < 2**31 else np.int64
+        return np.repeat(np.arange(len(self), dtype=dtype), self.lengths)
 
     def owner(self, positions: Array | int) -> Array:
         """The units of a few positions."""
@@ -121,8 +161,10 @@ class Sequences:
 
     def take(self, units: Array, lengths: Array | None = None) -> "Sequences":
         """Some of the units, or only their first `lengths` positions."""
-        lengths = self.lengths[units] if lengths is None else lengths
-        return Sequences(self.codes[ranges(self.starts[units], lengths)], bounds_of(lengths), self.n_states)
+        if lengths is None:
+            lengths = self.lengths[units]
+        positions = ranges(self.starts[units], lengths)
+        return Sequences(self.codes[positions], bounds_of(lengths), self.n_states)
 
     def extended(self, steps: int, state: int) -> "Sequences":
         """Each unit with `state` observed `steps` after its end."""
@@ -133,21 +175,42 @@ class Sequences:
         return Sequences(codes, bounds, self.n_states)
 
     def chunks(self, width: int = 0) -> Iterator[tuple[slice, slice]]:
-        """Cache-sized runs of units, each with its positions. `width` is scratch space needed per unit."""
-        count = int(max(self.bounds[-1], len(self) * width) // BLOCK) + 1
-        cuts = np.unique(np.linspace(0, len(self), count + 1).astype(np.int64))
+        """Runs of whole units that fit in the processor's cache.
+
+        Parameters
+        ----------
+        width : int
+            The elements of scratch space that the caller needs for each unit.
+
+        Yields
+        ------
+        units, positions : slice
+        """
+        n_elements = max(self.bounds[-1], len(self) * width)
+        n_chunks = int(n_elements // BLOCK) + 1
+        cuts = np.unique(np.linspace(0, len(self), n_chunks + 1).astype(np.int64))
         for start, stop in pairwise(cuts):
             yield slice(start, stop), slice(self.bounds[start], self.bounds[stop])
 
     def windows(self, width: int) -> tuple[Array, Array]:
-        """The last position of each run of `width` observed steps, and its states as one base-S number."""
-        complete = self.codes != GAP
+        """Every run of `width` observed steps within a unit.
+
+        Returns
+        -------
+        positions : array (runs,)
+            The last position of each run.
+        values : array (runs,)
+            Its states as the digits of one number in base `n_states`, with the latest state as the last digit.
+        """
+        is_complete = self.codes != GAP
         values = self.codes.astype(np.int64)
         for back in range(1, width):
-            complete[back:] &= self.codes[:-back] != GAP
-            complete[self.starts[self.lengths >= back] + back - 1] = False
+            is_complete[back:] &= self.codes[:-back] != GAP
+            # Looking this far back from these positions would reach into the unit before.
+            too_early = self.starts[self.lengths >= back] + back - 1
+            is_complete[too_early] = False
             values[back:] += self.codes[:-back].astype(np.int64) * self.n_states**back
-        positions = np.flatnonzero(complete)
+        positions = np.flatnonzero(is_complete)
         return positions, values[positions]
 
     @cached_property
@@ -155,32 +218,48 @@ class Sequences:
         """A 64-bit hash of each unit's whole sequence."""
         keys = np.empty(len(self), dtype=np.uint64)
         for units, positions in self.chunks():
-            terms = scramble(ranges(0, self.lengths[units]) * 256 + self.codes[positions] + 1)
+            elapsed = ranges(0, self.lengths[units])
+            # A code, counted from `GAP`, fits in one byte, so each (step, code) has a number of its own.
+            terms = scramble(elapsed * 256 + self.codes[positions] - GAP)
             keys[units] = np.add.reduceat(terms, self.starts[units] - positions.start)
         return keys
 
     @cached_property
     def events(self) -> Events:
-        n, codes = self.n_states, self.codes
+        """The first state or the move that ends at each position."""
+        n = self.n_states
         size = n + n * n
-        ids: Array = np.empty(len(codes), dtype=np.int32 if self.has_gaps else np.min_scalar_type(size))
-        for block in blocks(len(codes) - 1):
-            states = codes[block.start : block.stop + 1].astype(ids.dtype)
+        # Narrow ids are quicker to count. With gaps, the number of events is not known yet.
+        dtype = np.int32 if self.has_gaps else np.min_scalar_type(size)
+        ids: Array = np.empty(len(self.codes), dtype=dtype)
+        # Every position is first taken as a move from the one before: n + n * origin + destination, in place.
+        for block in blocks(len(self.codes) - 1):
+            states = self.codes[block.start : block.stop + 1].astype(ids.dtype)
             moves = np.multiply(states[:-1], n, out=ids[1:][block])
             moves += states[1:]
             moves += n
         gaps = np.zeros((0, 3), dtype=np.int64)
         if self.has_gaps:
-            missing = codes == GAP
-            edges = np.flatnonzero(missing[1:] != missing[:-1])
-            before, after = edges[::2], edges[1::2] + 1
-            kinds, which = np.unique(((after - before) * n + codes[before]) * n + codes[after], return_inverse=True)
-            gaps = np.column_stack([kinds // (n * n), kinds // n % n, kinds % n])
-            ids[after] = size + which
+            is_missing = self.codes == GAP
+            gaps, ends, kinds = self._moves_across_gaps(is_missing)
+            ids[ends] = size + kinds
             size += len(gaps)
-            ids[missing] = size
-        ids[self.starts] = codes.take(self.starts).astype(ids.dtype)
+            ids[is_missing] = size
+        ids[self.starts] = self.codes.take(self.starts).astype(ids.dtype)
         return Events(ids, gaps, size)
+
+    def _moves_across_gaps(self, is_missing: Array) -> tuple[Array, Array, Array]:
+        """The distinct rows of (steps, origin, destination); and for each gap, the position after it and its row."""
+        n = self.n_states
+        # Units start and end with a state, so the edges into and out of gaps alternate.
+        edges = np.flatnonzero(is_missing[1:] != is_missing[:-1])
+        before = edges[::2]
+        after = edges[1::2] + 1
+        packed = ((after - before) * n + self.codes[before]) * n + self.codes[after]
+        distinct_moves, kinds = np.unique(packed, return_inverse=True)
+        steps, move = np.divmod(distinct_moves, n * n)
+        origin, destination = np.divmod(move, n)
+        return np.column_stack([steps, origin, destination]), after, kinds
 
     @cached_property
     def patterns(self) -> Patterns:
@@ -188,25 +267,37 @@ class Sequences:
         return self.count_events(self.events.ids, self.events.size)
 
     def count_events(self, ids: Array, size: int) -> Patterns:
-        """Group the units by how often each event id below `size` occurs among their positions."""
-        table = scramble(np.arange(size + 1))
-        table[size] = 0
+        """Group the units by how often each event occurs among their positions.
+
+        Parameters
+        ----------
+        ids : array (positions,)
+            The event at each position, or `size` for none.
+        size : int
+            The number of events.
+        """
+        # A sum of hashes does not depend on the order of its terms, so units with equal counts get equal keys.
+        hashes = scramble(np.arange(size + 1))
+        hashes[size] = 0
         keys = np.empty(len(self), dtype=np.uint64)
         for units, positions in self.chunks():
-            keys[units] = np.add.reduceat(table.take(ids[positions]), self.starts[units] - positions.start)
+            keys[units] = np.add.reduceat(hashes.take(ids[positions]), self.starts[units] - positions.start)
         example, index = distinct(keys)
         columns = ids[ranges(self.starts[example], self.lengths[example])]
         rows = np.repeat(np.arange(len(example), dtype=np.int32), self.lengths[example])
-        if not (counted := columns < size).all():
-            rows, columns = rows[counted], columns[counted]
+        is_event = columns < size
+        if not is_event.all():
+            rows = rows[is_event]
+            columns = columns[is_event]
         return Patterns(assemble(np.ones(len(rows)), rows, columns, (len(example), size)), index)
 
     @cached_property
     def _unweighted_totals(self) -> Array:
-        return tally(self.events.ids, self.events.size + 1)[:-1].astype(float)
+        size = self.events.size
+        return tally(self.events.ids, size + 1)[:size].astype(float)
 
     def totals(self, weights: Array | None) -> Array:
-        """The weighted count of each event."""
+        """The count of each of `events`, with a weight for each unit, or None if all are 1."""
         if weights is None:
             return self._unweighted_totals
         return self.patterns.weigh(weights) @ self.patterns.counts

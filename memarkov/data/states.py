@@ -6,13 +6,13 @@ from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from numbers import Number
 from string import ascii_lowercase
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from memarkov import limits
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Label
 from memarkov.data.frames import factorize, is_plain_integer, plain
 from memarkov.numerics.arrays import BLOCK, blocks, tally
 from memarkov.report.text import listing
@@ -23,67 +23,122 @@ _PLACEHOLDERS = {".", "..", "?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "nan",
 _PLACEHOLDERS |= {"null", "\\n", "#n/a", "#value!", "#ref!", "#div/0!", "#name?", "#null!", "#num!"}
 # TraMineR marks a missing state with * and padding with %. Stata has .a to .z.
 _STATE_PLACEHOLDERS = {"*", "%", *(f".{letter}" for letter in ascii_lowercase)}
+# A column is taken for a measurement if it has more values than this that are not whole numbers.
+_PLAUSIBLE_FRACTIONS = 12
+# It is taken for an id if it has more values than this, and nearly every row has its own.
+_PLAUSIBLE_STATES = 40
+# Integers up to this size fit in 16 bits, as the codes do.
+_SMALL_INTEGER = 30_000
 
 
 class Coded(NamedTuple):
     """Columns as codes into one list of states, and whether the order of that list means something."""
 
     columns: list[Array]
-    states: list[Any]
+    states: list[Label]
     ordered: bool
 
 
+class _Column(NamedTuple):
+    """One column as codes into its own labels, with `GAP` where it is missing."""
+
+    codes: Array
+    labels: list[Label]
+
+
 def encode_states(
-    columns: dict[Hashable, pd.Series], states: Sequence[Any] | None, categories: Sequence[pd.CategoricalDtype] = ()
+    columns: dict[Hashable, pd.Series], states: Sequence[Label] | None, categories: Sequence[pd.CategoricalDtype] = ()
 ) -> Coded:
-    """Each column as codes, with `GAP` where it is missing. `categories` count as the columns' own do."""
-    read = {name: _read_column(name, column, states is not None) for name, column in columns.items()}
+    """Code several columns with one list of states.
+
+    Parameters
+    ----------
+    columns : dict of Series
+        The columns of states, by the names that errors should use.
+    states : list or None
+        The user's `states=`.
+    categories : list of CategoricalDtype
+        Further declarations of the states and their order, which count as a categorical column's own does.
+    """
+    read = {}
+    for name, values in columns.items():
+        read[name] = _read_column(name, values)
+        if states is None:
+            _check_plausible(name, read[name])
     if states is None:
-        seen = _merge([label for _, labels in read.values() for label in labels])
-        declared = [column.dtype for column in columns.values() if isinstance(column.dtype, pd.CategoricalDtype)]
-        order, ordered = default_order(seen, [*categories, *declared], _describe(list(read)))
+        seen = _merge([label for column in read.values() for label in column.labels])
+        own = [values.dtype for values in columns.values() if isinstance(values.dtype, pd.CategoricalDtype)]
+        order, is_ordered = default_order(seen, [*categories, *own], _describe(list(columns)))
     else:
-        order, ordered = declared_states(states), True
-    position = {label: code for code, label in enumerate(order)}
+        order = _declared_states(states)
+        is_ordered = True
+    code_of = {label: code for code, label in enumerate(order)}
     coded = []
-    for name, (codes, labels) in read.items():
-        if unknown := [label for label in labels if label not in position]:
+    for name, column in read.items():
+        unknown = [label for label in column.labels if label not in code_of]
+        if unknown:
             raise ValueError(
                 f"Column {name!r} has the values {listing(map(repr, unknown))}, which are not among the states "
                 f"{listing(map(repr, order))}. Add them to states=, or make them missing."
             )
-        coded.append(recode(codes, [position[label] for label in labels]))
-    return Coded(coded, order, ordered)
+        coded.append(recode(column.codes, [code_of[label] for label in column.labels]))
+    return Coded(coded, order, is_ordered)
 
 
-def default_order(seen: list[Any], declared: list[pd.CategoricalDtype], where: str) -> tuple[list[Any], bool]:
-    """The checked states, from the labels seen and any categories, and whether their order means something.
+def default_order(seen: list[Label], declared: list[pd.CategoricalDtype], where: str) -> tuple[list[Label], bool]:
+    """The checked states, if the user does not list them.
 
-    The order agrees with every list of categories. Where those leave it open, the labels are sorted.
+    Parameters
+    ----------
+    seen : list
+        The distinct labels that occur.
+    declared : list of CategoricalDtype
+        The order agrees with each of these, or with the ordered ones if there are any. Where they leave it open, the
+        labels are sorted.
+    where : str
+        What errors call the data.
+
+    Returns
+    -------
+    states : list
+    is_ordered : bool
+        Whether their order means something.
     """
-    lists = [([plain(label) for label in kind.categories if str(label).strip()], kind.ordered) for kind in declared]
-    remaining = sort_labels(_merge([*seen, *(label for labels, _ in lists for label in labels)]))
-    _check_count(len(remaining), f"{where} has")
+    labels = list(seen)
+    for dtype in declared:
+        labels += _categories(dtype)
+    labels = sort_labels(_merge(labels))
+    _check_count(len(labels), f"{where} has")
     check_labels(seen, where, "list them all in states=", _PLACEHOLDERS | _STATE_PLACEHOLDERS)
-    any_ordered = any(ordered for _, ordered in lists)
-    earlier: dict[Any, set[Any]] = {label: set() for label in remaining}
-    for labels, ordered in lists:
-        for before, after in pairwise(labels if ordered == any_ordered else []):
+    ordered = [dtype for dtype in declared if dtype.ordered]
+    earlier: dict[Label, set[Label]] = {label: set() for label in labels}
+    for dtype in ordered or declared:
+        for before, after in pairwise(_categories(dtype)):
             earlier[after].add(before)
-    order: list[Any] = []
-    is_settled = any_ordered
-    while remaining:
+    # Take, again and again, the first label that has nothing left to wait for.
+    order: list[Label] = []
+    is_settled = bool(ordered)
+    while labels:
         placed = set(order)
-        ready = [label for label in remaining if earlier[label] <= placed]
-        if any_ordered and not ready:
+        ready = [label for label in labels if earlier[label] <= placed]
+        if ordered and not ready:
             raise ValueError(f"{where} has categories whose orders disagree. Give the order in states=.")
-        is_settled = is_settled and len(ready) == 1
-        order.append((ready or remaining)[0])
-        remaining.remove(order[-1])
-    return order, is_settled or (all(isinstance(label, Number) for label in order) and order == sorted(order))
+        if len(ready) != 1:
+            is_settled = False
+        chosen = (ready or labels)[0]
+        order.append(chosen)
+        labels.remove(chosen)
+    if is_settled:
+        return order, True
+    are_numbers = all(isinstance(label, Number) for label in order)
+    return order, are_numbers and order == sorted(order)
 
 
-def declared_states(states: Sequence[Any]) -> list[Any]:
+def _categories(dtype: pd.CategoricalDtype) -> list[Label]:
+    return [plain(label) for label in dtype.categories if str(label).strip()]
+
+
+def _declared_states(states: Sequence[Label]) -> list[Label]:
     if isinstance(states, str | set | frozenset):
         raise ValueError(f"states= takes a list of labels in their order, not {states!r}.")
     order = [plain(label) for label in states]
@@ -94,97 +149,135 @@ def declared_states(states: Sequence[Any]) -> list[Any]:
 
 
 def recode(codes: Array, mapping: Sequence[int] | Array) -> Array:
-    """New codes for old. Gaps stay gaps."""
+    """The codes `mapping[codes]`, in 16 bits. Gaps stay gaps."""
     if np.array_equal(mapping, np.arange(len(mapping))):
         return codes.astype(np.int16, copy=False)
-    table, result = np.array([*mapping, GAP], dtype=np.int16), np.empty(len(codes), dtype=np.int16)
+    # `GAP` picks the last entry.
+    table = np.array([*mapping, GAP], dtype=np.int16)
+    result = np.empty(len(codes), dtype=np.int16)
     for block in blocks(len(codes)):
         result[block] = table.take(codes[block])
     return result
 
 
-def sort_labels(labels: Sequence[Any]) -> list[Any]:
+def sort_labels(labels: Sequence[Label]) -> list[Label]:
+    """The labels in order. If they cannot be compared, they are sorted as they print, with text last."""
     try:
         return sorted(labels)
     except TypeError:
         return sorted(labels, key=lambda label: (isinstance(label, str), str(label)))
 
 
-def check_labels(labels: Sequence[Any], where: str, remedy: str, placeholders: set[str] = _PLACEHOLDERS) -> None:
-    """Refuse labels that look like one another, or like a missing value."""
-    spellings: dict[Any, list[Any]] = {}
+def check_labels(labels: Sequence[Label], where: str, remedy: str, placeholders: set[str] = _PLACEHOLDERS) -> None:
+    """Refuse labels that look like one another, or like a missing value.
+
+    Parameters
+    ----------
+    labels : list
+        Distinct labels.
+    where, remedy : str
+        For the error: what holds the labels, and what to do if they are meant.
+    placeholders : set of str
+        The spellings of a missing value, in lower case.
+    """
+    spellings: dict[Label, list[Label]] = {}
     for label in labels:
         spellings.setdefault(_canonical(label), []).append(label)
-    if alike := [group for group in spellings.values() if len(group) > 1]:
+    alike = [" / ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]
+    if alike:
         raise ValueError(
-            f"{where} has look-alike labels: {listing(' / '.join(map(repr, group)) for group in alike)}. "
-            f"Spell them one way or, if they do differ, {remedy}."
+            f"{where} has look-alike labels: {listing(alike)}. Spell them one way or, if they do differ, {remedy}."
         )
-    suspects = placeholders - ({"-", "--"} if "+" in spellings else set())
-    if found := [group[0] for key, group in spellings.items() if key in suspects]:
-        raise ValueError(
-            f"{where} has the text {found[0]!r}, which looks like a missing value. Make it missing "
-            f"(na_values=[{found[0]!r}] in pandas.read_csv) or, if it is a real label, {remedy}."
-        )
+    if "+" in spellings:
+        # Beside a plus, a minus is a rating.
+        placeholders = placeholders - {"-", "--"}
+    for canonical, (label,) in spellings.items():
+        if canonical in placeholders:
+            raise ValueError(
+                f"{where} has the text {label!r}, which looks like a missing value. Make it missing "
+                f"(na_values=[{label!r}] in pandas.read_csv) or, if it is a real label, {remedy}."
+            )
 
 
-def _canonical(label: Any) -> Any:
+def _canonical(label: Label) -> Label:
+    """A label without what a reader would overlook: case, spacing, quotes, a final stop, being a number as text."""
     if not isinstance(label, str):
         return label
-    text = " ".join(unicodedata.normalize("NFKC", label).replace("\ufeff", "").replace("\u200b", "").split())
+    text = unicodedata.normalize("NFKC", label)
+    text = text.replace("\N{BYTE ORDER MARK}", "").replace("\N{ZERO WIDTH SPACE}", "")
+    text = " ".join(text.split())
     text = text.strip("'\"").casefold()
-    text = text if text in _PLACEHOLDERS else text.rstrip(".,;")
+    if text not in _PLACEHOLDERS:
+        text = text.rstrip(".,;")
     with contextlib.suppress(ValueError):
-        if np.isfinite(value := float(text.replace(",", "."))):
-            return value
+        number = float(text.replace(",", "."))
+        if np.isfinite(number):
+            return number
     return {"true": 1, "false": 0}.get(text, text)
 
 
 def _describe(names: list[Hashable]) -> str:
-    return f"Column {names[0]!r}" if len(names) == 1 else f"The block of columns {listing(map(repr, names), 3)}"
+    if len(names) == 1:
+        return f"Column {names[0]!r}"
+    return f"The block of columns {listing(map(repr, names), 3)}"
 
 
-def _read_column(name: Hashable, column: pd.Series, declared: bool) -> tuple[Array, list[Any]]:
-    if is_plain_integer(column) and len(column) and (small := _read_small_integers(column.to_numpy())):
-        codes, labels = small
-    else:
+def _read_column(name: Hashable, values: pd.Series) -> _Column:
+    if is_plain_integer(values) and len(values):
+        column = _read_small_integers(values.to_numpy())
+        if column is not None:
+            return column
+    if len(values) > BLOCK:
         # A look at the first rows refuses an id column before it is hashed whole.
-        if len(column) > BLOCK:
-            _check_count(len(factorize(column.iloc[:BLOCK])[1]), f"Column {name!r} has at least")
-        codes, distinct = factorize(column)
-        _check_count(len(distinct), f"Column {name!r} has")
-        labels = [plain(label) for label in distinct]
-    if not declared:
-        fractional = sum(isinstance(label, float) for label in labels)
-        if fractional > 12 or (len(labels) > 40 and len(labels) > 0.9 * len(column)):
-            raise ValueError(
-                f"Column {name!r} has {len(labels)} distinct values in {len(column):,} rows, too many states for "
-                "its size. Is it an id or a measurement? Bin it (pandas.cut) or, if these are states, pass states=."
-            )
-        if any(isinstance(label, float) and np.isinf(label) for label in labels):
-            raise ValueError(f"Column {name!r} has an infinite value. Make it missing or give it a label.")
-    return codes, labels
+        _, early_labels = factorize(values.iloc[:BLOCK])
+        _check_count(len(early_labels), f"Column {name!r} has at least")
+    codes, labels = factorize(values)
+    _check_count(len(labels), f"Column {name!r} has")
+    return _Column(codes, [plain(label) for label in labels])
 
 
-def _read_small_integers(values: Array) -> tuple[Array, list[Any]] | None:
-    """Codes by subtraction, which is several times faster than hashing."""
-    codes, low, high = np.empty(len(values), dtype=np.int16), int(values[0]), int(values[0])
+def _check_plausible(name: Hashable, column: _Column) -> None:
+    """Refuse a column that looks like an id or a measurement."""
+    n_rows = len(column.codes)
+    n_labels = len(column.labels)
+    fractions = [label for label in column.labels if isinstance(label, float)]
+    is_like_id = n_labels > _PLAUSIBLE_STATES and n_labels > 0.9 * n_rows
+    if len(fractions) > _PLAUSIBLE_FRACTIONS or is_like_id:
+        raise ValueError(
+            f"Column {name!r} has {n_labels} distinct values in {n_rows:,} rows, too many states for "
+            "its size. Is it an id or a measurement? Bin it (pandas.cut) or, if these are states, pass states=."
+        )
+    if np.isinf(fractions).any():
+        raise ValueError(f"Column {name!r} has an infinite value. Make it missing or give it a label.")
+
+
+def _read_small_integers(values: Array) -> _Column | None:
+    """Codes by subtraction, which is several times faster than hashing. None if the values are too large or spread."""
+    codes = np.empty(len(values), dtype=np.int16)
+    low = int(values[0])
+    high = low
     for block in blocks(len(values)):
-        codes[block] = part = values[block]
+        part = values[block]
+        codes[block] = part
         # Among numbers that are not negative, one pass of OR bounds them all, and the short codes are quicker to scan.
-        part = codes[block] if 0 <= np.bitwise_or.reduce(part) < 2**15 else part
-        low, high = min(low, int(part.min())), max(high, int(part.max()))
-        if high - low >= limits.STATES or max(-low, high) > 30_000:
+        if 0 <= np.bitwise_or.reduce(part) < 2**15:
+            part = codes[block]
+        low = min(low, int(part.min()))
+        high = max(high, int(part.max()))
+        if high - low >= limits.STATES or max(-low, high) > _SMALL_INTEGER:
             return None
     if low:
         codes -= low
-    seen = tally(codes[:BLOCK], high - low + 1) > 0
-    if not seen.all():
-        seen = tally(codes, high - low + 1) > 0
-    return recode(codes, np.cumsum(seen) - 1), [low + int(code) for code in np.flatnonzero(seen)]
+    n_values = high - low + 1
+    # The first rows usually show every value, which saves counting the rest.
+    is_seen = tally(codes[:BLOCK], n_values) > 0
+    if not is_seen.all():
+        is_seen = tally(codes, n_values) > 0
+    labels = [low + int(code) for code in np.flatnonzero(is_seen)]
+    return _Column(recode(codes, np.cumsum(is_seen) - 1), labels)
 
 
-def _merge(labels: list[Any]) -> list[Any]:
+def _merge(labels: list[Label]) -> list[Label]:
     """Distinct labels. True and 1 are one state, called 1 unless every label is a boolean."""
     if not all(isinstance(label, bool) for label in labels):
         labels = [int(label) if isinstance(label, bool) else label for label in labels]

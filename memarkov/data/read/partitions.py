@@ -1,281 +1,278 @@
 """Panels from Dask frames: each partition is reduced by the in-memory code, and the counts are merged."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from memarkov.data.clock import Clock, read_times
+from memarkov.aliases import Label, UserData, UserValue
+from memarkov.data.clock import Clock
 from memarkov.data.covariates import Covariates
-from memarkov.data.frames import EmptyDataError, as_frame, get_column, unit_keys
-from memarkov.data.read.grid import order_rows
-from memarkov.data.read.readers import read_long
+from memarkov.data.frames import EmptyDataError, get_column, is_arrow_dictionary, unit_keys
+from memarkov.data.panel_data import PanelData
+from memarkov.data.read.dask_frames import empty_frame, map_whole_units
+from memarkov.data.read.long import read_long
+from memarkov.data.read.rows import order_rows
 from memarkov.data.read.steps import Intervals, StepError, fit_clock
+from memarkov.data.read.times import read_times
 from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.states import GAP, default_order
+from memarkov.data.weights import given_weights, weighted
 from memarkov.numerics.arrays import bounds_of
 
-if TYPE_CHECKING:
-    from memarkov.data.panel import Panel
-
 T = TypeVar("T")
-_ROW = "memarkov row order"
-
-
-def is_partitioned(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__")
+P = TypeVar("P", bound=PanelData)
+Q = TypeVar("Q", bound=PanelData)
 
 
 @dataclass(frozen=True)
 class Reader:
-    """How a partition becomes a panel: the options of `from_long`, and the `edits` made to the whole since."""
+    """The options of `Panel.from_long`. Unlike a `Source`, it holds no data, and can be sent to the workers."""
 
-    panel_class: type["Panel"]
     state: Hashable
     keys: list[Hashable]
     time: Hashable
-    step: Any
-    states: Any
-    weights: tuple[Hashable, Hashable]
-    edits: tuple[Callable[["Panel"], "Panel"], ...] = ()
+    step: UserValue
+    states: Sequence[Label] | None
+    freq_weights: Hashable
+    weights: Hashable
 
-    def read(self, frame: pd.DataFrame) -> "Panel":
-        fields = read_long(frame, self.state, self.keys or None, self.time, self.step, self.states)
-        panel = self.panel_class(**fields).with_weights(*self.weights)
-        for edit in self.edits:
-            panel = edit(panel)
-        return panel
+    def read(self, frame: pd.DataFrame) -> PanelData:
+        """The panel of a frame of whole units."""
+        panel = read_long(frame, self.state, self.keys or None, self.time, self.step, self.states)
+        return weighted(panel, self.freq_weights, self.weights)
+
+    def map_frames(
+        self, function: Callable[[pd.DataFrame], T], data: UserData, covariates: Sequence[Hashable] = ()
+    ) -> list[T]:
+        """Apply `function` to frames of whole units, with the columns that `read` needs and the `covariates`."""
+        columns = [self.state, self.time, self.freq_weights, self.weights, *covariates]
+        return map_whole_units(function, data, self.keys, columns, keeps_order=self.time is None)
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
-    """A Dask frame and how to read it."""
+class Source(Generic[P]):
+    """A Dask frame that can be read again, part by part.
 
-    data: Any
+    Attributes
+    ----------
+    data : Dask frame
+    reader : Reader
+        With the states and the step of the whole frame.
+    read : callable
+        `reader.read`, followed by the edits that were made to the whole panel since it was read.
+    """
+
+    data: UserData
     reader: Reader
+    read: Callable[[pd.DataFrame], P]
 
-    def map(self, function: Callable[["Panel"], T], columns: list[Hashable]) -> list[T]:
-        """Apply `function` to panels of whole units that together hold every row once."""
-        results = self.map_frames(partial(_on_panel, self.reader, function), columns)
+    def map(self, function: Callable[[P], T], columns: Sequence[Hashable]) -> list[T]:
+        """Apply `function` to panels of whole units that together hold every row once.
+
+        The panels have the covariates in `columns`. Those with no observation or no weight are skipped.
+        """
+        results = self.reader.map_frames(partial(_on_panel, self.read, function), self.data, columns)
         return [result for result in results if result is not None]
 
-    def edited(self, edit: Callable[["Panel"], "Panel"]) -> "Source":
+    def edited(self, edit: Callable[[P], Q]) -> "Source[Q]":
         """The source whose panels have also been through `edit`."""
-        return Source(self.data, replace(self.reader, edits=(*self.reader.edits, edit)))
-
-    def map_frames(self, function: Callable[[pd.DataFrame], T], columns: list[Hashable]) -> list[T]:
-        """Apply `function` to frames of whole units that together hold every row once."""
-        import dask
-
-        reader = self.reader
-        named = [reader.state, reader.time, *reader.weights, *columns]
-        data = self.data[[name for name in self.data.columns if name in named or name in reader.keys]]
-        # Dask joins small files in a way that depends on the columns, so the edges must be found on these very parts.
-        parts = data.to_delayed()
-        if (shared := _shared_units(parts, reader.keys)) is None:
-            if reader.time is None:
-                data = data.map_partitions(_number_rows, meta=data._meta.assign(**{_ROW: 0}))
-            parts = data.shuffle(on=reader.keys, ignore_index=True).to_delayed()
-            shared = {key: [] for key in reader.keys}
-        # With the partition as its only input, a task can run as soon as that is read, so few are held at once.
-        job = partial(_split_partition, function, shared, _values_made_text(data, named))
-        reduced = dask.compute(*map(dask.delayed(job), parts))
-        edges = pd.concat([rows for _, rows in reduced if len(rows)] or [reduced[0][1]], ignore_index=True)
-        return [*(result for result, _ in reduced), function(edges)]
+        return Source(self.data, self.reader, partial(_read_and_edit, self.read, edit))
 
 
-def _on_panel(reader: Reader, function: Callable[["Panel"], T], frame: pd.DataFrame) -> T | None:
+def _read_and_edit(read: Callable[[pd.DataFrame], P], edit: Callable[[P], Q], frame: pd.DataFrame) -> Q:
+    return edit(read(frame))
+
+
+def _on_panel(read: Callable[[pd.DataFrame], P], function: Callable[[P], T], frame: pd.DataFrame) -> T | None:
     try:
-        panel = reader.read(frame)
+        panel = read(frame)
     except EmptyDataError:
         return None
-    sampled = 1 if panel.sampling_weights is None else panel.sampling_weights
-    return function(panel) if (panel.copies * sampled).any() else None
-
-
-def _number_rows(frame: pd.DataFrame, partition_info: Any = None) -> pd.DataFrame:
-    return frame.assign(**{_ROW: (partition_info["number"] << 40) + np.arange(len(frame))})
-
-
-def _values_made_text(data: Any, names: list[Hashable]) -> dict[Hashable, pd.Series]:
-    """For each column of objects that `dask.dataframe.from_pandas` turned into text, its values by their text."""
-    originals = {}
-    texts = [name for name, dtype in data.dtypes.items() if name in names and isinstance(dtype, pd.StringDtype)]
-    for node in data.expr.walk():
-        if type(node).__name__ == "FromPandas":
-            for name, column in node.operand("frame").items():
-                if name in texts and column.dtype == object and pd.api.types.infer_dtype(column) != "string":
-                    values = column.dropna()
-                    values.index = values.astype(str)
-                    originals[name] = values[~values.index.duplicated()]
-    return originals
-
-
-def _split_partition(
-    function: Callable[[pd.DataFrame], T],
-    shared: dict[Hashable, list[Any]],
-    originals: dict[Hashable, pd.Series],
-    frame: pd.DataFrame,
-) -> tuple[T, pd.DataFrame]:
-    """The result for the units that are wholly here, and the rows of the others."""
-    frame = as_frame(frame.sort_values(_ROW) if _ROW in frame.columns else frame.copy(deep=False))
-    for name, values in originals.items():
-        restored = frame[name].to_numpy(dtype=object, na_value=None, copy=True)
-        found = values.index.get_indexer(restored)
-        restored[found >= 0] = values.to_numpy()[found[found >= 0]]
-        frame[name] = pd.Series(restored, frame.index, dtype=object)
-    elsewhere = np.ones(len(frame), dtype=bool)
-    for key, ids in shared.items():
-        elsewhere &= frame[key].isin(ids).to_numpy()
-    return function(frame[~elsewhere]), frame[elsewhere]
-
-
-def _span(keys: list[Hashable], frame: pd.DataFrame) -> tuple[tuple[Any, ...], ...] | None:
-    """The first and last unit of a partition, in sorted order."""
-    if len(keys) == 1:
-        ids = pd.Series(np.asarray(frame[keys[0]].dropna().unique()))
-        return ((ids.min(),), (ids.max(),)) if len(ids) else None
-    # As plain values, categories sort alike in every partition.
-    units = pd.DataFrame({key: np.asarray(ids) for key, ids in frame[keys].drop_duplicates().dropna().items()})
-    return tuple(units.sort_values(keys).iloc[[0, -1]].itertuples(index=False, name=None)) if len(units) else None
-
-
-def _shared_units(parts: list[Any], keys: list[Hashable]) -> dict[Hashable, list[Any]] | None:
-    """Each key's values for the units on the edges of sorted partitions, or None if units may be anywhere."""
-    import dask
-
-    if not keys:
-        return {}
-    spans = sorted(filter(None, dask.compute(*map(dask.delayed(partial(_span, keys)), parts))))
-    if any(before[1] > after[0] for before, after in pairwise(spans)):
+    if not given_weights(panel).any():
         return None
-    edges = [after[0] for before, after in pairwise(spans) if before[1] == after[0]]
-    return {key: [edge[i] for edge in edges] for i, key in enumerate(keys)}
+    return function(panel)
 
 
-def reduce(
-    panel_class: type["Panel"],
-    data: Any,
+class _Part(NamedTuple):
+    """A partition's distinct sequences, if it has any, and what it leaves out."""
+
+    panel: PanelData | None
+    left_out: dict[str, int]
+
+
+def is_partitioned(data: UserData) -> bool:
+    """Whether the data are a Dask frame."""
+    return hasattr(data, "__dask_graph__")
+
+
+def read_partitioned(
+    data: UserData,
     state: Hashable,
-    unit: Any,
+    unit: UserValue,
     time: Hashable,
-    step: Any,
-    states: Any,
-    weights: tuple[Any, Any],
-) -> "Panel":
-    """The panel of distinct sequences with their frequencies."""
-    keys = unit_keys(data._meta, unit)
-    if data.index.name is not None and data.index.name in (*keys, time) and data.index.name not in data.columns:
+    step: UserValue,
+    states: Sequence[Label] | None,
+    freq_weights: UserValue,
+    weights: UserValue,
+) -> tuple[PanelData, Source[PanelData]]:
+    """Read a Dask frame. The arguments are those of `Panel.from_long`.
+
+    Returns
+    -------
+    panel : PanelData
+        The distinct sequences, with their frequencies and no covariates.
+    source : Source
+        The way back to the units.
+    """
+    keys = unit_keys(empty_frame(data), unit)
+    index_name = data.index.name
+    if index_name is not None and index_name in (*keys, time) and index_name not in data.columns:
         data = data.reset_index()
-    if not all(isinstance(given, Hashable) for given in weights):
+    reader = Reader(state, keys, time, step, states, freq_weights, weights)
+    _check_columns(empty_frame(data), reader)
+    parts, clock = _collapse_on_one_clock(data, reader)
+    panels = [part.panel for part in parts if part.panel is not None]
+    if not panels:
+        raise EmptyDataError(f"Column {state!r} has no observed state.")
+    if states is None:
+        panels = _with_common_states(panels, empty_frame(data)[state].dtype)
+    left_out: Counter[str] = Counter()
+    for part in parts:
+        left_out.update(part.left_out)
+    merged = replace(_joined(panels).collapsed(), clock=clock, left_out=dict(left_out), has_units=False)
+    reader = replace(reader, step=clock, states=merged.states)
+    return merged, Source(data, reader, reader.read)
+
+
+def _check_columns(frame: pd.DataFrame, reader: Reader) -> None:
+    """Refuse a wrong name at once, while the error can still list all the columns."""
+    if not isinstance(reader.freq_weights, Hashable) or not isinstance(reader.weights, Hashable):
         raise ValueError("With a Dask frame, weights must be a column of it. Merge them in, and give its name.")
-    roles = [(state, "the state"), (time, "time="), (weights[0], "freq_weights="), (weights[1], "weights=")]
-    for name, role in [*roles, *((key, "unit=") for key in keys)]:
+    roles = [
+        (reader.state, "the state"),
+        (reader.time, "time="),
+        (reader.freq_weights, "freq_weights="),
+        (reader.weights, "weights="),
+    ]
+    roles += [(key, "unit=") for key in reader.keys]
+    for name, role in roles:
         if name is not None:
-            get_column(data._meta, name, role)
-    reader = Reader(panel_class, state, keys, time, step, states, weights)
+            get_column(frame, name, role)
+
+
+def _collapse_on_one_clock(data: UserData, reader: Reader) -> tuple[list[_Part], Clock | None]:
+    """The partitions, all read with the clock that the whole table would have in memory, and that clock."""
+    clocks = []
     try:
-        parts = Source(data, reader).map_frames(partial(_collapse, reader), [])
-        clocks = [panel.clock for panel, _ in parts if panel is not None]
+        parts = reader.map_frames(partial(_collapse, reader), data)
     except StepError:
         # A few units can look irregular when all of them together are not.
-        parts, clocks = [], []
-    if time is None or (parts and not clocks):
-        clock = None
-    elif (clock := _common_clock(clocks)) is None:
-        clock = _clock_of_whole(Source(data, reader), clocks)
-        reader = replace(reader, step=clock)
-        parts = Source(data, reader).map_frames(partial(_collapse, reader), [])
-    if not (panels := [panel for panel, _ in parts if panel is not None]):
-        raise EmptyDataError(f"Column {state!r} has no observed state.")
-    merged = _merge(panels, states is not None, data._meta[state].dtype)
-    source = Source(data, replace(reader, step=clock, states=merged.states))
-    left_out = dict(sum((Counter(counts) for _, counts in parts), Counter()))
-    return replace(merged, clock=clock, left_out=left_out, source=source, has_units=False)
+        pass
+    else:
+        clocks = [part.panel.clock for part in parts if part.panel is not None and part.panel.clock is not None]
+        if not clocks:
+            return parts, None
+        # Units that are seen once show no step, so their partition agrees with any.
+        common = max(clocks, key=lambda clock: clock.step is not None)
+        if all(clock in (common, replace(common, step=None)) for clock in clocks):
+            return parts, common
+    whole = next(filter(_holds_for_whole, clocks), None) or _clock_of_whole(data, reader)
+    reader = replace(reader, step=whole)
+    return reader.map_frames(partial(_collapse, reader), data), whole
 
 
-def _collapse(reader: Reader, frame: pd.DataFrame) -> tuple["Panel | None", dict[str, int]]:
-    """A partition's distinct sequences, if it has any, and what it leaves out."""
+def _collapse(reader: Reader, frame: pd.DataFrame) -> _Part:
     try:
         panel = reader.read(frame)
     except EmptyDataError as error:
-        return None, error.left_out
-    return panel.collapsed(), panel.left_out
+        return _Part(None, error.left_out)
+    return _Part(panel.collapsed(), panel.left_out)
 
 
-def _common_clock(clocks: list[Any]) -> Clock | None:
-    """The clock that every partition has, if there is one. Units that are seen once show no step."""
-    if not clocks:
-        return None
-    common = max(clocks, key=lambda clock: clock.step is not None)
-    return common if all(clock in (common, replace(common, step=None)) for clock in clocks) else None
+def _holds_for_whole(clock: Clock) -> bool:
+    """Whether a partition's dates went to the starts of their calendar periods, as those of the whole then must.
+
+    Such dates may be too many for `_clock_of_whole` to collect.
+    """
+    if clock.periods is None:
+        return False
+    _, _, place = clock.periods
+    return place == 0 and clock.detail in (None, 1) and not clock.zone
 
 
-def _clock_of_whole(source: Source, clocks: list[Any]) -> Clock:
+def _clock_of_whole(data: UserData, reader: Reader) -> Clock:
     """The clock that the whole table would have in memory, from its distinct pairs of successive times."""
-    for clock in clocks:
-        # Times that vary within their calendar periods in one partition do so in the whole, and may be very many.
-        if clock.periods is not None and clock.periods[2] == 0 and clock.detail in (None, 1) and not clock.zone:
-            return clock
-    reader = source.reader
-    found = source.map_frames(partial(_successive_times, reader), [])
+    found = reader.map_frames(partial(_successive_times, reader), data)
     pairs = pd.concat([part for part in found if part is not None], ignore_index=True)
-    ticks, _, clock = read_times(pd.concat([pairs["start"], pairs["end"]]), reader.time, reader.step)
-    starts, ends = ticks.reshape(2, -1)
-    later = np.flatnonzero(ends > starts)
-    units = pairs["unit"].to_numpy()[later]
-    intervals = Intervals((ends - starts)[later], ends[later], units.__getitem__, pairs["count"].to_numpy()[later])
-    return fit_clock(intervals, clock, reader.time)
+    times = read_times(pd.concat([pairs["start"], pairs["end"]]), reader.time, reader.step)
+    starts, ends = np.split(times.ticks, 2)
+    is_interval = ends > starts
+    units = pairs["unit"].to_numpy()[is_interval]
+    counts = pairs["count"].to_numpy()[is_interval]
+    intervals = Intervals((ends - starts)[is_interval], ends[is_interval], units.__getitem__, counts)
+    return fit_clock(intervals, times.clock, reader.time)
 
 
 def _successive_times(reader: Reader, frame: pd.DataFrame) -> pd.DataFrame | None:
     """Each distinct pair, how often it occurs, and a unit that has it. A first time is paired with itself."""
     keys = [frame[key] for key in reader.keys]
+    times = frame[reader.time]
+    # With no states, rows that lack a unit or a time are dropped. Reading the partition will check them.
+    no_states = np.full(len(frame), GAP)
     try:
-        ordered = order_rows(keys, frame[reader.time], np.full(len(frame), GAP), reader.step)[0]
+        ordered = order_rows(keys, times, no_states, reader.step)
     except EmptyDataError:
         return None
-    times = frame[reader.time] if ordered.rows is None else frame[reader.time].iloc[ordered.rows]
-    before = np.arange(len(times)) - 1
-    before[ordered.bounds[:-1]] += 1
-    codes = pd.factorize(times)[0]
-    example, index = distinct(codes[before] * len(codes) + codes)
-    units = ordered.units.to_flat_index()[np.searchsorted(ordered.bounds, example, side="right") - 1]
+    if ordered.rows is not None:
+        times = times.iloc[ordered.rows]
+    starts = ordered.bounds[:-1]
+    previous = np.arange(len(times)) - 1
+    previous[starts] = starts
+    codes, _ = pd.factorize(times)
+    example, index = distinct(codes[previous] * len(codes) + codes)
+    owners = np.searchsorted(ordered.bounds, example, side="right") - 1
     return pd.DataFrame(
-        {"start": times.array[before[example]], "end": times.array[example], "count": np.bincount(index), "unit": units}
+        {
+            "start": times.array[previous[example]],
+            "end": times.array[example],
+            "count": np.bincount(index),
+            "unit": ordered.units.to_flat_index()[owners],
+        }
     )
 
 
-def _merge(panels: list["Panel"], is_declared: bool, dtype: Any) -> "Panel":
+def _with_common_states(panels: list[PanelData], dtype: UserValue) -> list[PanelData]:
+    """The panels with the states that the whole table would have, whose column of states has this dtype."""
+    seen = []
+    for panel in panels:
+        seen += [panel.states[code] for code in np.flatnonzero(panel.occurs())]
+    if is_arrow_dictionary(dtype):
+        dtype = pd.CategoricalDtype(ordered=dtype.pyarrow_dtype.ordered)
+    declared = []
+    if isinstance(dtype, pd.CategoricalDtype):
+        # Dask may not know the categories, and each partition may have its own.
+        declared = [pd.CategoricalDtype(panel.state_index(), dtype.ordered) for panel in panels]
+    states, is_ordered = default_order(list(dict.fromkeys(seen)), declared, f"Column {panels[0].state_name!r}")
+    return [replace(panel.with_states(states), ordered_states=is_ordered) for panel in panels]
+
+
+def _joined(panels: list[PanelData]) -> PanelData:
+    """Collapsed panels with the same states, end to end."""
     first = panels[0]
-    states, ordered = first.states, first.ordered_states
-    if not is_declared:
-        seen = list({panel.states[code]: None for panel in panels for code in np.flatnonzero(panel.occurs())})
-        kinds = []
-        if isinstance(dtype, pd.CategoricalDtype) or hasattr(getattr(dtype, "pyarrow_dtype", None), "ordered"):
-            is_ordered = getattr(dtype, "pyarrow_dtype", dtype).ordered
-            kinds = [pd.CategoricalDtype(panel.state_index(), is_ordered) for panel in panels]
-        states, ordered = default_order(seen, kinds, f"Column {first.state_name!r}")
-    panels = [panel.with_states(states) for panel in panels]
-
-    def joined(part: Callable[["Panel"], Any]) -> Any:
-        return None if part(first) is None else np.concatenate([part(panel) for panel in panels])
-
-    bounds = bounds_of(joined(lambda panel: panel.sequences.lengths))
-    sequences = Sequences(joined(lambda panel: panel.sequences.codes), bounds, len(states))
+    codes = np.concatenate([panel.sequences.codes for panel in panels])
+    lengths = np.concatenate([panel.sequences.lengths for panel in panels])
+    sampling_weights = [panel.sampling_weights for panel in panels if panel.sampling_weights is not None]
     return replace(
         first,
-        sequences=sequences,
-        states=states,
-        ordered_states=ordered,
-        units=pd.RangeIndex(len(sequences)),
-        entry=joined(lambda panel: panel.entry),
-        covariates=Covariates.none(len(sequences)),
-        frequencies=joined(lambda panel: panel.frequencies),
-        sampling_weights=joined(lambda panel: panel.sampling_weights),
-    ).collapsed()
+        sequences=Sequences(codes, bounds_of(lengths), len(first.states)),
+        units=pd.RangeIndex(len(lengths)),
+        entry=np.concatenate([panel.entry for panel in panels]),
+        covariates=Covariates.none(len(lengths)),
+        frequencies=np.concatenate([panel.copies for panel in panels]),
+        sampling_weights=np.concatenate(sampling_weights) if sampling_weights else None,
+    )

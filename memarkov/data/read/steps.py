@@ -2,20 +2,41 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Label
 from memarkov.data.clock import Clock
 from memarkov.data.frames import plain
 from memarkov.report.text import listing
 
-# Intervals off the grid of all the others are taken for mistakes if their share is at most this.
-_RARE = 0.1
 OTHER_LAYOUTS = (
     "For records of changes use Panel.from_spells, and for visits at irregular times use ContinuousTimeChain."
+)
+# Intervals off the grid of all the others are taken for mistakes if their share is at most this.
+_RARE = 0.1
+# Numbers are taken for dates only if their years lie between these.
+_FIRST_YEAR = 1800
+_LAST_YEAR = 2200
+
+
+class _DateCode(NamedTuple):
+    """A way to write a date as a number: `scale * number = width * year + part`, with a part from 1 to `last_part`."""
+
+    scale: int
+    width: int
+    last_part: int
+
+
+_WITH_DAYS = _DateCode(scale=1, width=10_000, last_part=1231)  # 20201231
+_DATE_CODES = (
+    _DateCode(scale=1, width=100, last_part=53),  # 202012, for a month or a week
+    _DateCode(scale=1, width=10, last_part=4),  # 20204
+    _DateCode(scale=100, width=100, last_part=12),  # 2020.12
+    _DateCode(scale=10, width=10, last_part=4),  # 2020.4
+    _WITH_DAYS,
 )
 
 
@@ -25,85 +46,128 @@ class StepError(ValueError):
 
 @dataclass(frozen=True)
 class Intervals:
-    """Positive `lengths` of time, and the ticks at their `ends`. Each stands for `counts` of its kind, or for one.
+    """Intervals between successive times.
 
-    `unit` gives the unit of the interval at a position. It is None for the waves of a wide table.
+    Attributes
+    ----------
+    lengths, ends : array (intervals,)
+        In ticks. The lengths are positive.
+    unit : callable or None
+        Gives the id of the unit that has the interval at a position. None for the waves of a wide table.
+    counts : array (intervals,) or None
+        How many intervals each stands for, or None if one.
     """
 
     lengths: Array
     ends: Array
-    unit: Callable[[int], Any] | None = None
+    unit: Callable[[int], Label] | None = None
     counts: Array | None = None
 
     def share(self, mask: Array) -> float:
+        """The share of the intervals for which `mask` holds."""
         if self.counts is None:
             return np.count_nonzero(mask) / len(mask)
         return self.counts[mask].sum() / self.counts.sum()
 
-    def tally(self, values: Array) -> pd.Series:
-        """How many intervals have each of some values, the most common first."""
-        counts = pd.Series(np.ones(len(values)) if self.counts is None else self.counts)
-        return counts.groupby(values).sum().sort_values(ascending=False, kind="stable")
+    def tally(self, values: Array, mask: Array | slice = slice(None)) -> pd.Series:
+        """How many intervals, of those in `mask`, have each of `values` (intervals,). The most common is first."""
+        counts = np.ones(len(values)) if self.counts is None else self.counts
+        totals = pd.Series(counts[mask]).groupby(values[mask]).sum()
+        return totals.sort_values(ascending=False, kind="stable")
 
     def examples(self, mask: Array, clock: Clock) -> str:
+        """The first few of the intervals in `mask`, in words."""
         texts = []
         for position in np.flatnonzero(mask)[:3]:
-            start, end = pd.Index(clock.times(self.ends[position] - np.array([self.lengths[position], 0])))
-            whose = "" if self.unit is None else f"unit {plain(self.unit(position))!r} "
-            texts.append(f"{whose}from {plain(start)} to {plain(end)}")
+            ticks = self.ends[position] - np.array([self.lengths[position], 0])
+            start, end = pd.Index(clock.times(ticks))
+            text = f"from {plain(start)} to {plain(end)}"
+            if self.unit is not None:
+                text = f"unit {plain(self.unit(position))!r} {text}"
+            texts.append(text)
         return listing(texts)
 
 
 def fit_clock(intervals: Intervals, clock: Clock, name: Hashable) -> Clock:
-    """The clock with the longest step that fits the intervals, or with its own step if that does.
+    """Find the step, or check the one that was given.
 
-    If the clock comes back without `utc`, the times are regular in local time: convert the ticks with `local_ticks`.
+    Parameters
+    ----------
+    intervals : Intervals
+    clock : Clock
+        The clock of their ticks.
+    name : hashable
+        What errors call the times.
+
+    Returns
+    -------
+    Clock
+        With its own step or, if it had none, the longest that fits. If it has lost `utc`, the times are regular in
+        local time, and the caller must convert its ticks with `clock.local_ticks`.
     """
-    lengths = intervals.lengths
-    if not len(lengths):
+    if not len(intervals.lengths):
         return clock
-    sizes = pd.unique(lengths)
+    sizes = pd.unique(intervals.lengths)
     if clock.utc:
+        local = _in_local_time(intervals, clock)
         # Across a change of the clocks, the reading with the coarser grid is the one that was used.
-        ends = clock.local_ticks(intervals.ends)
-        local = ends - clock.local_ticks(intervals.ends - lengths)
         given = int(clock.step or 0)
-        if local.min() > 0 and np.gcd(_divisor(pd.unique(local)), given) > np.gcd(_divisor(sizes), given):
-            return fit_clock(replace(intervals, lengths=local, ends=ends), replace(clock, utc=False), name)
-    if clock.step is not None:
-        if not _fits(sizes, clock.step).all():
-            raise StepError(
-                f"The times in {name!r} are not whole multiples of the step {clock.describe()} apart: "
-                f"{intervals.examples(~_fits(lengths, clock.step), clock)}. Correct them, or give another step=."
-            )
-        return clock
+        local_grid = np.gcd(_divisor(pd.unique(local.lengths)), given)
+        utc_grid = np.gcd(_divisor(sizes), given)
+        if local.lengths.min() > 0 and local_grid > utc_grid:
+            return fit_clock(local, replace(clock, utc=False), name)
+    if clock.step is None:
+        return _with_longest_step(intervals, sizes, clock, name)
+    if not _fits(sizes, clock.step).all():
+        is_off_grid = ~_fits(intervals.lengths, clock.step)
+        raise StepError(
+            f"The times in {name!r} are not whole multiples of the step {clock.describe()} apart: "
+            f"{intervals.examples(is_off_grid, clock)}. Correct them, or give another step=."
+        )
+    return clock
+
+
+def _in_local_time(intervals: Intervals, clock: Clock) -> Intervals:
+    starts = clock.local_ticks(intervals.ends - intervals.lengths)
+    ends = clock.local_ticks(intervals.ends)
+    return replace(intervals, lengths=ends - starts, ends=ends)
+
+
+def _with_longest_step(intervals: Intervals, sizes: Array, clock: Clock, name: Hashable) -> Clock:
+    """The clock with the longest step that fits `sizes`, the distinct lengths, unless it looks like a mistake."""
+    lengths = intervals.lengths
     step = _divisor(sizes)
     clock = replace(clock, step=step)
-    on_grid = bool(_fits(sizes, step).all())
+    is_regular = bool(_fits(sizes, step).all())
+    # The user lists a wide table's few times, so only those of a long table are searched for mistakes.
     if intervals.unit is not None and len(sizes) > 1:
         if clock.kind == "number":
-            _check_not_calendar_codes(intervals, name)
-        single_steps = intervals.share(lengths < 1.5 * step)
-        if single_steps <= _RARE or not on_grid:
+            _check_not_date_codes(intervals, name)
+        share_of_single_steps = intervals.share(lengths < 1.5 * step)
+        if share_of_single_steps <= _RARE or not is_regular:
             _check_no_odd_rows(intervals, clock, name)
         # A grid that would be nearly all gaps is no grid.
-        if single_steps < 0.25 and np.average(lengths, weights=intervals.counts) > 5 * step:
-            on_grid = False
-    if not on_grid:
-        rarest = lengths == intervals.tally(lengths).index[-1]
+        if share_of_single_steps < 0.25 and np.average(lengths, weights=intervals.counts) > 5 * step:
+            is_regular = False
+    if not is_regular:
+        is_rarest = lengths == intervals.tally(lengths).index[-1]
         raise StepError(
-            f"The times in {name!r} are irregular ({intervals.examples(rarest, clock)}), so one step has no fixed "
+            f"The times in {name!r} are irregular ({intervals.examples(is_rarest, clock)}), so one step has no fixed "
             f"length. {OTHER_LAYOUTS} To take each row as one step, sort the rows by time, oldest first, and pass "
             "time=None. If the times are visits on a grid, give step= (such as 1, or 'M' for calendar months)."
         )
     return clock
 
 
-def _divisor(sizes: Array) -> Any:
-    return plain(np.gcd.reduce(sizes) if sizes.dtype.kind == "i" else max(sizes.min().round(10), 1e-10))
+def _divisor(sizes: Array) -> float:
+    """The greatest common divisor of integers. Fractions have none that survives rounding, so it is their least."""
+    if sizes.dtype.kind == "i":
+        return plain(np.gcd.reduce(sizes))
+    return plain(max(sizes.min().round(10), 1e-10))
 
 
 def _fits(lengths: Array, step: float) -> Array:
+    """Whether each length is a whole number of steps."""
     if lengths.dtype.kind == "i" and isinstance(step, int):
         return lengths % step == 0
     ratio = lengths / step
@@ -113,32 +177,38 @@ def _fits(lengths: Array, step: float) -> Array:
 def _check_no_odd_rows(intervals: Intervals, clock: Clock, name: Hashable) -> None:
     """Refuse a few times that would shorten the step for everyone."""
     tally = intervals.tally(intervals.lengths)
-    n_common = np.searchsorted(tally.cumsum(), (1 - _RARE) * tally.sum() - 1e-6) + 1
-    usual = _divisor(tally.index[:n_common].to_numpy())
-    odd = ~_fits(intervals.lengths, usual)
-    if not 0 < intervals.share(odd) <= _RARE:
+    nearly_all = (1 - _RARE) * tally.sum() - 1e-6
+    n_common = np.searchsorted(tally.cumsum(), nearly_all) + 1
+    usual_step = _divisor(tally.index[:n_common].to_numpy())
+    is_odd = ~_fits(intervals.lengths, usual_step)
+    if not 0 < intervals.share(is_odd) <= _RARE:
         return
     # A wave that most units share is part of the design, unless a change of the clocks could have moved it.
-    shared = replace(intervals, counts=odd if intervals.counts is None else odd * intervals.counts)
-    n_sharing = shared.tally(intervals.ends).iloc[0]
-    if clock.kind != "instant" and n_sharing > max(1, intervals.tally(intervals.ends).iloc[0] / 2):
+    largest_odd_wave = intervals.tally(intervals.ends, is_odd).max()
+    largest_wave = intervals.tally(intervals.ends).max()
+    if clock.kind != "instant" and largest_odd_wave > max(1, largest_wave / 2):
         return
-    raise StepError(
-        f"Nearly all the times in {name!r} are whole steps of {replace(clock, step=usual).describe()} apart, but "
-        f"not these: {intervals.examples(odd, clock)}. Correct them or, if they are right, give step=."
-        + (" If the clocks changed there, give the times their zone." if clock.kind == "instant" else "")
+    message = (
+        f"Nearly all the times in {name!r} are whole steps of {replace(clock, step=usual_step).describe()} apart, but "
+        f"not these: {intervals.examples(is_odd, clock)}. Correct them or, if they are right, give step=."
     )
+    if clock.kind == "instant":
+        message += " If the clocks changed there, give the times their zone."
+    raise StepError(message)
 
 
-def _check_not_calendar_codes(intervals: Intervals, name: Hashable) -> None:
+def _check_not_date_codes(intervals: Intervals, name: Hashable) -> None:
     """Refuse numbers such as 202012, 202101, which would read as a gap at each new year."""
-    if intervals.ends[0] < 1800:
+    if intervals.ends[0] < _FIRST_YEAR:
         return
     times = np.union1d(pd.unique(intervals.ends), pd.unique(intervals.ends - intervals.lengths))
-    for scale, width, most in ((1, 100, 53), (1, 10, 4), (1, 10_000, 1231), (100, 100, 12), (10, 10, 4)):
-        year, part = np.divmod(np.round(times * scale, 6), width)
-        dated = ((year >= 1800) & (year <= 2200) & (part >= 1) & (part <= most) & (part % 1 == 0)).all()
-        if dated and np.ptp(times // 100 if width == 10_000 else year):
+    for code in _DATE_CODES:
+        year, part = np.divmod(np.round(times * code.scale, 6), code.width)
+        is_year = (year >= _FIRST_YEAR) & (year <= _LAST_YEAR)
+        is_part = (part >= 1) & (part <= code.last_part) & (part % 1 == 0)
+        # The numbers jump at a new year or, if they have days, at a new month.
+        period = times // 100 if code is _WITH_DAYS else year
+        if is_year.all() and is_part.all() and np.ptp(period) > 0:
             raise StepError(
                 f"The times in {name!r}, such as {plain(times[0])}, look like dates written as numbers. Convert them, "
                 "as in pandas.to_datetime(column.astype(str), format='%Y%m'), or give step= if they are plain numbers."

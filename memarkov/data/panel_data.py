@@ -1,0 +1,241 @@
+"""What a panel holds, and the plain operations on it.
+
+The readers return a `PanelData`, and the audit and the weights take one. `Panel` adds what needs those modules.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, Required, Self, TypedDict
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Array, Label
+from memarkov.data.clock import Clock
+from memarkov.data.covariates import Covariates
+from memarkov.data.sequences import EventCounts, Sequences, distinct
+from memarkov.data.states import GAP, recode
+from memarkov.numerics.arrays import ranges, scramble
+from memarkov.report.text import listing
+
+
+class Reading(TypedDict, total=False):
+    """How a table was read, so that `new_data.read_alike` can read others in the same way. Saved files hold it."""
+
+    layout: Required[Literal["long", "wide", "sequences", "counts"]]
+    # Long and wide tables: the columns that identify a unit.
+    unit: list[Hashable] | None
+    # Long tables: the column of times.
+    time: Hashable
+    # Wide tables: `times=`, and the labels of the waves as text, which any file can hold.
+    times: pd.Series | None
+    columns: list[str]
+    # Wide tables whose waves and times were found from the labels: the columns that are no waves.
+    all_but: list[str] | None
+    # Count tables.
+    origin: Hashable
+    destination: Hashable
+    is_square: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PanelData:
+    """Sequences of states, with their labels, times, weights and covariates. The fields' names are in saved files.
+
+    Attributes
+    ----------
+    sequences : Sequences
+        The states, as positions in `states`.
+    states : list
+        The state labels.
+    units : pandas.Index (units,)
+        The unit ids.
+    entry : array (units,)
+        The time of each unit's first observation, in the ticks of `clock`.
+    covariates : Covariates
+        The other columns of the table.
+    clock : Clock or None
+        None if the data have no times, so that each position is one step.
+    state_name, unit_name, time_name : hashable
+        What formulas and outputs call the state, the unit and the time.
+    frequencies, sampling_weights : array (units,) or None
+        The weights as they were given.
+    is_count_table : bool
+        Whether each "unit" is a row of a count table: one move, with the count as its frequency.
+    left_out : dict
+        How many rows, units or observations of the input are not here, by reason.
+    has_units : bool
+        False if identical units were merged while a Dask frame was read.
+    ordered_states : bool
+        Whether the order of `states` means something.
+    reading : Reading or None
+        None if the data came from no table, or from an older file.
+    """
+
+    sequences: Sequences
+    states: list[Label]
+    units: pd.Index
+    entry: Array
+    covariates: Covariates
+    clock: Clock | None = None
+    state_name: Hashable = "state"
+    unit_name: Hashable = "unit"
+    time_name: Hashable = "time"
+    frequencies: Array | None = None
+    sampling_weights: Array | None = None
+    is_count_table: bool = False
+    left_out: dict[str, int] = field(default_factory=dict)
+    has_units: bool = True
+    ordered_states: bool = True
+    reading: Reading | None = None
+
+    @cached_property
+    def weights(self) -> Array | None:
+        """Each unit's weight in the likelihood, or None if all are 1. Sampling weights average 1."""
+        if self.sampling_weights is None:
+            return self.frequencies
+        counted = np.where(self.sampling_weights > 0, self.copies, 0.0)
+        # Dividing by the largest first keeps the sum from overflowing.
+        weights = counted * (self.sampling_weights / self.sampling_weights.max())
+        return weights * (counted.sum() / weights.sum())
+
+    @property
+    def copies(self) -> Array:
+        """How many units each stands for."""
+        if self.frequencies is None:
+            return np.ones(len(self.sequences))
+        return self.frequencies
+
+    @property
+    def unit_weights(self) -> Array:
+        """`weights`, spelt out even when all are 1."""
+        if self.weights is None:
+            return self.copies
+        return self.weights
+
+    @cached_property
+    def n_sequences(self) -> int:
+        """The number of sequences, frequency weights counted."""
+        if self.frequencies is None:
+            return len(self.sequences)
+        return round(self.frequencies.sum())
+
+    @property
+    def counts_transitions(self) -> bool:
+        """Whether `nobs` counts transitions: for a count table or one single sequence."""
+        return self.is_count_table or self.n_sequences == 1
+
+    @property
+    def nobs(self) -> int:
+        """The number of sequences; for a count table or one single sequence, the number of transitions."""
+        if self.counts_transitions:
+            return round(self.counts.all_moves.sum())
+        return self.n_sequences
+
+    @cached_property
+    def totals(self) -> Array:
+        """The weighted count of each of `sequences.events`."""
+        return self.sequences.totals(self.weights)
+
+    @cached_property
+    def counts(self) -> EventCounts:
+        """The weighted counts of first states and moves."""
+        return self.sequences.counts(self.weights)
+
+    @cached_property
+    def first_shares(self) -> Array:
+        """The sample's distribution of first states, which a conditional fit takes as given."""
+        return self.counts.first / self.counts.first.sum()
+
+    @cached_property
+    def max_length(self) -> int:
+        """The steps from first to last observation, both counted, of the longest sequence with any weight."""
+        lengths = self.sequences.lengths
+        if self.weights is not None:
+            lengths = lengths[self.weights > 0]
+        return int(lengths.max())
+
+    def occurs(self, weights: Array | None = None) -> Array:
+        """For each state, whether any unit is observed in it. With `weights`, those of weight zero do not count."""
+        return self.sequences.counts(weights).observations > 0
+
+    def transition_counts(self) -> pd.DataFrame:
+        """The weighted counts of one-step moves, origins by destinations. Moves across gaps are not in it."""
+        moves = self.counts.moves
+        if self.sampling_weights is None:
+            moves = moves.round().astype(np.int64)
+        return pd.DataFrame(moves, self.state_index("from"), self.state_index("to"), copy=True)
+
+    def state_index(self, name: Hashable = None) -> pd.Index:
+        """The states as a pandas index."""
+        return self._state_index.rename(name)
+
+    @cached_property
+    def _state_index(self) -> pd.Index:
+        return pd.Index(self.states, tupleize_cols=False)
+
+    @property
+    def step(self) -> float:
+        """One step, in the units of `entry`."""
+        if self.clock is None:
+            return 1
+        return self.clock.step or 1
+
+    def ticks(self, units: Array, elapsed: Array) -> Array:
+        """The times, as numbers, at some steps after each unit's first observation."""
+        return self.entry[units] + elapsed * self.step
+
+    def require_units(self, purpose: str) -> None:
+        """Refuse `purpose` if the units have been merged away."""
+        if not self.has_units:
+            raise ValueError(
+                f"{purpose} needs per-unit data, and a panel from a Dask frame keeps only pattern counts. "
+                "Build a panel from a pandas frame of the units that you need."
+            )
+
+    def take(self, units: Array, lengths: Array | None = None) -> Self:
+        """Some of the units.
+
+        Parameters
+        ----------
+        units : array (taken,)
+            Their positions in `self.units`. Repeats are allowed.
+        lengths : array (taken,), optional
+            The steps to keep of each. The last of them must be observed.
+        """
+        sequences = self.sequences.take(units, lengths)
+        positions = ranges(self.sequences.starts[units], sequences.lengths)
+        return replace(
+            self,
+            sequences=sequences,
+            units=self.units[units],
+            entry=self.entry[units],
+            covariates=self.covariates.take(units, positions),
+            frequencies=None if self.frequencies is None else self.frequencies[units],
+            sampling_weights=None if self.sampling_weights is None else self.sampling_weights[units],
+        )
+
+    def collapsed(self) -> Self:
+        """One unit for each distinct sequence, entry time and sampling weight, with its frequency."""
+        # The bits are inverted so that a time cannot hash as one of the terms in the sequence's own key does.
+        entry_bits = ~self.entry.astype(float).view(np.uint64)
+        keys = self.sequences.keys + scramble(entry_bits)
+        if self.sampling_weights is not None:
+            keys = scramble(keys) + self.sampling_weights.view(np.uint64)
+        example, index = distinct(keys)
+        frequencies = np.bincount(index, self.frequencies).astype(float)
+        return replace(self.take(example), frequencies=frequencies, covariates=Covariates.none(len(example)))
+
+    def with_states(self, states: Sequence[Label]) -> Self:
+        """The same sequences over another list of states, which must include all that occur."""
+        states = list(states)
+        if states == self.states:
+            return self
+        code_of = {label: code for code, label in enumerate(states)}
+        seen = [self.states[code] for code in np.flatnonzero(self.occurs())]
+        unknown = [label for label in seen if label not in code_of]
+        if unknown:
+            raise ValueError(f"The states {listing(map(repr, unknown))} are not among {listing(map(repr, states))}.")
+        codes = recode(self.sequences.codes, [code_of.get(label, GAP) for label in self.states])
+        return replace(self, states=states, sequences=Sequences(codes, self.sequences.bounds, len(states)))

@@ -1,0 +1,89 @@
+"""Frequency and sampling weights: reading them, and refusing those that cannot be used."""
+
+from dataclasses import replace
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Array, UserValue
+from memarkov.data.columns import per_unit
+from memarkov.data.frames import EmptyDataError, plain
+from memarkov.data.panel_data import PanelData
+
+P = TypeVar("P", bound=PanelData)
+
+NO_WEIGHT = "Every unit has weight zero, so there is nothing to fit."
+# An event with less than the mean weight divided by this gets a probability too small to tell from zero.
+_WIDEST_RANGE = 1e11
+
+
+def weighted(panel: P, freq_weights: UserValue, weights: UserValue) -> P:
+    """The panel with these weights, each None or as `columns.per_unit` takes it."""
+    frequencies = None
+    sampling_weights = None
+    if freq_weights is not None:
+        frequencies = _read_frequencies(panel, freq_weights)
+    if weights is not None:
+        sampling_weights = _read_weights(panel, weights, "weights=")
+    return replace(panel, frequencies=frequencies, sampling_weights=sampling_weights)
+
+
+def given_weights(panel: PanelData) -> Array:
+    """Each unit's frequency times its sampling weight. Unlike `panel.weights`, they may all be zero."""
+    if panel.sampling_weights is None:
+        return panel.copies
+    return panel.copies * panel.sampling_weights
+
+
+def check_weights(panel: PanelData) -> None:
+    """Refuse weights that leave nothing to fit, or a probability too small to tell from zero."""
+    weights = given_weights(panel)
+    if not weights.any():
+        raise EmptyDataError(NO_WEIGHT)
+    mean_weight = weights.sum() / panel.copies.sum()
+    least = mean_weight / _WIDEST_RANGE
+    is_light = (weights > 0) & (weights < least)
+    if not is_light.any():
+        return
+    # A light unit does no harm if heavier ones share its first state and its moves.
+    sequences = panel.sequences
+    # The extra entry is for the unobserved positions, which have no event.
+    is_rare = np.append(sequences.totals(weights) < least, False)
+    has_rare_event = np.logical_or.reduceat(is_rare[sequences.events.ids], sequences.starts)
+    lost = np.flatnonzero(is_light & has_rare_event)
+    if len(lost):
+        raise ValueError(
+            f"Unit {plain(panel.units[lost[0]])!r} has under 1/{_WIDEST_RANGE:.0e} of the mean weight, and a first "
+            "state or move that no heavier unit has. That is too little to compute with: give it weight zero."
+        )
+
+
+def _read_frequencies(panel: PanelData, given: UserValue) -> Array:
+    role = "count=" if panel.is_count_table else "freq_weights="
+    frequencies = _read_weights(panel, given, role)
+    whole = frequencies.round()
+    broken = np.flatnonzero(np.abs(frequencies - whole) > 1e-9)
+    if len(broken):
+        unit = broken[0]
+        raise ValueError(
+            f"{role} is {frequencies[unit]} for {panel.unit_name} {plain(panel.units[unit])!r}, but must be "
+            "a whole number. For sampling weights, use weights= on unit-level data."
+        )
+    return whole
+
+
+def _read_weights(panel: PanelData, given: UserValue, role: str) -> Array:
+    values = per_unit(panel, given, role)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.astype(object)
+    # The copy keeps later edits to the user's array from reaching the panel.
+    numbers = np.array(pd.to_numeric(values, errors="coerce").to_numpy(dtype=float, na_value=np.nan))
+    broken = np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))
+    if len(broken):
+        unit = broken[0]
+        raise ValueError(
+            f"{role} is {plain(values.iloc[unit])!r} for unit {plain(panel.units[unit])!r}, but must be a "
+            "finite number that is not negative."
+        )
+    return numbers
