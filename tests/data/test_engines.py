@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 
 import memarkov as mm
+from memarkov.data.design.transitions import read_transitions
 from tests.support import MODELS, long_frame, mixed_rows, names, with_gaps
 
 LEVELS = ["low", "middle", "high"]
@@ -38,7 +39,9 @@ def draw(seed, n_states=3):
 
 def tables(frame, seed):
     """The table in pandas, and in the other libraries. Odd seeds scatter each unit over the partitions."""
-    frame = (frame.sort_values("t", kind="stable") if seed % 2 else frame).reset_index(drop=True)
+    if seed % 2:
+        frame = frame.sort_values("t", kind="stable")
+    frame = frame.reset_index(drop=True)
     polars = pl.from_pandas(frame)
     for name, dtype in frame.dtypes.items():
         if getattr(dtype, "ordered", False):
@@ -104,7 +107,7 @@ def test_every_reader_option(seed, name):
         assert_same_fit(mm.MarkovChain(panel).fit(), mm.MarkovChain(wanted).fit())
         if "weights" not in options:
             # A regression goes back to the partitions, and must read them in the same way.
-            moves = [mm.RegressionTPM(p)._likelihood.transitions for p in (panel, wanted)]
+            moves = [read_transitions(p, []) for p in (panel, wanted)]
             totals = [np.bincount(m.origin, m.weigh(wanted.frequencies)).tolist() for m in moves]
             assert totals[0] == totals[1]
 

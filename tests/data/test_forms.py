@@ -14,9 +14,11 @@ from tests.support import long_frame, long_panel, mixed_rows, with_gaps
 
 @pytest.mark.parametrize("seed", range(8))
 def test_long_wide_and_list_forms_in_any_order_under_any_labels(seed):
-    rng, n = np.random.default_rng(seed), 2 + seed % 2
+    rng = np.random.default_rng(seed)
+    n = 2 + seed % 2
     rows = with_gaps(mixed_rows(150, 6, n, seed), 0.1 * (seed % 3), seed)
-    frame, labels = long_frame(rows), dict(enumerate(rng.permutation(["p", "q", "r"])))
+    frame = long_frame(rows)
+    labels = dict(enumerate(rng.permutation(["p", "q", "r"])))
     untidy = frame.dropna().sample(frac=1, random_state=seed)
     untidy = untidy.assign(y=untidy["y"].map(labels), id="u" + untidy["id"].astype(str), t=2000 + 5 * untidy["t"])
     panels = [
@@ -66,7 +68,8 @@ def test_later_edits_do_not_reach_the_panel():
     frame = long_frame(mixed_rows())
     panel = long_panel(frame)
     before = mm.RegressionTPM(panel, "x").fit().llf
-    frame.loc[:, "x"], frame.loc[:, "y"] = 0.0, 0
+    frame.loc[:, "x"] = 0.0
+    frame.loc[:, "y"] = 0
     assert mm.RegressionTPM(panel, "x").fit().llf == before
 
 

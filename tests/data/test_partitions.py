@@ -26,7 +26,8 @@ def partitioned(frame):
 
 @pytest.mark.parametrize("order", ORDERS)
 def test_dask_and_pandas_give_the_same_fit(order, tmp_path):
-    merged, plain = long_panel(partitioned(ORDERS[order])), long_panel(FRAME)
+    merged = long_panel(partitioned(ORDERS[order]))
+    plain = long_panel(FRAME)
     assert str(merged.summary()) == str(plain.summary())
     models = [
         mm.MarkovChain,
@@ -36,7 +37,8 @@ def test_dask_and_pandas_give_the_same_fit(order, tmp_path):
         lambda p: mm.RegressionTPM(p, "g + lag(high) + t"),
     ]
     for build in models:
-        ours, theirs = build(merged).fit(), build(plain).fit()
+        ours = build(merged).fit()
+        theirs = build(plain).fit()
         ours.save(tmp_path / "fit")
         assert ours.bic == pytest.approx(theirs.bic)
         pd.testing.assert_series_equal(ours.bse, theirs.bse, rtol=1e-4)
@@ -77,7 +79,8 @@ def test_parquet_files_that_dask_joins_differently_for_each_choice_of_columns(tm
     frame = long_frame(mixed_rows(3_000, 6)).astype({"g": str}).reset_index(drop=True)
     frame["noise"] = frame["x"] + frame.index
     dd.from_pandas(frame, npartitions=23).to_parquet(tmp_path, write_index=False)
-    merged, plain = long_panel(dd.read_parquet(tmp_path)), long_panel(frame)
+    merged = long_panel(dd.read_parquet(tmp_path))
+    plain = long_panel(frame)
     assert str(merged.summary()) == str(plain.summary())
     for formula in ("g", "g + I(noise > 9000)"):
         assert mm.RegressionTPM(merged, formula).fit().llf == pytest.approx(mm.RegressionTPM(plain, formula).fit().llf)
@@ -105,7 +108,8 @@ def in_parts(*frames):
 def test_a_partition_whose_units_are_seen_once(times):
     frame = FRAME.assign(t=times[FRAME["t"]], late=1 * (FRAME["t"] > 2)).dropna()
     once = frame[frame["t"] == times[1]].assign(id=lambda f: f["id"] - 1000)
-    merged, plain = long_panel(in_parts(once, frame)), long_panel(pd.concat([once, frame]))
+    merged = long_panel(in_parts(once, frame))
+    plain = long_panel(pd.concat([once, frame]))
     assert str(merged.summary()) == str(plain.summary())
     namespace = {"cut": times[2]}
     ours, theirs = (mm.RegressionTPM(p, "I(t > cut)", namespace=namespace).fit() for p in (merged, plain))
