@@ -1,7 +1,7 @@
 """Array helpers, with one spelling for dense and sparse matrices."""
 
 from collections.abc import Iterator
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 from scipy import sparse
@@ -16,6 +16,8 @@ Seed: TypeAlias = np.random.Generator | int | None
 BLOCK = 1 << 16
 # Below this many entries, scipy.sparse costs more in overhead than it saves.
 _DENSE_ENTRIES = 1 << 17
+# Up to this many distinct values, a table of their pairs is small enough to be worth counting into.
+_COUNT_IN_PAIRS_UP_TO = 128
 
 
 def blocks(count: int, width: int = 1, budget: int = BLOCK) -> Iterator[slice]:
@@ -25,35 +27,53 @@ def blocks(count: int, width: int = 1, budget: int = BLOCK) -> Iterator[slice]:
 
 
 def bounds_of(lengths: Array) -> Array:
-    """Where each of several consecutive runs starts, followed by their total length."""
+    """Where each of several consecutive runs starts, followed by their total length: [2, 3] gives [0, 2, 5]."""
     bounds = np.zeros(len(lengths) + 1, dtype=np.int64)
     np.cumsum(lengths, out=bounds[1:])
     return bounds
 
 
 def ranges(starts: Array | int, lengths: Array) -> Array:
-    """The concatenation of `arange(start, start + length)` over the pairs."""
+    """The concatenation of `arange(start, start + length)` over the pairs.
+
+    Parameters
+    ----------
+    starts : array (runs,) or int
+    lengths : array (runs,)
+
+    Returns
+    -------
+    array (lengths.sum(),)
+        Starts of [10, 20] and lengths of [2, 3] give [10, 11, 20, 21, 22].
+    """
     bounds = bounds_of(lengths)
     return np.arange(bounds[-1]) + np.repeat(starts - bounds[:-1], lengths)
 
 
 def tally(values: Array, size: int) -> Array:
-    """`numpy.bincount` without its copy of the whole input to 64 bits."""
+    """How often each of 0 to `size - 1` occurs: `numpy.bincount` without its copy of the whole input to 64 bits."""
     total = np.zeros(size, dtype=np.int64)
-    if size <= 128 and len(values) > BLOCK:
-        # Two neighbouring bytes read as one number halve the counting.
-        values, paired = values[len(values) // 2 * 2 :], values[: len(values) // 2 * 2]
-        both = np.zeros(256 * size, dtype=np.int64)
-        for block in blocks(len(paired), budget=2 * BLOCK):
-            both += np.bincount(np.ascontiguousarray(paired[block], np.uint8).view(np.uint16), minlength=len(both))
-        total += both.reshape(size, 256).sum(axis=1) + both.reshape(size, 256).sum(axis=0)[:size]
+    if size <= _COUNT_IN_PAIRS_UP_TO and len(values) > BLOCK:
+        n_paired = len(values) - len(values) % 2
+        total += _tally_in_pairs(values[:n_paired], size)
+        values = values[n_paired:]
     for block in blocks(len(values), budget=max(BLOCK, 8 * size)):
         total += np.bincount(values[block], minlength=size)
     return total
 
 
+def _tally_in_pairs(values: Array, size: int) -> Array:
+    """Tally an even number of bytes. Reading two neighbours as one 16-bit number halves the counting."""
+    pair_counts = np.zeros(size * 256, dtype=np.int64)
+    for block in blocks(len(values), budget=2 * BLOCK):
+        pairs = np.ascontiguousarray(values[block], np.uint8).view(np.uint16)
+        pair_counts += np.bincount(pairs, minlength=len(pair_counts))
+    high_by_low = pair_counts.reshape(size, 256)
+    return high_by_low.sum(axis=1) + high_by_low.sum(axis=0)[:size]
+
+
 def scramble(values: Array) -> Array:
-    """Map integers one-to-one onto well-spread 64-bit keys, whose sums identify multisets."""
+    """Map integers one-to-one onto well-spread 64-bit keys, whose sums identify multisets. This is SplitMix64."""
     keys = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         keys ^= keys >> np.uint64(shift)
@@ -62,10 +82,23 @@ def scramble(values: Array) -> Array:
 
 
 def assemble(values: Array, rows: Array, columns: Array, shape: tuple[int, int]) -> Matrix:
-    """A matrix from entries, repeats summed: dense when small or full, otherwise sparse."""
-    size = shape[0] * shape[1]
+    """A matrix from its entries.
+
+    Parameters
+    ----------
+    values, rows, columns : arrays (entries,)
+        Values that share a row and a column are summed.
+    shape : (int, int)
+
+    Returns
+    -------
+    matrix of floats
+        Dense if it is small or at least a quarter full, and otherwise sparse.
+    """
+    n_rows, n_columns = shape
+    size = n_rows * n_columns
     if size <= max(_DENSE_ENTRIES, 4 * len(values)):
-        flat = np.bincount(rows.astype(np.int64) * shape[1] + columns, values, minlength=size)
+        flat = np.bincount(rows.astype(np.int64) * n_columns + columns, values, minlength=size)
         return flat.reshape(shape).astype(float, copy=False)
     return sparse.csr_array((values, (rows, columns)), shape=shape, dtype=float)
 
@@ -77,27 +110,47 @@ def diagonal(values: Array) -> Matrix:
 
 
 def dense(matrix: Matrix) -> Array:
-    return matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+    """The matrix as an array, which is not copied if it is one already."""
+    if sparse.issparse(matrix):
+        return cast(Sparse, matrix).toarray()
+    return np.asarray(matrix)
 
 
 def scale_rows(matrix: Matrix, factors: Array) -> Matrix:
+    """`diag(factors) @ matrix`."""
     if sparse.issparse(matrix):
         return sparse.diags_array(factors) @ matrix
     return matrix * factors[:, None]
 
 
 def gram(matrix: Matrix, weights: Array) -> Matrix:
-    """The sum over rows of weight * outer(row, row)."""
+    """The sum over rows of weight * outer(row, row), which is `matrix.T @ diag(weights) @ matrix`."""
     return matrix.T @ scale_rows(matrix, weights)
 
 
 def row_sums(matrix: Matrix) -> Array:
+    """The sum of each row, as a dense vector."""
     return matrix @ np.ones(matrix.shape[1])
 
 
 def sum_by(matrix: Matrix, groups: Array, n_groups: int, weights: Array) -> Matrix:
-    """Weighted sums of the rows of `matrix` within groups."""
-    adder = sparse.csc_array((weights, groups, np.arange(len(groups) + 1)), shape=(n_groups, len(groups)))
+    """Weighted sums of the rows of `matrix` within groups.
+
+    Parameters
+    ----------
+    matrix : matrix (rows, columns)
+    groups : array (rows,)
+        Each row's group, from 0 to `n_groups - 1`.
+    n_groups : int
+    weights : array (rows,)
+
+    Returns
+    -------
+    matrix (n_groups, columns)
+    """
+    n_rows = len(groups)
+    # Column i has one entry: the weight of row i, at its group.
+    adder = sparse.csc_array((weights, groups, np.arange(n_rows + 1)), shape=(n_groups, n_rows))
     return adder @ matrix
 
 
@@ -109,8 +162,8 @@ def safe_log(values: Array) -> Array:
 
 def divide(top: Array, bottom: Array, otherwise: float = 0.0) -> Array:
     """`top / bottom`, with `otherwise` where the divisor is zero."""
-    out = np.full(np.broadcast_shapes(np.shape(top), np.shape(bottom)), otherwise)
-    return np.divide(top, bottom, out=out, where=bottom != 0)
+    shape = np.broadcast_shapes(np.shape(top), np.shape(bottom))
+    return np.divide(top, bottom, out=np.full(shape, otherwise), where=bottom != 0)
 
 
 def weighted_sum(weights: Array, values: Array) -> float:
@@ -119,17 +172,39 @@ def weighted_sum(weights: Array, values: Array) -> float:
 
 
 def softmax(logs: Array, axis: int) -> tuple[Array, Array]:
-    """Normalised exponentials along an axis, and the log of their sum. All minus infinity gives zeros."""
+    """Normalise exponentials along an axis, without overflow.
+
+    Returns
+    -------
+    shares : array shaped like `logs`
+        exp(logs) / sum(exp(logs)), or zeros where every log is minus infinity.
+    log_total : array without that axis
+        log(sum(exp(logs))).
+    """
     top = logs.max(axis=axis, keepdims=True)
     top[top == -np.inf] = 0
     shares = np.exp(logs - top)
     total = shares.sum(axis=axis, keepdims=True)
+    # The largest term is 1, so a total is either at least 1 or zero.
     shares /= np.maximum(total, 1)
-    return shares, (safe_log(total) + top).squeeze(axis)
+    log_total = safe_log(total) + top
+    return shares, log_total.squeeze(axis)
 
 
 def draw_categories(probabilities: Array, rng: np.random.Generator) -> Array:
-    """One index for each row of weights, which need not sum to 1. A zero weight is never drawn."""
+    """Draw one category for each row, from one uniform number each.
+
+    Parameters
+    ----------
+    probabilities : array (rows, categories)
+        Weights, which need not sum to 1. A zero weight is never drawn.
+    rng : Generator
+
+    Returns
+    -------
+    array (rows,)
+    """
+    # Rows are many and categories few, so the sums are faster with the rows last.
     cumulative = np.ascontiguousarray(probabilities.T, dtype=float).cumsum(axis=0)
     threshold = rng.random(len(probabilities)) * cumulative[-1]
     return (cumulative[:-1] <= threshold).sum(axis=0)

@@ -5,7 +5,12 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.numerics.arrays import blocks, divide
 
+# With the columns scaled to unit length, a singular value below this means that they are dependent.
 _DEPENDENT = 1e-9
+# Above this least eigenvalue, the Gram matrix of those columns keeps enough digits to be factored directly.
+_WELL_CONDITIONED = 1e-5
+# A smaller entry of a null vector is rounding, and must not implicate its column.
+_INVOLVED = 1e-6
 
 
 def upper_factor(matrix: Array) -> Array:
@@ -14,30 +19,57 @@ def upper_factor(matrix: Array) -> Array:
 
 
 def triangle(design: Array) -> Array:
-    """A square R with R'R equal to the Gram matrix of the columns, at the accuracy of the design itself."""
+    """An upper triangle R with R'R equal to the Gram matrix of the columns, at the accuracy of the design itself.
+
+    Parameters
+    ----------
+    design : array (columns, rows)
+
+    Returns
+    -------
+    array (columns, columns)
+    """
+    n_columns, n_rows = design.shape
     gram = design @ design.T
     scale = np.sqrt(gram.diagonal())
-    if scale.all() and np.linalg.eigvalsh(gram / scale / scale[:, None])[0] > 1e-5:
-        return np.linalg.cholesky(gram).T
+    if scale.all():
+        least_eigenvalue = np.linalg.eigvalsh(gram / scale / scale[:, None])[0]
+        if least_eigenvalue > _WELL_CONDITIONED:
+            return np.linalg.cholesky(gram).T
     # Forming the Gram matrix has lost the digits that tell dependent from nearly dependent.
-    upper = np.zeros((len(design), len(design)))
-    for rows in blocks(design.shape[1], len(design), budget=1 << 18):
+    upper = np.zeros((n_columns, n_columns))
+    for rows in blocks(n_rows, n_columns, budget=1 << 18):
         upper = upper_factor(np.vstack([upper, design[:, rows].T]))
     return upper
 
 
 def whiten(upper: Array) -> tuple[Array, Array]:
-    """W such that `upper @ W` has orthonormal columns, and the directions that `upper` sends to zero."""
+    """Split the coefficients into the directions that a matrix sees, scaled alike, and those that it does not.
+
+    Parameters
+    ----------
+    upper : array (any, columns)
+        Such as the result of `triangle`.
+
+    Returns
+    -------
+    whitener : array (columns, rank)
+        `upper @ whitener` has orthonormal columns.
+    null : array (columns, columns - rank)
+        `upper @ null` is zero.
+    """
+    n_rows, n_columns = upper.shape
     scale = divide(np.ones(1), np.linalg.norm(upper, axis=0), 1.0)
-    _, sizes, vectors = np.linalg.svd(upper * scale, full_matrices=len(upper) < len(scale))
-    rank = int((sizes > _DEPENDENT).sum())
-    null = np.where(np.abs(vectors[rank:]) > 1e-6, vectors[rank:], 0)
-    return (vectors[:rank] * scale).T / sizes[:rank], (null * scale).T
+    _, singular_values, vectors = np.linalg.svd(upper * scale, full_matrices=n_rows < n_columns)
+    rank = np.count_nonzero(singular_values > _DEPENDENT)
+    whitener = (vectors[:rank] * scale).T / singular_values[:rank]
+    null = np.where(np.abs(vectors[rank:]) > _INVOLVED, vectors[rank:], 0)
+    return whitener, (null * scale).T
 
 
 def check_rank(design: Array, names: list[str], role: str) -> None:
-    """Refuse dependent columns, by name."""
-    null = whiten(triangle(design))[1]
+    """Refuse a design (columns, rows) with dependent columns, by their `names`. The message calls it `role`."""
+    _, null = whiten(triangle(design))
     if null.size:
         involved = ", ".join(name for name, row in zip(names, null, strict=True) if row.any())
         raise ValueError(f"The columns of {role} are collinear: {involved}. Drop {null.shape[1]} of them.")
