@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from scipy import linalg, special
@@ -11,10 +12,20 @@ from scipy.stats import qmc
 from memarkov.aliases import Array
 from memarkov.numerics.arrays import softmax
 
-LogDensity = Callable[[Array], Array]
-# The checks. Errors of means are in posterior standard deviations.
-MAX_MEAN_ERROR, MAX_LOG_INTEGRAL_ERROR, MAX_WEIGHT = 0.04, 0.05, 0.01
+# From points (points, dimensions) to the log of a density (points,), which need not integrate to 1.
+LogDensity: TypeAlias = Callable[[Array], Array]
+
+# The checks that a sample must pass. Errors of means are in posterior standard deviations.
+_ACCEPTED_MEAN_ERROR = 0.04
+_ACCEPTED_LOG_INTEGRAL_ERROR = 0.05
+_ACCEPTED_WEIGHT = 0.01
+_ACCEPTED_EFFECTIVE_SIZE = 1_000
+# A sample consists of this many independent runs, whose spread measures its error.
 _RUNS = 16
+# The size of the first tempered sample. It is tried however costly a point is.
+_TEMPERED_SIZE = 8_192
+# SciPy's Sobol points are multiples of 1 over this.
+_SOBOL_GRID = 2**30
 
 
 class AccuracyError(ValueError):
@@ -23,7 +34,15 @@ class AccuracyError(ValueError):
 
 @dataclass(frozen=True)
 class Sample:
-    """Weighted points (runs, points, dimensions). The runs are independent, so their spread is the error."""
+    """Weighted points in independent runs, whose spread gives the error.
+
+    Attributes
+    ----------
+    points : array (runs, points, dimensions)
+    log_weights : array (runs, points)
+        The mean of the weights estimates the integral of the density.
+    method : str
+    """
 
     points: Array
     log_weights: Array
@@ -31,24 +50,32 @@ class Sample:
 
     @cached_property
     def flat(self) -> Array:
+        """The points of all runs, as an array (runs * points, dimensions)."""
         return self.points.reshape(-1, self.points.shape[2])
 
     @cached_property
     def weights(self) -> Array:
-        return softmax(self.log_weights.ravel(), 0)[0]
+        """The weights of `flat`, which sum to 1 unless all are zero."""
+        weights, _ = softmax(self.log_weights.ravel(), axis=0)
+        return weights
 
     @property
     def effective_size(self) -> float:
-        return 1 / float(self.weights @ self.weights) if self.weights.any() else 0.0
+        """1 / sum(weights ** 2): the number of equally weighted points that would be as accurate."""
+        if not self.weights.any():
+            return 0.0
+        return 1 / float(self.weights @ self.weights)
 
     @property
     def log_integral(self) -> float:
-        return float(softmax(self.log_weights.ravel(), 0)[1] - np.log(self.log_weights.size))
+        _, log_total = softmax(self.log_weights.ravel(), axis=0)
+        return float(log_total - np.log(self.log_weights.size))
 
     @property
     def log_integral_error(self) -> float:
-        shares = self.weights.reshape(self.log_weights.shape).sum(axis=1)
-        return float(shares.std(ddof=1) * np.sqrt(len(shares)))
+        """The standard error of `log_integral`, which is the relative error of the integral."""
+        run_shares = self.weights.reshape(self.log_weights.shape).sum(axis=1)
+        return float(run_shares.std(ddof=1) * np.sqrt(len(run_shares)))
 
     @cached_property
     def mean(self) -> Array:
@@ -61,147 +88,258 @@ class Sample:
 
     @cached_property
     def mean_errors(self) -> Array:
-        parts = (self.weights.reshape(len(self.points), 1, -1) @ (self.points - self.mean))[:, 0]
-        return parts.std(axis=0, ddof=1) * np.sqrt(len(parts))
+        """The standard errors (dimensions,) of `mean`, from each run's weighted sum of deviations from it."""
+        n_runs = len(self.points)
+        run_weights = self.weights.reshape(n_runs, 1, -1)
+        run_deviations = (run_weights @ (self.points - self.mean))[:, 0]
+        return run_deviations.std(axis=0, ddof=1) * np.sqrt(n_runs)
 
     @property
     def relative_error(self) -> float:
-        return float((self.mean_errors / np.sqrt(self.covariance.diagonal() + 1e-300)).max())
+        """The largest of `mean_errors`, in standard deviations of the density."""
+        deviations = np.sqrt(self.covariance.diagonal() + 1e-300)
+        return float((self.mean_errors / deviations).max())
 
     @property
     def passes(self) -> bool:
-        accurate = self.relative_error < MAX_MEAN_ERROR and self.log_integral_error < MAX_LOG_INTEGRAL_ERROR
-        return accurate and self.effective_size > 1_000 and self.weights.max() < MAX_WEIGHT
+        """Whether the errors are small, and rest on enough points to be believed."""
+        return (
+            self.relative_error < _ACCEPTED_MEAN_ERROR
+            and self.log_integral_error < _ACCEPTED_LOG_INTEGRAL_ERROR
+            and self.effective_size > _ACCEPTED_EFFECTIVE_SIZE
+            and self.weights.max() < _ACCEPTED_WEIGHT
+        )
 
     def draws(self, size: int, rng: np.random.Generator) -> Array:
-        """Equally weighted points, in random order."""
-        return rng.permutation(self.flat[_systematic(self.weights, size, rng)])
+        """Equally weighted points (size, dimensions), in random order."""
+        chosen = _resample(self.weights, size, rng)
+        return rng.permutation(self.flat[chosen])
 
 
-def _systematic(weights: Array, size: int, rng: np.random.Generator) -> Array:
+def _resample(weights: Array, size: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling: the indices at evenly spaced levels of the cumulative weight, from a random offset."""
     cumulative = weights.cumsum()
-    return np.searchsorted(cumulative, (np.arange(size) + rng.random()) / size * cumulative[-1], side="right")
+    levels = (np.arange(size) + rng.random()) / size * cumulative[-1]
+    return np.searchsorted(cumulative, levels, side="right")
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """A multivariate t. Its tails outlast those of a log-concave density, so the weights are bounded."""
+    """A multivariate t. Its tails outlast those of a log-concave density, so the weights are bounded.
+
+    Attributes
+    ----------
+    centre : array (dimensions,)
+    root : array (dimensions, dimensions)
+        Lower triangular with a positive diagonal. A point is `centre + root @ z`, where z has a standard t law.
+    """
 
     centre: Array
     root: Array
 
     @property
     def freedom(self) -> int:
+        """The degrees of freedom. Heavy tails waste more points in more dimensions. `draw` needs an even number."""
         return 4 + 2 * (len(self.centre) // 5)
 
     def standardised(self, points: Array) -> Array:
-        return linalg.solve_triangular(self.root, (points - self.centre).T, lower=True, check_finite=False).T
+        """The z of each point, as an array (points, dimensions)."""
+        deviations = points - self.centre
+        return linalg.solve_triangular(self.root, deviations.T, lower=True, check_finite=False).T
 
     def log_density(self, standard: Array) -> Array:
-        nu, d = self.freedom, len(self.centre)
+        """The log-density (points,) at the points whose z are the rows of `standard`."""
+        nu = self.freedom
+        d = len(self.centre)
         constant = special.gammaln((nu + d) / 2) - special.gammaln(nu / 2) - d / 2 * np.log(nu * np.pi)
-        return (
-            constant
-            - np.log(self.root.diagonal()).sum()
-            - (nu + d) / 2 * np.log1p(np.einsum("ij,ij->i", standard, standard) / nu)
-        )
+        log_determinant = np.log(self.root.diagonal()).sum()
+        squared_lengths = np.einsum("ij,ij->i", standard, standard)
+        return constant - log_determinant - (nu + d) / 2 * np.log1p(squared_lengths / nu)
 
     def draw(self, runs: int, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
-        """Points and their log-densities, each run from one Sobol net under its own random digital shift."""
-        d, nu = len(self.centre), self.freedom
-        net = (qmc.Sobol(d + nu // 2, rng=rng).random(size) * 2**30).astype(np.uint32)
-        shifts = rng.integers(2**30, size=(runs, 1, net.shape[1]), dtype=np.uint32)
-        uniforms = ((net ^ shifts).reshape(runs * size, -1) + 0.5) / 2**30
-        standard = special.ndtri(uniforms[:, :d]) * np.sqrt(
-            nu / (-2 * np.log(uniforms[:, d:]).sum(axis=1, keepdims=True))
-        )
+        """Draw `runs` runs of `size` points, a power of 2. Each is one Sobol net under its own random digital shift.
+
+        Returns
+        -------
+        points : array (runs * size, dimensions)
+        log_densities : array (runs * size,)
+        """
+        nu = self.freedom
+        d = len(self.centre)
+        # A t is d normals over the root of a chi-squared, and that is twice the sum of nu / 2 exponentials.
+        n_uniforms = d + nu // 2
+        net = qmc.Sobol(n_uniforms, rng=rng).random(size)
+        digits = (net * _SOBOL_GRID).astype(np.uint32)
+        shifts = rng.integers(_SOBOL_GRID, size=(runs, 1, n_uniforms), dtype=np.uint32)
+        uniforms = ((digits ^ shifts).reshape(runs * size, -1) + 0.5) / _SOBOL_GRID
+        chi_squared = -2 * np.log(uniforms[:, d:]).sum(axis=1, keepdims=True)
+        standard = special.ndtri(uniforms[:, :d]) * np.sqrt(nu / chi_squared)
         return self.centre + standard @ self.root.T, self.log_density(standard)
 
     def refitted(self, points: Array, weights: Array) -> "Proposal":
-        """Matched to a weighted sample, but held toward this proposal as far as the sample is small."""
-        trust = 1 / (1 + (len(self.centre) + 2) * (weights @ weights))
+        """A proposal matched to a weighted sample, but held toward this one's shape as far as the sample is small.
+
+        Parameters
+        ----------
+        points : array (points, dimensions)
+        weights : array (points,)
+            They sum to 1.
+        """
+        d = len(self.centre)
+        # This is n / (n + d + 2) for an effective size of n.
+        trust = 1 / (1 + (d + 2) * (weights @ weights))
         standard = self.standardised(points)
         mean = weights @ standard
-        spread = ((standard - mean).T * weights) @ (standard - mean) * (1 - 1 / self.freedom)
-        inner = np.linalg.cholesky(trust * spread + (1 - trust) * np.eye(len(mean)))
-        return Proposal(self.centre + self.root @ mean, self.root @ inner)
+        centred = standard - mean
+        covariance = (centred.T * weights) @ centred
+        # A t varies more than its scale matrix says. Allowing for half of that leaves the proposal a little wide.
+        scale_matrix = covariance * (1 - 1 / self.freedom)
+        inner_root = np.linalg.cholesky(trust * scale_matrix + (1 - trust) * np.eye(d))
+        return Proposal(self.centre + self.root @ mean, self.root @ inner_root)
 
 
-def _power_for(log_weights: Array, least: float, most: float = 1.0) -> float:
-    """The largest power up to `most` at which the weights keep this share of the finite points' effective size."""
+def _power_for(log_weights: Array, share: float, most: float = 1.0) -> float:
+    """The largest power of the weights, up to `most`, whose effective size is this share of the finite ones."""
     finite = log_weights[np.isfinite(log_weights)]
+    if not len(finite):
+        return most
     power = most
-    while len(finite) and 1 / (softmax(power * finite, 0)[0] ** 2).sum() < least * len(finite):
+    while True:
+        weights, _ = softmax(power * finite, axis=0)
+        effective_size = 1 / (weights**2).sum()
+        if effective_size >= share * len(finite):
+            return power
         power *= 0.8
-    return power
 
 
 def adapt(log_density: LogDensity, proposal: Proposal, rng: np.random.Generator) -> tuple[Proposal, float]:
-    """The best of a few successive proposals, and the share of its points that are effective."""
-    size, best = 1 << max(10, int(np.log2(100 * len(proposal.centre)))), (proposal, 0.0)
+    """Refit a proposal to its own weighted points, a few times over.
+
+    Returns
+    -------
+    proposal : Proposal
+        The best of those tried.
+    efficiency : float
+        The effective size of its sample, as a share of the points drawn.
+    """
+    # About 100 points for each dimension, as a power of 2.
+    size = max(1_024, 2 ** int(np.log2(100 * len(proposal.centre))))
+    best = proposal
+    best_efficiency = 0.0
     for turn in range(10):
-        points, logs = proposal.draw(1, size, rng)
-        log_weights = log_density(points) - logs
-        efficiency = Sample(points[None], log_weights[None], "").effective_size / size
-        stalled = turn >= 2 and efficiency < 1.15 * best[1] and best[1] > 0.05
-        best = max(best, (proposal, efficiency), key=lambda pair: pair[1])
-        if efficiency > 0.6 or stalled:
+        points, proposal_logs = proposal.draw(1, size, rng)
+        log_weights = log_density(points) - proposal_logs
+        efficiency = Sample(points[None], log_weights[None], method="").effective_size / size
+        has_stalled = turn >= 2 and efficiency < 1.15 * best_efficiency and best_efficiency > 0.05
+        if efficiency > best_efficiency:
+            best = proposal
+            best_efficiency = efficiency
+        if efficiency > 0.6 or has_stalled:
             break
         if np.isfinite(log_weights).sum() < 10:
+            # Nearly every point fell where the density is zero, so look closer to the centre.
             proposal = Proposal(proposal.centre, proposal.root / 3)
         else:
-            proposal = proposal.refitted(points, softmax(_power_for(log_weights, 0.15) * log_weights, 0)[0])
-    return best
+            # Flattening the weights keeps a few heavy points from deciding the fit.
+            weights, _ = softmax(_power_for(log_weights, 0.15) * log_weights, axis=0)
+            proposal = proposal.refitted(points, weights)
+    return best, best_efficiency
 
 
 def importance_sample(log_density: LogDensity, proposal: Proposal, size: int, rng: np.random.Generator) -> Sample:
-    """About `size` weighted points."""
-    points, logs = proposal.draw(_RUNS, 1 << int(np.ceil(np.log2(size / _RUNS))), rng)
-    return Sample(
-        points.reshape(_RUNS, -1, points.shape[1]),
-        (log_density(points) - logs).reshape(_RUNS, -1),
-        "importance sampling",
-    )
+    """Points from the proposal, weighted by density / proposal. Their number is `size`, rounded up to a power of 2."""
+    run_size = 1 << int(np.ceil(np.log2(size / _RUNS)))
+    points, proposal_logs = proposal.draw(_RUNS, run_size, rng)
+    log_weights = log_density(points) - proposal_logs
+    return Sample(points.reshape(_RUNS, run_size, -1), log_weights.reshape(_RUNS, run_size), "importance sampling")
+
+
+class _Particles(NamedTuple):
+    """Points (particles, dimensions), with the logs of the proposal's density and of the target's at each."""
+
+    points: Array
+    proposal_logs: Array
+    target_logs: Array
+
+    def take(self, chosen: Array) -> "_Particles":
+        return _Particles(self.points[chosen], self.proposal_logs[chosen], self.target_logs[chosen])
+
+    def replaced(self, mask: Array, others: "_Particles") -> "_Particles":
+        return _Particles(
+            np.where(mask[:, None], others.points, self.points),
+            np.where(mask, others.proposal_logs, self.proposal_logs),
+            np.where(mask, others.target_logs, self.target_logs),
+        )
 
 
 def temper(log_density: LogDensity, proposal: Proposal, size: int, rng: np.random.Generator) -> Sample:
-    """Sequential Monte Carlo from the proposal to the density, with Crank-Nicolson moves, in independent runs."""
-    each, d = 1 << int(np.log2(size / _RUNS)), len(proposal.centre)
-    points, base = proposal.draw(_RUNS, each, rng)
-    target, log_integrals, power, stride = log_density(points), np.zeros(_RUNS), 0.0, 0.5
+    """Sequential Monte Carlo from the proposal to the density. It has `size` points, rounded down to a power of 2.
+
+    The particles follow proposal ** (1 - power) * density ** power as the power rises from 0 to 1. At each rise they
+    are reweighted, resampled within their run, and moved. The product of the mean weights estimates the integral.
+    """
+    run_size = 1 << int(np.log2(size / _RUNS))
+    points, proposal_logs = proposal.draw(_RUNS, run_size, rng)
+    particles = _Particles(points, proposal_logs, log_density(points))
+    log_integrals = np.zeros(_RUNS)
+    power = 0.0
+    stride = 0.5
     while power < 1:
-        rise = _power_for(target - base, 0.6, 1 - power)
-        weights, totals = softmax((rise * (target - base)).reshape(_RUNS, each), 1)
-        if not np.isfinite(totals).all() or rise < 1e-6:
+        log_ratios = particles.target_logs - particles.proposal_logs
+        rise = _power_for(log_ratios, 0.6, most=1 - power)
+        weights, log_totals = softmax((rise * log_ratios).reshape(_RUNS, run_size), axis=1)
+        if not np.isfinite(log_totals).all() or rise < 1e-6:
             raise AccuracyError(
                 "The posterior could not be simulated: too little of the prior is valid. "
                 "Use fewer terms, or link='logit'."
             )
-        chosen = np.concatenate([run * each + _systematic(row, each, rng) for run, row in enumerate(weights)])
-        points, base, target = points[chosen], base[chosen], target[chosen]
-        power, log_integrals = min(power + rise + 1e-12, 1.0), log_integrals + totals - np.log(each)
-        shape = proposal.refitted(points, np.full(len(points), 1 / len(points)))
-        here = origin = shape.standardised(points)
-        for move in range(100):
-            there = np.sqrt(1 - stride**2) * here + stride * rng.standard_normal(here.shape)
-            moved = shape.centre + there @ shape.root.T
-            new_base, new_target = proposal.log_density(proposal.standardised(moved)), log_density(moved)
-            odds = (
-                power * (new_target - target)
-                + (1 - power) * (new_base - base)
-                + ((there**2).sum(axis=1) - (here**2).sum(axis=1)) / 2
-            )
-            taken = odds > -rng.standard_exponential(len(odds))
-            points, here = np.where(taken[:, None], moved, points), np.where(taken[:, None], there, here)
-            base, target = np.where(taken, new_base, base), np.where(taken, new_target, target)
-            stride = min(stride * np.exp(taken.mean() - 0.3), 1.0)
-            if move >= 2 and ((here * origin).sum(axis=0) / (origin**2).sum(axis=0)).max() < (
-                0.3 if power < 1 else 0.15
-            ):
+        chosen = [run * run_size + _resample(weights[run], run_size, rng) for run in range(_RUNS)]
+        particles = particles.take(np.concatenate(chosen))
+        log_integrals = log_integrals + log_totals - np.log(run_size)
+        # The small addition keeps rounding from leaving the power just short of 1.
+        power = min(power + rise + 1e-12, 1.0)
+        particles, stride = _mix(particles, log_density, proposal, power, stride, rng)
+    log_weights = np.repeat(log_integrals[:, None], run_size, axis=1)
+    return Sample(particles.points.reshape(_RUNS, run_size, -1), log_weights, "sequential Monte Carlo")
+
+
+def _mix(
+    particles: _Particles,
+    log_density: LogDensity,
+    proposal: Proposal,
+    power: float,
+    stride: float,
+    rng: np.random.Generator,
+) -> tuple[_Particles, float]:
+    """Move the particles by Metropolis steps until they have all but forgotten their start. Also returns the stride.
+
+    In coordinates z that standardise the particles, a Crank-Nicolson step tries
+    sqrt(1 - stride ** 2) z + stride * noise. It preserves the standard normal law, so it works in many dimensions.
+    """
+    n_particles = len(particles.points)
+    shape = proposal.refitted(particles.points, np.full(n_particles, 1 / n_particles))
+    origin = shape.standardised(particles.points)
+    here = origin
+    # The last stage is the sample itself, so it must be mixed better.
+    accepted_correlation = 0.3 if power < 1 else 0.15
+    for move in range(100):
+        there = np.sqrt(1 - stride**2) * here + stride * rng.standard_normal(here.shape)
+        points = shape.centre + there @ shape.root.T
+        tried = _Particles(points, proposal.log_density(proposal.standardised(points)), log_density(points))
+        target_change = tried.target_logs - particles.target_logs
+        proposal_change = tried.proposal_logs - particles.proposal_logs
+        normal_correction = ((there**2).sum(axis=1) - (here**2).sum(axis=1)) / 2
+        log_odds = power * target_change + (1 - power) * proposal_change + normal_correction
+        taken = log_odds > -rng.standard_exponential(n_particles)
+        particles = particles.replaced(taken, tried)
+        here = np.where(taken[:, None], there, here)
+        # Steer toward taking 30% of the steps.
+        stride = min(stride * np.exp(taken.mean() - 0.3), 1.0)
+        if move >= 2:
+            correlations = (here * origin).sum(axis=0) / (origin**2).sum(axis=0)
+            if correlations.max() < accepted_correlation:
                 break
-    return Sample(
-        points.reshape(_RUNS, each, d), np.repeat(log_integrals[:, None], each, axis=1), "sequential Monte Carlo"
-    )
+    return particles, stride
 
 
 def integrate(
@@ -212,24 +350,48 @@ def integrate(
     precision: float,
     rng: np.random.Generator,
 ) -> Sample:
-    """A checked sample of `natural(points)`.
+    """A sample that has passed its checks, by ever larger importance samples and then by tempering.
 
-    It aims at errors of `precision` standard deviations while that is cheap, `cost` being the work of one
-    point. It spends more to pass its checks, and raises if it cannot.
+    Parameters
+    ----------
+    log_density : callable
+    proposal : Proposal
+        A first guess, which is adapted.
+    natural : callable
+        Maps the points (..., dimensions) to the variables that are checked and returned.
+    cost : float
+        The work of evaluating the density at one point, in array elements.
+    precision : float
+        The error of the means, in standard deviations, to aim at while that is cheap.
+    rng : Generator
+
+    Raises
+    ------
+    AccuracyError
+        If no affordable sample passes.
     """
     proposal, efficiency = adapt(log_density, proposal, rng)
+    efficiency = max(efficiency, 1e-9)
     d = len(proposal.centre)
-    cheap, most = 2e7 / (cost + 10 * d), min(max(1e9 / (cost + 10 * d), 8_192), 1.6e7 / d)
-    least = 2_000 / max(efficiency, 1e-9)
-    size, sample = max(least, min(precision**-2 / max(efficiency, 1e-9), cheap)), None
-    for method, first, last in ((importance_sample, size, most), (temper, 8_192, max(most / 8, 8_192))):
-        while first <= last:
-            sample = method(log_density, proposal, int(first), rng)
+    work_per_point = cost + 10 * d
+    cheap_size = 2e7 / work_per_point
+    size_in_time = max(1e9 / work_per_point, _TEMPERED_SIZE)
+    size_in_memory = 1.6e7 / d
+    largest_size = min(size_in_time, size_in_memory)
+    size_to_pass = 2 * _ACCEPTED_EFFECTIVE_SIZE / efficiency
+    size_for_precision = precision**-2 / efficiency
+    first_size = max(size_to_pass, min(size_for_precision, cheap_size))
+    # Tempering evaluates each point many times, so it can afford fewer.
+    largest_tempered_size = max(largest_size / 8, _TEMPERED_SIZE)
+
+    plans = [(importance_sample, first_size, largest_size), (temper, _TEMPERED_SIZE, largest_tempered_size)]
+    for method, size, last_size in plans:
+        while size <= last_size:
+            sample = method(log_density, proposal, int(size), rng)
             sample = Sample(natural(sample.points), sample.log_weights, sample.method)
             if sample.passes:
                 return sample
-            first *= 4
-    assert sample is not None
+            size *= 4
     raise AccuracyError(
         f"The simulated posterior failed its accuracy check: its means are uncertain by {sample.relative_error:.2f} "
         f"posterior standard deviations and its log marginal likelihood by {sample.log_integral_error:.2f}. "
