@@ -1,53 +1,110 @@
-"""Newton's method under smooth inequality constraints, by sequential quadratic programming."""
+"""Newton's method under smooth inequality constraints, by sequential quadratic programming.
 
-from typing import Protocol
+Each step s maximises `gradient @ s - s @ information @ s / 2` subject to `slack + normals @ s >= 0`. The information
+is that of the Lagrangian, so it includes the curvature of the constraints that bind.
+"""
+
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.optimize import nnls
 
 from memarkov.aliases import Array
-from memarkov.numerics.newton import Objective, Optimum, tolerance
+from memarkov.numerics.newton import SUFFICIENT_GAIN, Objective, Optimum, tolerance
 
 # The longest first step along any one direction. Callers scale their variables to make this large.
 _RADIUS = 8.0
+# A point within this distance of a constraint is on it.
 _ACTIVE_SLACK = 1e-7
+# The least curvatures that the model may have, as shares of its greatest, in the order in which they are tried.
+_CURVATURE_FLOORS = (1e-14, 1e-9, 1e-5)
+# The shares of a step that the line search tries.
+_STEP_LENGTHS = 0.4 ** np.arange(30)
+# Keeps a length of zero from being divided by.
+_TINY = 1e-300
 
 
 class Constraints(Protocol):
     """The feasible set is where every slack is at least zero."""
 
-    def slack(self, x: Array) -> Array: ...
+    def slack(self, x: Array) -> Array:
+        """An array (constraints,)."""
 
     def normals(self, x: Array) -> Array:
-        """The gradient of each slack, one to a row."""
+        """The gradient of each slack, as an array (constraints, variables)."""
 
     def curvature(self, x: Array, rows: Array, multipliers: Array) -> Array:
-        """The weighted sum of the Hessians of the slacks in `rows`."""
+        """The sum of the Hessians (variables, variables) of the slacks in `rows`, each times its multiplier."""
 
     def interior(self, x: Array) -> Array:
         """A strictly feasible point such that the slacks are concave on the way from it to `x`."""
 
 
+class _Binding(NamedTuple):
+    """The constraints that hold a step back, and their Lagrange multipliers."""
+
+    rows: Array
+    multipliers: Array
+
+
+class _Step(NamedTuple):
+    """The solution of one quadratic programme, with the linearised constraints and the metric that it used."""
+
+    change: Array
+    gain: float
+    binding: _Binding
+    slack: Array
+    normals: Array
+    root: Array
+
+
 def restore(constraints: Constraints, x: Array, slack: Array | None = None) -> Array:
-    """The feasible point nearest to `x` on the way to the interior."""
-    slack = constraints.slack(x) if slack is None else slack
+    """`x` if it is feasible, and otherwise a feasible point on the way from it to the interior.
+
+    That point is where the last slack would reach zero if all were linear. Being concave, they are no lower.
+
+    Parameters
+    ----------
+    constraints : Constraints
+    x : array (variables,)
+    slack : array (constraints,), optional
+        The slacks at `x`, if they are at hand.
+    """
+    if slack is None:
+        slack = constraints.slack(x)
     if slack.min(initial=0) >= 0:
         return x
     inside = constraints.interior(x)
     broken = slack < 0
     room = constraints.slack(inside)[broken]
-    return inside + (x - inside) * (room / (room - slack[broken])).min()
+    share_of_way = (room / (room - slack[broken])).min()
+    return inside + (x - inside) * share_of_way
 
 
 def active_set(slack: Array, normals: Array, gradient: Array) -> tuple[Array, Array]:
-    """The rows of the constraints that hold an optimum in place, and their Lagrange multipliers."""
+    """The constraints that hold an optimum in place.
+
+    They solve `gradient + multipliers @ normals[rows] = 0` with positive multipliers. A constraint that is touched
+    but bears no force is left out, and so is one that repeats others.
+
+    Parameters
+    ----------
+    slack : array (constraints,)
+    normals : array (constraints, variables)
+    gradient : array (variables,)
+
+    Returns
+    -------
+    rows, multipliers : arrays (active,)
+    """
     sizes = np.linalg.norm(normals, axis=1)
-    rows = np.flatnonzero((slack < _ACTIVE_SLACK * sizes) & (sizes > 0))
-    if not len(rows):
-        return rows, np.zeros(0)
-    forces = nnls(normals[rows].T / sizes[rows], -gradient, maxiter=50 * len(rows) + 100)[0]
-    binding = forces > 1e-6
-    return rows[binding], forces[binding] / sizes[rows[binding]]
+    touched = np.flatnonzero((slack < _ACTIVE_SLACK * sizes) & (sizes > 0))
+    if not len(touched):
+        return touched, np.zeros(0)
+    forces = _non_negative_fit(normals[touched].T / sizes[touched], -gradient)
+    bears_force = forces > 1e-6
+    rows = touched[bears_force]
+    return rows, forces[bears_force] / sizes[rows]
 
 
 def maximize_constrained(
@@ -55,104 +112,194 @@ def maximize_constrained(
 ) -> Optimum:
     """Maximise from a feasible start through feasible points.
 
-    Convergence means that the quadratic model, under the linearised constraints, predicts no gain: the
-    KKT conditions in the metric of the Hessian.
+    Parameters
+    ----------
+    objective : Objective
+        With a dense Hessian. If that or the value is not finite, the search ends there, unconverged.
+    constraints : Constraints or None
+    start : array (variables,)
+    maxiter : int
+
+    Returns
+    -------
+    Optimum
+        Convergence means that the quadratic model, under the linearised constraints, predicts no gain: the KKT
+        conditions in the metric of the Hessian. Upward curvature is not tested, so a start with no slope is kept
+        even if it is a saddle.
     """
-    x, rows, multipliers = start, np.zeros(0, dtype=np.int64), np.zeros(0)
-    slack, normals = np.zeros(0), np.zeros((0, len(x)))
-    gain, iteration, previous, stiffness = np.inf, 0, start, np.inf
+    x = start
+    binding = _Binding(np.zeros(0, dtype=np.int64), np.zeros(0))
+    previous_x = start
+    previous_stiffness = np.inf
+    gain = np.inf
+    iteration = 0
     for iteration in range(1, maxiter + 1):
         value, gradient, hessian = objective.derivatives(x)
-        if constraints is not None and np.abs(hessian).max() > 1e7 * stiffness:
+        if constraints is not None and np.abs(hessian).max() > 1e7 * previous_stiffness:
             # The step ended on a constraint that the objective itself repels, where Newton would crawl.
-            x = restore(constraints, previous + 0.9 * (x - previous))
+            x = restore(constraints, previous_x + 0.9 * (x - previous_x))
             value, gradient, hessian = objective.derivatives(x)
-        previous, stiffness = x, np.abs(hessian).max(initial=1)
+        previous_x = x
+        previous_stiffness = np.abs(hessian).max(initial=1)
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
-            return Optimum(x, value, False, iteration, np.inf)
-        if constraints is not None:
-            slack, normals = constraints.slack(x), constraints.normals(x)
-            if len(rows):
-                hessian = hessian + constraints.curvature(x, rows, multipliers)
-        pull, bound = gradient + multipliers @ normals[rows], rows
-        for floor in (1e-14, 1e-9, 1e-5):
-            # The programme loses accuracy if some direction has almost no curvature. That shows as a loss, or as
-            # no gain from a step that misses the constraints which it should follow.
-            root = _inverse_root(-hessian, pull, normals[bound], slack[bound], floor)
-            step, rows, multipliers = _solve_model(root, gradient, slack, normals, bound)
-            gain, missed = float(gradient @ step), multipliers @ np.abs(slack[rows] + normals[rows] @ step)
-            if gain > tolerance(value) or (gain > -tolerance(value) and missed < 1e3 * tolerance(value)):
-                break
-        done = abs(gain) < tolerance(value)
-        for length in 0.4 ** np.arange(1 if done else 30):
-            trial = x + length * step
-            if constraints is not None:
-                trial = _correct(constraints, trial, normals, rows, (1 - length) * slack[rows], root)
+            return Optimum(x, value, converged=False, iterations=iteration, residual=np.inf)
+
+        step = _plan_step(constraints, x, value, gradient, hessian, binding)
+        binding = step.binding
+        gain = step.gain
+        residual = abs(gain)
+        if residual < tolerance(value):
+            # The last small step doubles the correct digits. Its gain is lost in rounding, so it need only not lose.
+            trial = _along(constraints, x, step, 1.0)
             reached = objective.value(trial)
-            if reached >= value + (-tolerance(value) if done else 1e-4 * length * abs(gain)):
-                x, value = trial, reached
-                break
-        else:
-            return Optimum(x, value, abs(gain) < 1e4 * tolerance(value), iteration, abs(gain))
-        if done:
-            return Optimum(x, value, True, iteration, abs(gain))
-    return Optimum(x, objective.value(x), False, iteration, gain)
+            if reached >= value - tolerance(value):
+                return Optimum(trial, reached, converged=True, iterations=iteration, residual=residual)
+            return Optimum(x, value, converged=True, iterations=iteration, residual=residual)
+
+        better = _line_search(objective, constraints, x, value, step)
+        if better is None:
+            # Where no step rises at all, a small predicted gain is put down to rounding.
+            converged = residual < 1e4 * tolerance(value)
+            return Optimum(x, value, converged, iteration, residual)
+        x = better
+    return Optimum(x, objective.value(x), converged=False, iterations=iteration, residual=gain)
+
+
+def _plan_step(
+    constraints: Constraints | None, x: Array, value: float, gradient: Array, hessian: Array, before: _Binding
+) -> _Step:
+    """The best step from `x`, taking the constraints that bound the step `before` as a first guess."""
+    if constraints is None:
+        slack = np.zeros(0)
+        normals = np.zeros((0, len(x)))
+    else:
+        slack = constraints.slack(x)
+        normals = constraints.normals(x)
+        if len(before.rows):
+            hessian = hessian + constraints.curvature(x, before.rows, before.multipliers)
+    lagrangian_slope = gradient + before.multipliers @ normals[before.rows]
+
+    negligible = tolerance(value)
+    for floor in _CURVATURE_FLOORS:
+        root = _inverse_root(-hessian, lagrangian_slope, normals[before.rows], slack[before.rows], floor)
+        change, binding = _solve_model(root, gradient, slack, normals, before.rows)
+        gain = float(gradient @ change)
+        # The programme loses accuracy if some direction has almost no curvature. That shows as a loss, or as
+        # no gain from a step that misses the constraints which it should follow.
+        slack_left = slack[binding.rows] + normals[binding.rows] @ change
+        missed = binding.multipliers @ np.abs(slack_left)
+        is_at_rest = gain > -negligible and missed < 1e3 * negligible
+        if gain > negligible or is_at_rest:
+            break
+    return _Step(change, gain, binding, slack, normals, root)
 
 
 def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array, floor: float) -> Array:
-    """R such that R R' inverts a positive definite stand-in for the information."""
+    """R such that R R' inverts a positive definite stand-in for the information.
+
+    Each eigenvalue is replaced by its size, so that upward curvature too gives a step uphill. It is then raised
+    until the step along its vector is within `_RADIUS`. `normals` and `slack` are those of the binding constraints.
+    """
     if len(normals):
         # Curvature added across the binding constraints leaves the step along them unchanged.
-        sizes = np.maximum(np.linalg.norm(normals, axis=1), 1e-300)
-        unit = (normals / sizes[:, None])[slack < 1e-4 * sizes]
-        information = information + (np.abs(information.diagonal()).mean() + 1) * unit.T @ unit
+        sizes = np.maximum(np.linalg.norm(normals, axis=1), _TINY)
+        still_touched = slack < 1e-4 * sizes
+        unit_normals = (normals / sizes[:, None])[still_touched]
+        typical_curvature = np.abs(information.diagonal()).mean() + 1
+        information = information + typical_curvature * unit_normals.T @ unit_normals
     values, vectors = np.linalg.eigh(information)
-    least = np.abs(slope @ vectors) / _RADIUS + floor * (np.abs(values).max(initial=0) + 1)
-    return vectors / np.sqrt(np.maximum(np.abs(values), least))
+    curvatures = np.abs(values)
+    least = np.abs(slope @ vectors) / _RADIUS + floor * (curvatures.max(initial=0) + 1)
+    return vectors / np.sqrt(np.maximum(curvatures, least))
 
 
-def _solve_model(root: Array, gradient: Array, slack: Array, normals: Array, rows: Array) -> tuple[Array, ...]:
-    """The best step of the quadratic model, with the rows and multipliers of the constraints that bind.
+def _solve_model(root: Array, gradient: Array, slack: Array, normals: Array, rows: Array) -> tuple[Array, _Binding]:
+    """The best step of the quadratic model, and the constraints that bind it.
 
-    Few constraints of many bind, so the programme is solved on a working set that grows by the worst
-    violations. Each is a least-distance problem, which non-negative least squares solves.
+    Few constraints of many bind, so the programme is solved on a working set, which starts as `rows` and grows by the
+    worst violations.
     """
-    free_step = step = root @ (gradient @ root)
+    free_step = root @ (gradient @ root)
+    step = free_step
     multipliers = np.zeros(len(rows))
-    sizes = np.sqrt(np.einsum("ij,ij->i", normals, normals)) + 1e-300
+    sizes = np.sqrt(np.einsum("ij,ij->i", normals, normals)) + _TINY
+    added_at_once = 4 * len(step) + 32
     for _ in range(100):
         if len(rows):
             facing = normals[rows] @ root
-            lengths = np.linalg.norm(facing, axis=1) + 1e-300
-            shortfall = -(slack[rows] + normals[rows] @ free_step) / lengths
-            reach = max(shortfall.max(), 1e-12)
-            system = np.vstack([facing.T / lengths, shortfall / reach])
-            dual = nnls(system, np.eye(len(system))[-1], maxiter=50 * len(rows) + 100)[0]
-            multipliers = dual * reach / max(1 - system[-1] @ dual, 1e-14) / lengths
+            multipliers = _least_distance(facing, slack[rows] + normals[rows] @ free_step)
             step = free_step + root @ (multipliers @ facing)
-        violation = (slack + normals @ step) / sizes
-        violation[rows] = 0
-        broken = np.flatnonzero(violation < -1e-12)
+        distance_inside = (slack + normals @ step) / sizes
+        distance_inside[rows] = 0
+        broken = np.flatnonzero(distance_inside < -1e-12)
         if not len(broken):
             break
-        if len(broken) > (most := 4 * len(step) + 32):
-            broken = broken[np.argpartition(violation[broken], most)[:most]]
+        if len(broken) > added_at_once:
+            worst_first = np.argpartition(distance_inside[broken], added_at_once)
+            broken = broken[worst_first[:added_at_once]]
         rows = np.concatenate([rows, broken])
         multipliers = np.concatenate([multipliers, np.zeros(len(broken))])
-    return step, rows[multipliers > 0], multipliers[multipliers > 0]
+    binds = multipliers > 0
+    return step, _Binding(rows[binds], multipliers[binds])
 
 
-def _correct(constraints: Constraints, x: Array, normals: Array, rows: Array, aim: Array, root: Array) -> Array:
-    """Pull a step back onto the curved constraints that it was meant to follow, then make it feasible."""
-    slack = constraints.slack(x)
+def _least_distance(facing: Array, slack: Array) -> Array:
+    """The multipliers of the shortest z with `slack + facing @ z >= 0`, which is `z = multipliers @ facing`.
+
+    In the variables of the root, the model loses half the squared distance from its free optimum, so this solves the
+    programme. Its dual is a problem in non-negative least squares, which repeated constraints do not upset.
+    """
+    lengths = np.linalg.norm(facing, axis=1) + _TINY
+    shortfall = -slack / lengths
+    # Scaling the worst shortfall to 1 keeps the accuracy the same for long and short steps.
+    worst = max(shortfall.max(), 1e-12)
+    system = np.vstack([facing.T / lengths, shortfall / worst])
+    target = np.zeros(len(system))
+    target[-1] = 1
+    dual = _non_negative_fit(system, target)
+    last_residual = max(1 - system[-1] @ dual, 1e-14)
+    return dual * worst / last_residual / lengths
+
+
+def _non_negative_fit(system: Array, target: Array) -> Array:
+    solution, _ = nnls(system, target, maxiter=50 * system.shape[1] + 100)
+    return solution
+
+
+def _line_search(
+    objective: Objective, constraints: Constraints | None, x: Array, value: float, step: _Step
+) -> Array | None:
+    """The first of ever shorter steps that gains enough, if any does."""
+    for length in _STEP_LENGTHS:
+        trial = _along(constraints, x, step, length)
+        if objective.value(trial) >= value + SUFFICIENT_GAIN * length * abs(step.gain):
+            return trial
+    return None
+
+
+def _along(constraints: Constraints | None, x: Array, step: _Step, length: float) -> Array:
+    """The feasible point that a share of the step leads to.
+
+    A straight step drifts off the curved constraints that it was meant to follow, so it is first pulled back to them.
+    """
+    trial = x + length * step.change
+    if constraints is None:
+        return trial
+    slack = constraints.slack(trial)
+    rows = step.binding.rows
+    # The whole step would use up the slack of the binding constraints.
+    aim = (1 - length) * step.slack[rows]
     if len(rows) and np.abs(slack[rows] - aim).max() > 1e-13:
-        facing = normals[rows] @ root
-        lengths = np.linalg.norm(facing, axis=1) + 1e-300
-        inverse = root @ np.linalg.pinv(facing / lengths[:, None], 1e-10) / lengths
+        facing = step.normals[rows] @ step.root
+        lengths = np.linalg.norm(facing, axis=1) + _TINY
+        # The shortest move, in the model's metric, for a unit change in each of those slacks.
+        move_per_slack = step.root @ np.linalg.pinv(facing / lengths[:, None], 1e-10) / lengths
         for _ in range(3):
-            pulled = x + inverse @ (aim - slack[rows])
-            new_slack = constraints.slack(pulled)
-            if not new_slack.min() >= min(slack.min(), -1e-13):
+            pulled = trial + move_per_slack @ (aim - slack[rows])
+            pulled_slack = constraints.slack(pulled)
+            is_no_worse = pulled_slack.min() >= min(slack.min(), -1e-13)
+            if not is_no_worse:
                 break
-            x, slack = pulled, new_slack
-    return restore(constraints, x, slack)
+            trial = pulled
+            slack = pulled_slack
+    return restore(constraints, trial, slack)
