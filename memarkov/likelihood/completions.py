@@ -1,7 +1,15 @@
-"""The complete patterns that a pattern with gaps may stand for."""
+"""The complete patterns that a pattern with gaps may stand for.
+
+Under an exchangeable model, a sequence's probability depends only on its cell: its first state and its count of each
+move. A cell is written as a row of `n_states` indicators of the first state, then the counts by origin and destination.
+
+A cell's key is the sum of a random 64-bit number for each of its events. Keys therefore add as cells do, and equal
+cells are found without comparing rows.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +17,12 @@ from scipy import sparse
 from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.data.sequences import Sequences, distinct
-from memarkov.numerics.arrays import Matrix, bounds_of, dense, ranges, scramble
+from memarkov.numerics.arrays import Matrix, Sparse, bounds_of, dense, ranges, safe_log, scramble
+
+# The destination of a gap that may end in any state.
+_ANYWHERE = -1
+# A greater number of paths could overflow once such numbers are summed.
+_PATHS_NEAR_OVERFLOW = 1e280
 
 
 class WorkLimitError(ValueError):
@@ -24,7 +37,18 @@ class WorkLimitError(ValueError):
 
 @dataclass(frozen=True)
 class Walks:
-    """Distinct move counts (rows, origins x destinations), each with its last state and its number of paths."""
+    """Paths from one state, merged where they have the same count of each move.
+
+    Attributes
+    ----------
+    counts : array (walks, origins * destinations)
+    last : array (walks,)
+        The state in which each ends, which its start and its counts decide.
+    paths : array (walks,)
+        The number of paths merged into each.
+    keys : array (walks,)
+        The key of the counts.
+    """
 
     counts: Array
     last: Array
@@ -32,132 +56,246 @@ class Walks:
     keys: Array
 
     def take(self, rows: Array) -> "Walks":
+        """Some of the walks."""
         return Walks(self.counts[rows], self.last[rows], self.paths[rows], self.keys[rows])
 
 
-def _move_keys(n_states: int) -> Array:
-    return scramble(np.arange(n_states + n_states**2))
+def _cell_width(n_states: int) -> int:
+    return n_states + n_states**2
 
 
-def walks(allowed: Array, start: int, limit: int) -> Iterator[Walks]:
-    """The walks of 0, 1, 2, ... allowed moves from `start`. It stops before it would form `limit` rows."""
-    n = len(allowed)
-    keys = _move_keys(n)[n:]
-    now = Walks(np.zeros((1, n * n), dtype=np.int16), np.array([start]), np.ones(1), np.zeros(1, dtype=np.uint64))
-    while True:
-        yield now
-        if allowed.sum(axis=1)[now.last].sum() > min(limit, limits.COMPLETION_TABLE_ENTRIES // (n * n)):
-            return
-        parent, state = np.nonzero(allowed[now.last])
-        move = now.last[parent] * n + state
-        new_keys = now.keys[parent] + keys[move]
-        example, index = distinct(new_keys)
-        counts = now.counts[parent[example]]
-        counts[np.arange(len(example)), move[example]] += 1
-        now = Walks(counts, state[example], np.bincount(index, now.paths[parent]), new_keys[example])
+def _event_keys(n_states: int) -> Array:
+    """The key of each column of a cell."""
+    return scramble(np.arange(_cell_width(n_states)))
 
 
 def cell_keys(cells: Array, n_states: int) -> Array:
-    """A 64-bit hash of each row of first-state indicators and move counts."""
-    return cells.astype(np.uint64) @ _move_keys(n_states)
+    """The 64-bit key of each row of first-state indicators and move counts."""
+    return cells.astype(np.uint64) @ _event_keys(n_states)
+
+
+def _no_moves(n_states: int, state: int) -> Walks:
+    """The one walk of no steps."""
+    counts = np.zeros((1, n_states**2), dtype=np.int16)
+    return Walks(counts, last=np.array([state]), paths=np.ones(1), keys=np.zeros(1, dtype=np.uint64))
+
+
+def walks(allowed: Array, start: int, limit: int) -> Iterator[Walks]:
+    """Yield the walks of 0, 1, 2, ... moves from the state `start`.
+
+    Parameters
+    ----------
+    allowed : mask (origins, destinations)
+    start : int
+    limit : int
+        The series ends before a step that would form more rows than this, ahead of merging them.
+    """
+    n_states = len(allowed)
+    move_keys = _event_keys(n_states)[n_states:]
+    n_ways_on = allowed.sum(axis=1)
+    row_limit = min(limit, limits.COMPLETION_TABLE_ENTRIES // n_states**2)
+    current = _no_moves(n_states, start)
+    while True:
+        yield current
+        if n_ways_on[current.last].sum() > row_limit:
+            return
+        parent, destination = np.nonzero(allowed[current.last])
+        move = current.last[parent] * n_states + destination
+        keys = current.keys[parent] + move_keys[move]
+        example, index = distinct(keys)
+        counts = current.counts[parent[example]]
+        counts[np.arange(len(example)), move[example]] += 1
+        paths = np.bincount(index, current.paths[parent])
+        current = Walks(counts, destination[example], paths, keys[example])
 
 
 @dataclass(frozen=True)
 class Completions:
-    """A pattern's probability is `paths @` the probabilities of one sequence from each row of `cells`.
+    """The patterns' probabilities are `paths @` the probabilities of one sequence from each cell.
 
-    A cell holds first-state indicators and move counts. `paths` is None if the patterns are the cells.
+    Attributes
+    ----------
+    cells : matrix (cells, states + origins * destinations)
+    paths : sparse matrix (patterns, cells) or None
+        In how many ways a sequence with each pattern can be filled in to lie in each cell. It is None if there is
+        nothing to fill, and then the patterns are the cells.
     """
 
     cells: Matrix
-    paths: Matrix | None
+    paths: Sparse | None
+
+
+class _Gaps(NamedTuple):
+    """Every gap of every pattern.
+
+    `kinds` has a row of (steps, origin, destination) for each kind of gap. `pattern` and `kind` have an entry for each
+    gap: whose it is, and its row of `kinds`.
+    """
+
+    kinds: Array
+    pattern: Array
+    kind: Array
 
 
 def complete(sequences: Sequences, allowed: Array, length: int | None = None) -> Completions:
-    """Fill the gaps of `sequences.patterns` in every allowed way, and continue each to `length` if given."""
-    n, patterns = sequences.n_states, sequences.patterns
-    width, gaps = n + n * n, sequences.events.gaps
-    found = sparse.coo_array(patterns.counts[:, width:])
-    repeats = found.data.astype(np.int64)
-    owner, bridge = np.repeat(found.row, repeats), np.repeat(found.col, repeats)
+    """Fill the gaps of `sequences.patterns` in every allowed way.
+
+    Parameters
+    ----------
+    sequences : Sequences
+    allowed : mask (origins, destinations)
+    length : int, optional
+        Shorter patterns are also continued to this length in every allowed way.
+
+    Raises
+    ------
+    WorkLimitError
+        If there are too many ways.
+    """
+    # A pattern's columns are those of a cell, and then its count of each kind of gap.
+    counts = sequences.patterns.counts
+    width = _cell_width(sequences.n_states)
+    gap_counts = sparse.coo_array(counts[:, width:])
+    repeats = gap_counts.data.astype(np.int64)
+    gaps = _Gaps(sequences.events.gaps, np.repeat(gap_counts.row, repeats), np.repeat(gap_counts.col, repeats))
     if length is not None:
-        example = distinct(patterns.index)[0]
-        short = np.flatnonzero(sequences.lengths[example] < length)
-        tails = np.column_stack([length - sequences.lengths[example], sequences.last[example], -np.ones_like(example)])
-        tails, which = np.unique(tails[short], axis=0, return_inverse=True)
-        owner, bridge = np.append(owner, short), np.append(bridge, len(gaps) + which.ravel())
-        gaps = np.vstack([gaps, tails])
-    if not len(owner):
-        return Completions(patterns.counts, None)
-    limit = limits.BINARY_COMPLETIONS if n == 2 else limits.COMPLETIONS
-    if patterns.counts.shape[0] * width > limits.COMPLETION_TABLE_ENTRIES:
+        gaps = _with_tails(gaps, sequences, length)
+    if not len(gaps.pattern):
+        return Completions(counts, None)
+
+    limit = limits.BINARY_COMPLETIONS if sequences.n_states == 2 else limits.COMPLETIONS
+    if counts.shape[0] * width > limits.COMPLETION_TABLE_ENTRIES:
         raise WorkLimitError(limit)
-    bridges = _bridges(gaps, allowed, limit)
-    return _convolve(dense(patterns.counts[:, :width]).astype(np.int32), owner, bridge, bridges, limit)
+    bridges = _bridges(gaps.kinds, allowed, limit)
+    observed = dense(counts[:, :width]).astype(np.int32)
+    return _convolve(observed, gaps, bridges, sequences.n_states, limit)
 
 
-def _bridges(gaps: Array, allowed: Array, limit: int) -> list[Walks]:
-    """The ways to cross each (steps, origin, destination); a destination of -1 is open."""
+def _with_tails(gaps: _Gaps, sequences: Sequences, length: int) -> _Gaps:
+    """Add a gap that may end anywhere to each pattern shorter than `length`."""
+    example, _ = distinct(sequences.patterns.index)
+    missing_steps = length - sequences.lengths[example]
+    short = np.flatnonzero(missing_steps > 0)
+    tails = np.column_stack([missing_steps, sequences.last[example], np.full(len(example), _ANYWHERE)])
+    tail_kinds, tail_kind = np.unique(tails[short], axis=0, return_inverse=True)
+    return _Gaps(
+        kinds=np.vstack([gaps.kinds, tail_kinds]),
+        pattern=np.append(gaps.pattern, short),
+        kind=np.append(gaps.kind, len(gaps.kinds) + tail_kind.ravel()),
+    )
+
+
+def _bridges(kinds: Array, allowed: Array, limit: int) -> list[Walks]:
+    """For each kind of gap, the walks that cross it."""
+    lengths, origins, destinations = kinds.T
     bridges: dict[int, Walks] = {}
     work = 0
-    for origin in np.unique(gaps[:, 1]):
-        wanted = np.flatnonzero(gaps[:, 1] == origin)
-        for steps, table in zip(range(gaps[wanted, 0].max() + 1), walks(allowed, origin, limit - work), strict=False):
-            if (work := work + len(table.last)) > limit:
+    # One series of walks serves all the gaps with the same origin.
+    for origin in np.unique(origins):
+        wanted = np.flatnonzero(origins == origin)
+        longest = lengths[wanted].max()
+        for steps, table in enumerate(walks(allowed, origin, limit - work)):
+            work += len(table.last)
+            if work > limit:
+                raise WorkLimitError(limit)
+            for kind in wanted[lengths[wanted] == steps]:
+                arrives = (table.last == destinations[kind]) | (destinations[kind] == _ANYWHERE)
+                bridges[kind] = table.take(np.flatnonzero(arrives))
+            if steps == longest:
                 break
-            for gap in wanted[gaps[wanted, 0] == steps]:
-                bridges[gap] = table.take(np.flatnonzero((table.last == gaps[gap, 2]) | (gaps[gap, 2] < 0)))
-        if any(gap not in bridges for gap in wanted):
+        else:
             raise WorkLimitError(limit)
-    return [bridges[gap] for gap in range(len(gaps))]
+    return [bridges[kind] for kind in range(len(kinds))]
 
 
-def _convolve(cells: Array, owner: Array, bridge: Array, bridges: list[Walks], limit: int) -> Completions:
-    """Add one bridge to every pattern in each round, merging the completions that coincide."""
-    n_patterns, n = len(cells), round(np.sqrt(bridges[0].counts.shape[1]))
-    # The last bridge is empty, for the patterns that have run out of gaps.
-    sizes = np.array([len(table.last) for table in bridges] + [1])
-    counts = np.vstack([table.counts for table in bridges] + [np.zeros((1, n * n), dtype=np.int16)])
-    ways = np.concatenate([table.paths for table in bridges] + [np.ones(1)])
-    bridge_keys = np.concatenate([table.keys for table in bridges] + [np.zeros(1, dtype=np.uint64)])
-    order = np.argsort(owner, kind="stable")
-    owner, bridge = owner[order], bridge[order]
+def _schedule(gaps: _Gaps, n_patterns: int, idle: int) -> Iterator[Array]:
+    """For each round, the kind of gap that each pattern crosses, or `idle` if it crosses none."""
+    order = np.argsort(gaps.pattern, kind="stable")
+    pattern = gaps.pattern[order]
+    kind = gaps.kind[order]
+    n_gaps = np.bincount(pattern)
+    n_rounds = n_gaps.max()
     # Each pattern's gaps take the last rounds, so that a pattern stays one row for as long as it can.
-    rounds = ranges(0, np.bincount(owner)) - np.bincount(owner)[owner]
-    keys, work = cell_keys(cells, n), 0
+    rounds = ranges(n_rounds - n_gaps, n_gaps)
+    for turn in range(n_rounds):
+        is_due = rounds == turn
+        crossing = np.full(n_patterns, idle)
+        crossing[pattern[is_due]] = kind[is_due]
+        yield crossing
+
+
+def _convolve(cells: Array, gaps: _Gaps, bridges: list[Walks], n_states: int, limit: int) -> Completions:
+    """Add one bridge to every pattern's `cells` in each round, merging the completions that coincide."""
+    n_patterns, width = cells.shape
+    # A last, empty bridge serves the patterns that have no gap to cross in a round.
+    idle = len(bridges)
+    bridges = [*bridges, _no_moves(n_states, _ANYWHERE)]
+    bridge_sizes = np.array([len(bridge.last) for bridge in bridges])
+    bridge_starts = bounds_of(bridge_sizes)
+    walk_counts = np.vstack([bridge.counts for bridge in bridges])
+    walk_paths = np.concatenate([bridge.paths for bridge in bridges])
+    walk_keys = np.concatenate([bridge.keys for bridge in bridges])
+
+    keys = cell_keys(cells, n_states)
     paths = sparse.eye_array(n_patterns, format="csr")
-    for turn in range(rounds.min(), 0):
-        crossing = np.full(n_patterns, len(bridges))
-        crossing[owner[rounds == turn]] = bridge[rounds == turn]
-        per_pattern = np.diff(paths.indptr) * sizes[crossing]
-        if (work := work + per_pattern.sum()) > limit or per_pattern.sum() > limit // 4 + limits.COMPLETIONS:
+    # All the terms of a round are in memory at once, so one round may take only part of the limit.
+    round_limit = limit // 4 + limits.COMPLETIONS
+    work = 0
+    for crossing in _schedule(gaps, n_patterns, idle):
+        # A term pairs a stored entry of `paths`, which is a pattern and one of its cells, with a walk of its bridge.
+        entries_per_pattern = np.diff(paths.indptr)
+        terms_per_pattern = entries_per_pattern * bridge_sizes[crossing]
+        n_terms = terms_per_pattern.sum()
+        work += n_terms
+        if work > limit or n_terms > round_limit:
             raise WorkLimitError(limit)
-        crossing = np.repeat(crossing, np.diff(paths.indptr))
-        parent, added = (np.repeat(paths.indices, sizes[crossing]), ranges(bounds_of(sizes)[crossing], sizes[crossing]))
-        keys = keys[parent] + bridge_keys[added]
-        example, index = distinct(keys)
-        if (
-            len(example) * cells.shape[1] > limits.COMPLETION_TABLE_ENTRIES
-            or paths.data.max(initial=0) > 1e280 / ways.max()
-        ):
+        entry_bridge = np.repeat(crossing, entries_per_pattern)
+        terms_per_entry = bridge_sizes[entry_bridge]
+        term_cell = np.repeat(paths.indices, terms_per_entry)
+        term_walk = ranges(bridge_starts[entry_bridge], terms_per_entry)
+        term_keys = keys[term_cell] + walk_keys[term_walk]
+
+        example, new_cell = distinct(term_keys)
+        is_too_large = len(example) * width > limits.COMPLETION_TABLE_ENTRIES
+        could_overflow = paths.data.max(initial=0) > _PATHS_NEAR_OVERFLOW / walk_paths.max()
+        if is_too_large or could_overflow:
             raise WorkLimitError(limit)
-        cells, keys = cells[parent[example]], keys[example]
-        cells[:, n:] += counts[added[example]]
-        values = np.repeat(paths.data, sizes[crossing]) * ways[added]
-        paths = sparse.csr_array((values, index, bounds_of(per_pattern)), shape=(n_patterns, len(cells)))
+        keys = term_keys[example]
+        del term_keys  # Memory is at its peak here.
+        cells = cells[term_cell[example]]
+        cells[:, n_states:] += walk_counts[term_walk[example]]
+        term_paths = np.repeat(paths.data, terms_per_entry) * walk_paths[term_walk]
+        paths = sparse.csr_array((term_paths, new_cell, bounds_of(terms_per_pattern)), shape=(n_patterns, len(cells)))
         paths.sum_duplicates()
     return Completions(cells, paths)
 
 
-def share_out(paths: Matrix, log_cells: Array) -> tuple[Array, Matrix]:
-    """Each pattern's log-probability, and the posterior probability of each of its completions."""
+def share_out(paths: Sparse, log_cells: Array) -> tuple[Array, Sparse]:
+    """Sum each pattern's probability over its completions, in logs.
+
+    Parameters
+    ----------
+    paths : CSR matrix (patterns, cells)
+    log_cells : array (cells,)
+        The log-probability of one sequence from each cell.
+
+    Returns
+    -------
+    logs : array (patterns,)
+        log(paths @ exp(log_cells)).
+    shares : CSR matrix (patterns, cells)
+        The probability of each cell given the pattern. An impossible pattern has a row of zeros.
+    """
+    n_patterns = paths.shape[0]
     sizes = np.diff(paths.indptr)
     terms = np.log(paths.data) + log_cells[paths.indices]
-    starts = paths.indptr[:-1][sizes > 0]
-    top, total = np.zeros(len(sizes)), np.zeros(len(sizes))
-    top[sizes > 0] = np.nan_to_num(np.maximum.reduceat(terms, starts), neginf=0.0)
+    # This is a softmax within each row. `reduceat` misreads an empty row, so those are left out.
+    has_cells = sizes > 0
+    starts = paths.indptr[:-1][has_cells]
+    top = np.zeros(n_patterns)
+    top[has_cells] = np.nan_to_num(np.maximum.reduceat(terms, starts), neginf=0.0)
     shares = np.exp(terms - np.repeat(top, sizes))
-    total[sizes > 0] = np.add.reduceat(shares, starts)
+    total = np.zeros(n_patterns)
+    total[has_cells] = np.add.reduceat(shares, starts)
     shares /= np.repeat(np.maximum(total, 1), sizes)
-    with np.errstate(divide="ignore"):
-        return np.log(total) + top, sparse.csr_array((shares, paths.indices, paths.indptr), shape=paths.shape)
+    return safe_log(total) + top, sparse.csr_array((shares, paths.indices, paths.indptr), shape=paths.shape)

@@ -1,6 +1,11 @@
 """Links from m linear predictors to the probabilities of m + 1 destinations, the reference last.
 
-Arrays are destinations by rows. An information holds the upper triangle of each row's m x m matrix.
+The rows of data always lie along the last axis:
+
+- `eta`, the predictors, is an array (m, rows).
+- `counts`, the weighted moves to each destination, is an array (m + 1, rows).
+- An information is an array (pairs, rows). It holds the upper triangle of each row's m x m matrix of negative second
+  derivatives, in the order of `pairs(m)`.
 """
 
 from functools import cache
@@ -11,175 +16,270 @@ from scipy import special
 from memarkov.aliases import Array
 from memarkov.numerics.arrays import divide, safe_log
 
+# Below this, exp(eta) is far from overflow, and the logit saves the work of shifting the predictors.
+_UNSHIFTED_BELOW = 300
+# Under the log link any positive predictor is invalid. Capping it here keeps it so, without overflow.
+_LOG_LINK_CAP = 50
+
 
 @cache
 def pairs(m: int) -> tuple[Array, ...]:
+    """The indices k and j of the entries k <= j of an m x m matrix."""
     return np.triu_indices(m)
 
 
-def _with_diagonal(off_diagonal: Array, diagonal: Array) -> Array:
+def _add_diagonal(information: Array, diagonal: Array) -> Array:
+    """Add a diagonal (m, rows) to an information, in place."""
     k, j = pairs(len(diagonal))
-    off_diagonal[k == j] += diagonal
-    return off_diagonal
+    information[k == j] += diagonal
+    return information
+
+
+def _diagonal_information(diagonal: Array) -> Array:
+    m, n_rows = diagonal.shape
+    n_pairs = m * (m + 1) // 2
+    return _add_diagonal(np.zeros((n_pairs, n_rows)), diagonal)
 
 
 class Link:
-    """`probabilities`, `log_probabilities` and `values` also take stacks, with leading axes."""
+    """The map from predictors to probabilities, with the derivatives of a multinomial log-likelihood under it.
+
+    `probabilities`, `log_probabilities` and `values` also take a stack of predictors, as an array (..., m, rows).
+    """
 
     def probabilities(self, eta: Array) -> Array:
-        """Not checked: outside the valid region some are negative."""
+        """An array (..., m + 1, rows). It is not checked: outside the valid region some are negative."""
         return np.exp(self.log_probabilities(eta))
 
     def log_probabilities(self, eta: Array) -> Array:
+        """An array (..., m + 1, rows), with minus infinity where a probability is not positive."""
         raise NotImplementedError
 
     def values(self, eta: Array, counts: Array) -> Array:
-        """The log-likelihood of the counts."""
+        """The log-likelihood, sum(counts * log_probabilities), as an array (...)."""
+        logs = self.log_probabilities(eta).reshape(*eta.shape[:-2], -1)
+        # An empty cell may have a log of minus infinity, which must not count.
         seen = np.flatnonzero(counts)
-        return self.log_probabilities(eta).reshape(*eta.shape[:-2], -1)[..., seen] @ counts.ravel()[seen]
+        return logs[..., seen] @ counts.ravel()[seen]
 
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:
-        """The log-likelihood, its gradient in each predictor, and the information."""
+        """The log-likelihood and its derivatives in each row's predictors.
+
+        Returns
+        -------
+        value : float
+        gradient : array (m, rows)
+        information : array (pairs, rows)
+        """
         raise NotImplementedError
 
     def outcome_scores(self, eta: Array) -> Array:
-        """The gradient of each destination's log-probability: destinations by predictors by rows."""
-        outcomes = np.eye(len(eta) + 1)[:, :, None] * np.ones(eta.shape[1])
-        return np.array([self.derivatives(eta, outcome)[1] for outcome in outcomes])
+        """The gradient of each destination's log-probability, as an array (m + 1, m, rows)."""
+        m, n_rows = eta.shape
+        scores = np.empty((m + 1, m, n_rows))
+        for destination in range(m + 1):
+            one_move = np.zeros((m + 1, n_rows))
+            one_move[destination] = 1
+            _, scores[destination], _ = self.derivatives(eta, one_move)
+        return scores
 
     def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
-        """The sums of dp / d eta under each row of `weights`, as destinations by predictors by weightings."""
+        """Weighted sums over the rows of the derivative of each probability in each predictor.
+
+        Parameters
+        ----------
+        eta : array (m, rows)
+        weights : array (weightings, rows)
+
+        Returns
+        -------
+        array (m + 1, m, weightings)
+        """
         raise NotImplementedError
 
     def start(self, shares: Array) -> Array:
-        """The predictors that give these probabilities."""
+        """The predictors (m,) that give the probabilities `shares` (m + 1,)."""
         raise NotImplementedError
 
     def finite_directions(self, alive: Array) -> Array:
-        """An information that is zero just where predictors can run off, if only the `alive` cells have any chance."""
+        """An information that is zero just along the directions in which the predictors can run off to infinity.
+
+        Parameters
+        ----------
+        alive : array (m + 1, rows)
+            1.0 for a cell that keeps some probability, and 0.0 for one that loses all.
+
+        Returns
+        -------
+        array (pairs, rows)
+        """
         raise NotImplementedError
 
 
 class Logit(Link):
-    def _parts(self, eta: Array) -> tuple[Array, Array, Array | float]:
-        """Unnormalised probabilities but the reference's, their total with it, and the shift that keeps them finite."""
-        if eta.max(initial=0) < 300:
+    """The multinomial logit: p_k = exp(eta_k) / (1 + sum(exp(eta))), and the reference has a predictor of zero.
+
+    For a row of n moves, the gradient is counts - n p, and the information is n (diag(p) - p p').
+    """
+
+    def _odds(self, eta: Array) -> tuple[Array, Array, Array | float]:
+        """The odds exp(eta - shift), their total with the reference's, and the shift that keeps them finite."""
+        if eta.max(initial=0) < _UNSHIFTED_BELOW:
             odds = np.exp(eta)
             return odds, odds.sum(axis=-2, keepdims=True) + 1, 0.0
-        top = eta.max(axis=-2, keepdims=True).clip(min=0)
-        odds = np.exp(eta - top)
-        return odds, odds.sum(axis=-2, keepdims=True) + np.exp(-top), top
+        shift = eta.max(axis=-2, keepdims=True).clip(min=0)
+        odds = np.exp(eta - shift)
+        return odds, odds.sum(axis=-2, keepdims=True) + np.exp(-shift), shift
+
+    def _log_total(self, eta: Array) -> Array:
+        """log(1 + sum(exp(eta))), as an array (..., 1, rows)."""
+        _, total, shift = self._odds(eta)
+        return np.log(total) + shift
 
     def log_probabilities(self, eta: Array) -> Array:
-        _, total, top = self._parts(eta)
-        log_total = np.log(total) + top
+        log_total = self._log_total(eta)
         return np.concatenate([eta - log_total, -log_total], axis=-2)
 
     def values(self, eta: Array, counts: Array) -> Array:
-        _, total, top = self._parts(eta)
-        return eta.reshape(*eta.shape[:-2], -1) @ counts[:-1].ravel() - (np.log(total) + top)[..., 0, :] @ counts.sum(
-            axis=0
-        )
+        # Summing the two terms of each log-probability apart saves forming them.
+        linear_term = eta.reshape(*eta.shape[:-2], -1) @ counts[:-1].ravel()
+        return linear_term - self._log_total(eta)[..., 0, :] @ counts.sum(axis=0)
 
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:
-        p, total, top = self._parts(eta)
-        size, (k, j) = counts.sum(axis=0), pairs(len(eta))
-        value = np.einsum("ij,ij->", counts[:-1], eta) - size @ (np.log(total) + top)[0]
-        p /= total
-        expected = p * size
+        odds, total, shift = self._odds(eta)
+        n_moves = counts.sum(axis=0)
+        value = np.einsum("ij,ij->", counts[:-1], eta) - n_moves @ (np.log(total) + shift)[0]
+        # Most of a fit's time is spent here, so arrays are reused in place.
+        p = np.divide(odds, total, out=odds)
+        expected = p * n_moves
+        k, j = pairs(len(eta))
         information = expected[k] * p[j]
-        return (
-            float(value),
-            counts[:-1] - expected,
-            _with_diagonal(np.negative(information, out=information), expected),
-        )
+        np.negative(information, out=information)
+        return float(value), counts[:-1] - expected, _add_diagonal(information, expected)
 
     def outcome_scores(self, eta: Array) -> Array:
-        odds, total, _ = self._parts(eta)
-        return np.eye(len(eta) + 1, len(eta))[:, :, None] - odds / total
+        m = len(eta)
+        odds, total, _ = self._odds(eta)
+        return np.eye(m + 1, m)[:, :, None] - odds / total
 
     def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
-        p, total, _ = self._parts(eta)
-        p /= total
         m = len(eta)
+        odds, total, _ = self._odds(eta)
+        p = np.divide(odds, total, out=odds)
+        # The Jacobian is diag(p) - p p', and the reference loses what the others gain.
         k, j = pairs(m)
+        products = (p[k] * p[j]) @ weights.T
         sums = np.empty((m + 1, m, len(weights)))
-        sums[k, j] = sums[j, k] = -((p[k] * p[j]) @ weights.T)
-        sums[range(m), range(m)] += p @ weights.T
-        sums[m] = -sums[:m].sum(axis=0)
+        sums[k, j] = -products
+        sums[j, k] = -products
+        sums[np.diag_indices(m)] += p @ weights.T
+        sums[-1] = -sums[:-1].sum(axis=0)
         return sums
 
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1] / shares[-1])
 
     def finite_directions(self, alive: Array) -> Array:
+        # The information if the living cells were equally likely. It sees only the differences between them.
         k, j = pairs(len(alive) - 1)
-        return _with_diagonal(-divide(alive[k] * alive[j], alive.sum(axis=0)), alive[:-1])
+        return _add_diagonal(-divide(alive[k] * alive[j], alive.sum(axis=0)), alive[:-1])
 
 
 class Log(Link):
-    """Probabilities exp(eta), of which the reference takes what is left."""
+    """Probabilities p_k = exp(eta_k), of which the reference takes the rest, 1 - sum(p).
+
+    With r moves to the reference and odds = p / rest, the gradient is counts - r odds, and the information is
+    r (diag(odds) + odds odds').
+    """
+
+    def _modelled(self, eta: Array) -> Array:
+        return np.exp(np.minimum(eta, _LOG_LINK_CAP))
 
     def _rest(self, eta: Array) -> Array:
-        eta = np.minimum(eta, 50)
-        return -np.expm1(eta) if eta.shape[-2] == 1 else 1 - np.exp(eta).sum(axis=-2, keepdims=True)
+        """The reference's probability, as an array (..., 1, rows)."""
+        if eta.shape[-2] == 1:
+            # This form keeps its digits when the rest is tiny.
+            return -np.expm1(np.minimum(eta, _LOG_LINK_CAP))
+        return 1 - self._modelled(eta).sum(axis=-2, keepdims=True)
 
     def probabilities(self, eta: Array) -> Array:
-        return np.concatenate([np.exp(np.minimum(eta, 50)), self._rest(eta)], axis=-2)
+        return np.concatenate([self._modelled(eta), self._rest(eta)], axis=-2)
 
     def log_probabilities(self, eta: Array) -> Array:
         return np.concatenate([eta, safe_log(self._rest(eta))], axis=-2)
 
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:
-        rest, (k, j) = np.where(counts[-1] > 0, self._rest(eta)[0], 1), pairs(len(eta))
-        odds = np.exp(np.minimum(eta, 50)) / np.maximum(rest, 1e-100)
-        pull = odds * counts[-1]
-        value = np.einsum("ij,ij->", counts[:-1], eta) + counts[-1] @ safe_log(rest)
-        return float(value), counts[:-1] - pull, _with_diagonal(pull[k] * odds[j], pull)
+        to_reference = counts[-1]
+        # Where nothing moved to the reference its probability may be zero, and plays no part.
+        rest = np.where(to_reference > 0, self._rest(eta)[0], 1)
+        value = np.einsum("ij,ij->", counts[:-1], eta) + to_reference @ safe_log(rest)
+        odds = self._modelled(eta) / np.maximum(rest, 1e-100)
+        pull = odds * to_reference
+        k, j = pairs(len(eta))
+        return float(value), counts[:-1] - pull, _add_diagonal(pull[k] * odds[j], pull)
 
     def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
         m = len(eta)
+        # A predictor raises its own destination at the reference's expense.
         signs = np.vstack([np.eye(m), -np.ones(m)])
-        return signs[:, :, None] * (np.exp(np.minimum(eta, 50)) @ weights.T)
+        return signs[:, :, None] * (self._modelled(eta) @ weights.T)
 
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1])
 
     def finite_directions(self, alive: Array) -> Array:
-        return _with_diagonal(np.zeros((len(pairs(len(alive) - 1)[0]), alive.shape[1])), alive[:-1])
+        return _diagonal_information(alive[:-1])
 
 
 class Ordinal(Link):
-    """Cumulative logits: predictor k is the log-odds of a destination up to k."""
+    """Cumulative logits: predictor k is the log-odds of a destination up to k.
+
+    With F the logistic function and a < b the predictors on either side of a destination, its probability is
+    F(b) - F(a) = F(b) (1 - F(a)) (1 - exp(a - b)). The product cannot cancel, so everything is computed from it.
+    """
 
     def probabilities(self, eta: Array) -> Array:
-        crossed = np.diff(eta, axis=-2).min(axis=-2, keepdims=True, initial=0)
-        return np.exp(self.log_probabilities(eta)) + np.where(crossed < -1e-9, crossed, 0)
+        # Predictors out of order are invalid. Adding the overlap makes that show as a negative probability.
+        overlap = np.diff(eta, axis=-2).min(axis=-2, keepdims=True, initial=0)
+        return np.exp(self.log_probabilities(eta)) + np.where(overlap < -1e-9, overlap, 0)
 
     def log_probabilities(self, eta: Array) -> Array:
-        below = np.minimum(eta, 0) - np.log1p(np.exp(-np.abs(eta)))
-        above = below - eta
-        # The difference of two logistic functions as a product, which cannot cancel.
-        between = below[..., 1:, :] + above[..., :-1, :] + safe_log(-np.expm1(np.minimum(-np.diff(eta, axis=-2), 0)))
-        return np.concatenate([below[..., :1, :], between, above[..., -1:, :]], axis=-2)
+        log_below = np.minimum(eta, 0) - np.log1p(np.exp(-np.abs(eta)))
+        log_above = log_below - eta
+        widths = np.diff(eta, axis=-2)
+        log_width_factor = safe_log(-np.expm1(np.minimum(-widths, 0)))
+        first = log_below[..., :1, :]
+        middle = log_below[..., 1:, :] + log_above[..., :-1, :] + log_width_factor
+        last = log_above[..., -1:, :]
+        return np.concatenate([first, middle, last], axis=-2)
 
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:
-        below, (k, j) = special.expit(eta), pairs(len(eta))
-        push = 1 / np.expm1(np.where(counts[1:-1] > 0, np.diff(eta, axis=0), 1).clip(1e-100, 700))
-        stiffness = counts[1:-1] * push * (1 + push)
+        # The factors F and 1 - F make each predictor a binary logit between the two destinations beside it.
+        below = special.expit(eta)
         beside = counts[:-1] + counts[1:]
-        gradient, diagonal = counts[:-1] - beside * below, beside * below * (1 - below)
-        gradient[1:] += counts[1:-1] * push
-        gradient[:-1] -= counts[1:-1] * push
+        gradient = counts[:-1] - beside * below
+        diagonal = beside * below * (1 - below)
+
+        # The factor 1 - exp(-width) of a middle destination pushes its two predictors apart.
+        middle = counts[1:-1]
+        widths = np.where(middle > 0, np.diff(eta, axis=0), 1).clip(1e-100, 700)
+        push_per_move = 1 / np.expm1(widths)
+        push = middle * push_per_move
+        stiffness = push * (1 + push_per_move)
+        gradient[1:] += push
+        gradient[:-1] -= push
         diagonal[1:] += stiffness
         diagonal[:-1] += stiffness
-        information = np.zeros((len(k), eta.shape[1]))
+
+        information = _diagonal_information(diagonal)
+        k, j = pairs(len(eta))
         information[j == k + 1] = -stiffness
-        return float(self.values(eta, counts)), gradient, _with_diagonal(information, diagonal)
+        return float(self.values(eta, counts)), gradient, information
 
     def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
         m = len(eta)
         below = special.expit(eta)
+        # Predictor k raises destination k at the expense of destination k + 1.
         signs = np.eye(m + 1, m) - np.eye(m + 1, m, -1)
         return signs[:, :, None] * ((below * (1 - below)) @ weights.T)
 
@@ -187,8 +287,11 @@ class Ordinal(Link):
         return special.logit(shares.cumsum()[:-1])
 
     def finite_directions(self, alive: Array) -> Array:
-        below = alive.cumsum(axis=0)
-        return Log().finite_directions(1.0 * ((below > 0) & (below < below[-1])))
+        # A predictor stays finite if there are living cells on both sides of it.
+        alive_up_to = alive.cumsum(axis=0)
+        alive_below = alive_up_to[:-1]
+        is_between = (alive_below > 0) & (alive_below < alive_up_to[-1])
+        return _diagonal_information(is_between.astype(float))
 
 
 # The paper's exp(-z b) is the log link with the sign of the coefficients reversed.
