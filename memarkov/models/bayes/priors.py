@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array
+from memarkov.aliases import Array, UserValue
 
 
 @dataclass(frozen=True)
@@ -42,36 +42,60 @@ class ExponentialPrior:
         column or coefficient name.
     """
 
-    rate: Any = 1.0
+    rate: UserValue = 1.0
 
     def __post_init__(self) -> None:
-        values = np.asarray(
-            list(dict(self.rate).values()) if isinstance(self.rate, Mapping | pd.Series) else self.rate, dtype=float
-        )
+        if isinstance(self.rate, Mapping | pd.Series):
+            values = np.asarray(list(dict(self.rate).values()), dtype=float)
+        else:
+            values = np.asarray(self.rate, dtype=float)
         if not (values.size and np.isfinite(values).all() and (values > 0).all()):
             raise ValueError(f"The rates of an ExponentialPrior must be positive and finite, not {self.rate!r}.")
 
     def rates(self, names: list[str], columns: Array, column_names: list[str]) -> Array:
-        """A rate for each of the named coefficients, which act on these columns of the design."""
+        """A rate for each coefficient.
+
+        Parameters
+        ----------
+        names : list of str
+            The names of the coefficients.
+        columns : array (coefficients,)
+            The column of the design on which each acts.
+        column_names : list of str
+
+        Returns
+        -------
+        array (coefficients,)
+        """
         if isinstance(self.rate, Mapping | pd.Series):
-            given = dict(self.rate)
-            if unknown := given.keys() - {*names, *column_names}:
-                raise ValueError(
-                    f"rate names {sorted(unknown)[0]!r}, which is no coefficient or column. "
-                    f"The columns are {column_names}."
-                )
-            rates = np.array(
-                [given.get(name, given.get(column_names[c], np.nan)) for name, c in zip(names, columns, strict=True)]
-            )
-            if np.isnan(rates).any():
-                raise ValueError(f"rate has no entry for {names[np.isnan(rates).argmax()]}.")
-            return rates
+            return self._rates_by_name(names, columns, column_names)
         rates = np.asarray(self.rate, dtype=float).ravel()
-        if len(rates) not in (1, len(names), len(column_names)):
+        # With as many columns as coefficients, a list is read as one rate for each coefficient.
+        if len(rates) in (1, len(names)):
+            return np.broadcast_to(rates, len(names))
+        if len(rates) == len(column_names):
+            return rates[columns]
+        raise ValueError(
+            f"rate has {len(rates)} entries, for {len(column_names)} columns and {len(names)} coefficients."
+        )
+
+    def _rates_by_name(self, names: list[str], columns: Array, column_names: list[str]) -> Array:
+        """A coefficient's own entry takes precedence over that of its column."""
+        given = dict(self.rate)
+        unknown = given.keys() - {*names, *column_names}
+        if unknown:
             raise ValueError(
-                f"rate has {len(rates)} entries, for {len(column_names)} columns and {len(names)} coefficients."
+                f"rate names {min(unknown)!r}, which is no coefficient or column. The columns are {column_names}."
             )
-        return rates[columns] if len(rates) == len(column_names) != len(names) else np.broadcast_to(rates, len(names))
+        rates = []
+        for name, column in zip(names, columns, strict=True):
+            if name in given:
+                rates.append(given[name])
+            elif column_names[column] in given:
+                rates.append(given[column_names[column]])
+            else:
+                raise ValueError(f"rate has no entry for {name}.")
+        return np.array(rates)
 
 
 Prior: TypeAlias = NormalPrior | ExponentialPrior
@@ -79,9 +103,18 @@ Prior: TypeAlias = NormalPrior | ExponentialPrior
 
 @dataclass(frozen=True)
 class BlockPrior:
-    """Independent priors on `standardise @ theta`: normal, or exponential with these scales as means.
+    """A prior on one block's coefficients theta, under which the entries of z are independent.
 
-    Empirical Bayes moves the log scales by `scale_map @ h` and the locations by `location_map @ h`.
+        z = (standardise @ theta - location) / scale
+
+    Attributes
+    ----------
+    positive : bool
+        Whether each entry of z is standard exponential. Otherwise it is standard normal.
+    standardise : array (coefficients, coefficients)
+    location, scale : arrays (coefficients,)
+    scale_map, location_map : arrays (coefficients, hyperparameters)
+        How empirical Bayes moves the log scales and the locations.
     """
 
     positive: bool
@@ -92,26 +125,47 @@ class BlockPrior:
     location_map: Array
 
     def shifted(self, h: Array) -> "BlockPrior":
-        return replace(
-            self, scale=self.scale * np.exp(self.scale_map @ h), location=self.location + self.location_map @ h
-        )
+        """The prior with its log scales moved by `scale_map @ h` and its locations by `location_map @ h`."""
+        scale = self.scale * np.exp(self.scale_map @ h)
+        location = self.location + self.location_map @ h
+        return replace(self, scale=scale, location=location)
 
     def _z(self, theta: Array) -> Array:
         return (theta @ self.standardise.T - self.location) / self.scale
 
     def log_density(self, theta: Array) -> Array:
-        z, constant = self._z(theta), np.linalg.slogdet(self.standardise)[1] - np.log(self.scale).sum()
+        """The normalised log-density (...) at `theta` (..., coefficients)."""
+        z = self._z(theta)
+        _, log_determinant = np.linalg.slogdet(self.standardise)
+        log_jacobian = log_determinant - np.log(self.scale).sum()
         if self.positive:
-            return np.where(z.min(axis=-1) > 0, constant - z.sum(axis=-1), -np.inf)
-        return constant - ((z**2).sum(axis=-1) + z.shape[-1] * np.log(2 * np.pi)) / 2
+            return np.where(z.min(axis=-1) > 0, log_jacobian - z.sum(axis=-1), -np.inf)
+        n_coefficients = z.shape[-1]
+        return log_jacobian - ((z**2).sum(axis=-1) + n_coefficients * np.log(2 * np.pi)) / 2
 
     def derivatives(self, theta: Array) -> tuple[Array, Array]:
-        rows = self.standardise / self.scale[:, None]
-        return (-rows.sum(axis=0), np.zeros(rows.shape)) if self.positive else (-self._z(theta) @ rows, -rows.T @ rows)
+        """The gradient and the Hessian of the log-density at one `theta` (coefficients,)."""
+        z_jacobian = self.standardise / self.scale[:, None]
+        if self.positive:
+            return -z_jacobian.sum(axis=0), np.zeros(z_jacobian.shape)
+        return -self._z(theta) @ z_jacobian, -z_jacobian.T @ z_jacobian
 
     def hyper_gradient(self, theta: Array, weights: Array) -> Array:
-        """The weighted mean of the gradient of the log-density in h."""
+        """The weighted mean of the gradient of the log-density in the `h` of `shifted`.
+
+        Parameters
+        ----------
+        theta : array (points, coefficients)
+        weights : array (points,)
+            They sum to 1.
+
+        Returns
+        -------
+        array (hyperparameters,)
+        """
         z = self._z(theta)
         if self.positive:
             return (weights @ z - 1) @ self.scale_map
-        return (weights @ z**2 - 1) @ self.scale_map + (weights @ z / self.scale) @ self.location_map
+        log_scale_slopes = weights @ z**2 - 1
+        location_slopes = weights @ z / self.scale
+        return log_scale_slopes @ self.scale_map + location_slopes @ self.location_map

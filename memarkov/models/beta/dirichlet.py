@@ -1,9 +1,15 @@
-"""The mixing law of the beta mixture: independent Dirichlet rows, each with a mean and a dispersion."""
+"""The mixing law of the beta mixture: independent Dirichlet rows, each with a mean and a dispersion.
+
+Throughout, `mean` is an array (origins, destinations) and `dispersion` an array (origins,). A row with Dirichlet
+parameters alpha has a dispersion of 1 / (1 + sum(alpha)). At 0 all units share the row, and at 1 each unit always
+goes one way.
+"""
 
 from functools import lru_cache
 
 import numpy as np
 from scipy import linalg, special
+from scipy.stats import qmc
 
 from memarkov.aliases import Array
 from memarkov.numerics.arrays import divide, safe_log, softmax
@@ -11,58 +17,98 @@ from memarkov.numerics.arrays import divide, safe_log, softmax
 _GAUSS_NODES = 48
 # Gamma quantiles are slow, so they are computed at these normal scores and interpolated.
 _SCORES = np.linspace(-4.5, 4.5, 129)
+# Dispersions beyond these are integrated as if they were 0 and 1.
+_NO_DISPERSION = 1e-10
+_FULL_DISPERSION = 1 - 1e-9
 
 
 def concentrations(mean: Array, dispersion: Array) -> Array:
-    """The Dirichlet parameters, kept finite and positive at dispersions of 0 and 1."""
-    dispersion = np.clip(dispersion, 1e-12, 1 - 1e-9)[..., None]
+    """The Dirichlet parameters mean * (1 - dispersion) / dispersion, kept finite and positive at either end.
+
+    Parameters
+    ----------
+    mean : array (..., destinations)
+    dispersion : array (...)
+    """
+    dispersion = np.clip(dispersion, 1e-12, _FULL_DISPERSION)[..., None]
     return mean * (1 - dispersion) / dispersion
 
 
 def draw_rows(alpha: Array, rng: np.random.Generator) -> Array:
-    """Dirichlet draws along the last axis, in logs so that tiny parameters do not underflow."""
-    logs = np.log(rng.standard_gamma(alpha + 1)) - divide(rng.standard_exponential(alpha.shape), alpha, np.inf)
-    return softmax(logs, axis=-1)[0]
+    """One Dirichlet draw for each row of parameters (..., destinations), in the same shape."""
+    # Gamma(alpha) is Gamma(alpha + 1) times a uniform to the power 1 / alpha. In logs a tiny alpha cannot underflow.
+    log_gammas = np.log(rng.standard_gamma(alpha + 1))
+    log_gammas -= divide(rng.standard_exponential(alpha.shape), alpha, np.inf)
+    rows, _ = softmax(log_gammas, axis=-1)
+    return rows
 
 
 def _gauss_rule(mean: Array, dispersion: float) -> tuple[Array, Array]:
-    """Weights and two-state rows that integrate polynomials up to degree 95 exactly (Golub and Welsch)."""
-    if dispersion < 1e-10 or mean.min() == 0:
+    """Weights (nodes,) and rows (nodes, 2) that integrate polynomials in one two-state row up to degree 95 exactly.
+
+    The nodes are the eigenvalues of the beta law's Jacobi matrix, and the weights are the squared first entries of its
+    eigenvectors (Golub and Welsch).
+    """
+    if dispersion < _NO_DISPERSION or mean.min() == 0:
         return np.ones(1), mean[None]
-    if dispersion > 1 - 1e-9:
+    if dispersion > _FULL_DISPERSION:
         return mean, np.eye(2)
-    (a, b), k = concentrations(mean, np.array(dispersion)), np.arange(1, _GAUSS_NODES + 1)
-    s = a + b
-    odd = (a + k - 1) * np.where(k == 1, 1, divide(s + k - 2, s + 2 * k - 3)) / (s + 2 * k - 2)
-    even = k * (b + k - 1) / ((s + 2 * k - 2) * (s + 2 * k - 1))
-    nodes, vectors = linalg.eigh_tridiagonal(odd + np.append(0, even[:-1]), np.sqrt(odd * even)[:-1])
+    a, b = concentrations(mean, np.array(dispersion))
+    total = a + b
+    k = np.arange(1, _GAUSS_NODES + 1)
+    # The matrix is built from the odd and even coefficients of the law's continued fraction, none of them negative.
+    ratio = divide(total + k - 2, total + 2 * k - 3)
+    # The first ratio is 1 even where it reads 0 / 0.
+    ratio[0] = 1
+    odd = (a + k - 1) * ratio / (total + 2 * k - 2)
+    even = k * (b + k - 1) / ((total + 2 * k - 2) * (total + 2 * k - 1))
+    diagonal = odd + np.append(0, even[:-1])
+    off_diagonal = np.sqrt(odd * even)[:-1]
+    nodes, vectors = linalg.eigh_tridiagonal(diagonal, off_diagonal)
     nodes = np.clip(nodes, 1e-15, 1 - 1e-15)
     return vectors[0] ** 2, np.column_stack([nodes, 1 - nodes])
 
 
 @lru_cache(maxsize=4)
-def _positions(n_states: int) -> tuple[Array, Array]:
-    """Fixed Sobol points (origins, destinations, points), as a cell of `_SCORES` and a position within it."""
-    from scipy.stats import qmc
+def _sobol_places(n_states: int) -> tuple[Array, Array]:
+    """Where some fixed Sobol points lie among `_SCORES`, as two arrays (origins, destinations, points).
 
-    points = qmc.Sobol(n_states**2, rng=np.random.default_rng(0)).random(4096 if n_states <= 20 else 1024)
-    places = np.interp(special.ndtri(points.T), _SCORES, np.arange(len(_SCORES)) * (1 - 1e-9)).reshape(
-        n_states, n_states, -1
-    )
-    return places.astype(np.int64) + len(_SCORES) * np.arange(n_states)[:, None], places % 1
+    The first is the score below each, as an index into a flattened table (destinations, scores). The second is the
+    share of the way to the next score.
+    """
+    n_points = 4096 if n_states <= 20 else 1024
+    # The seed is part of the rule, and is not a default that a user could replace.
+    points = qmc.Sobol(n_states**2, rng=np.random.default_rng(0)).random(n_points)
+    # Shrinking the places a little gives even the last of them a next score.
+    score_places = np.arange(len(_SCORES)) * (1 - 1e-9)
+    places = np.interp(special.ndtri(points.T), _SCORES, score_places).reshape(n_states, n_states, n_points)
+    row_starts = len(_SCORES) * np.arange(n_states)[:, None]
+    return places.astype(np.int64) + row_starts, places % 1
 
 
 @lru_cache(maxsize=128)
 def _quasi_random_rows(origin: int, mean: tuple[float, ...], dispersion: float) -> Array:
-    """Fixed points carried through the quantile function, so that they vary smoothly with the parameters."""
-    (cell, within), target = (part[origin] for part in _positions(len(mean))), np.array(mean)[:, None]
-    if dispersion < 1e-10 or target.max() == 1:
-        return np.tile(target, cell.shape[1])
-    alpha, levels = np.maximum(concentrations(target, np.array(dispersion)), 1e-300), special.ndtr(_SCORES)
-    gammas = special.gammaincinv(alpha, levels)
-    grid = np.where(gammas > 1e-50, safe_log(gammas), (np.log(levels) + special.gammaln(alpha + 1)) / alpha).ravel()
-    logs = grid[cell] + within * np.diff(grid)[cell]
-    rows = np.maximum(softmax(logs, axis=0)[0], 1e-30) * (target > 0)
+    """Equally weighted values (destinations, points) of one origin's row.
+
+    They are fixed points carried through the gamma quantile function, so they vary smoothly with the parameters.
+    """
+    all_below, all_shares = _sobol_places(len(mean))
+    below = all_below[origin]
+    share_of_way = all_shares[origin]
+    target = np.array(mean)[:, None]
+    if dispersion < _NO_DISPERSION or target.max() == 1:
+        return np.tile(target, below.shape[1])
+
+    alpha = np.maximum(concentrations(target, np.array(dispersion)), 1e-300)
+    levels = special.ndtr(_SCORES)
+    quantiles = special.gammaincinv(alpha, levels)
+    # Quantiles underflow for a tiny alpha. Near zero, the level is quantile ** alpha / Gamma(alpha + 1).
+    log_tiny_quantiles = (np.log(levels) + special.gammaln(alpha + 1)) / alpha
+    table = np.where(quantiles > 1e-50, safe_log(quantiles), log_tiny_quantiles).ravel()
+    log_gammas = table[below] + share_of_way * np.diff(table)[below]
+    rows, _ = softmax(log_gammas, axis=0)
+    # A move stays possible for every unit, unless it is impossible for all.
+    rows = np.where(target > 0, np.maximum(rows, 1e-30), 0.0)
     # Raking to the exact mean removes most of the error that remains.
     for _ in range(4):
         rows *= divide(target, rows.mean(axis=1, keepdims=True))
@@ -71,66 +117,130 @@ def _quasi_random_rows(origin: int, mean: tuple[float, ...], dispersion: float) 
 
 
 def finite_law(mean: Array, dispersion: Array) -> tuple[int, Array] | None:
-    """If units differ in at most one row, and there always go one way: that origin, and a matrix for each way."""
+    """The law as a short list of matrices, if units differ in at most one row, and there always go one way.
+
+    Returns
+    -------
+    origin : int
+        The row in which units may differ. The matrices have the probabilities `mean[origin]`.
+    matrices : array (destinations, origins, destinations)
+        One for each way to go from there.
+
+    Any other law gives None.
+    """
     origin = int(dispersion.argmax())
     if np.count_nonzero(dispersion) > 1 or 0 < dispersion[origin] < 1:
         return None
-    matrices = np.tile(mean, (len(mean), 1, 1))
-    if dispersion[origin]:
-        matrices[:, origin] = np.eye(len(mean))
+    n_states = len(mean)
+    matrices = np.tile(mean, (n_states, 1, 1))
+    if dispersion[origin] > 0:
+        matrices[:, origin] = np.eye(n_states)
     return origin, matrices
 
 
 def quadrature(mean: Array, dispersion: Array) -> tuple[Array, Array]:
-    """Weights and transition matrices that stand for the whole law."""
-    if (finite := finite_law(mean, dispersion)) is not None:
+    """Weighted transition matrices that stand for the whole law.
+
+    They are the law itself if it is finite, a product of Gauss rules for two states, and quasi-random for more.
+
+    Returns
+    -------
+    weights : array (nodes,)
+    matrices : array (nodes, origins, destinations)
+    """
+    finite = finite_law(mean, dispersion)
+    if finite is not None:
         origin, matrices = finite
-        return mean[origin, mean[origin] > 0], matrices[mean[origin] > 0]
-    if len(mean) > 2:
-        matrices = np.stack([_quasi_random_rows(a, tuple(mean[a]), dispersion[a]).T for a in range(len(mean))], axis=1)
+        possible = mean[origin] > 0
+        return mean[origin, possible], matrices[possible]
+
+    n_states = len(mean)
+    if n_states > 2:
+        rows = [_quasi_random_rows(origin, tuple(mean[origin]), dispersion[origin]).T for origin in range(n_states)]
+        matrices = np.stack(rows, axis=1)
         return np.full(len(matrices), 1 / len(matrices)), matrices
-    (w0, rows0), (w1, rows1) = map(_gauss_rule, mean, dispersion)
-    return np.outer(w0, w1).ravel(), np.stack([np.repeat(rows0, len(w1), axis=0), np.tile(rows1, (len(w0), 1))], axis=1)
+
+    weights0, rows0 = _gauss_rule(mean[0], dispersion[0])
+    weights1, rows1 = _gauss_rule(mean[1], dispersion[1])
+    # Every node of one row is paired with every node of the other.
+    paired_rows0 = np.repeat(rows0, len(rows1), axis=0)
+    paired_rows1 = np.tile(rows1, (len(rows0), 1))
+    return np.outer(weights0, weights1).ravel(), np.stack([paired_rows0, paired_rows1], axis=1)
 
 
 def mean_spells(mean: Array, dispersion: Array) -> Array:
-    """The mean over units of 1 / (the probability of leaving), for each state."""
+    """The mean over units of 1 / (the probability of leaving), as an array (states,).
+
+    If that probability is Beta(a, b), the mean is (a + b - 1) / (a - 1), and it is infinite unless a > 1.
+    """
     stay = mean.diagonal()
-    margin = (1 - dispersion) * (1 - stay) - dispersion
-    return np.where(margin > 0, divide(1 - 2 * dispersion, margin), np.where(stay > 0, np.inf, 1))
+    # Both are multiplied by the dispersion, which keeps them finite when it is zero.
+    numerator = 1 - 2 * dispersion
+    denominator = (1 - dispersion) * (1 - stay) - dispersion
+    # Where no unit ever stays, every spell lasts one step whatever the dispersion.
+    otherwise = np.where(stay > 0, np.inf, 1)
+    return np.where(denominator > 0, divide(numerator, denominator), otherwise)
 
 
 @lru_cache(maxsize=1)
 def _legendre() -> tuple[Array, Array]:
+    """Gauss-Legendre nodes and weights on the unit interval."""
     nodes, weights = special.roots_legendre(200)
     return (nodes + 1) / 2, weights / 2
 
 
 def binary_stationary(mean: Array, dispersion: Array) -> Array:
-    """The mean of the chains' stationary distributions. It is no polynomial, so this integrates over quantiles."""
-    (alpha0, alpha1), (nodes, weights) = concentrations(mean, dispersion), _legendre()
-    leave0 = np.maximum(special.betaincinv(alpha0[1], alpha0[0], nodes), 1e-300)[:, None]
-    leave1 = np.maximum(special.betaincinv(alpha1[0], alpha1[1], nodes), 1e-300)
-    share = weights @ (leave0 / (leave0 + leave1)) @ weights
+    """The mean (2,) of the two-state chains' stationary distributions.
+
+    A chain's share of state 1 is p01 / (p01 + p10). That is no polynomial, so this integrates over quantiles.
+    """
+    alpha = concentrations(mean, dispersion)
+    levels, weights = _legendre()
+    p01 = np.maximum(special.betaincinv(alpha[0, 1], alpha[0, 0], levels), 1e-300)[:, None]
+    p10 = np.maximum(special.betaincinv(alpha[1, 0], alpha[1, 1], levels), 1e-300)
+    share = weights @ (p01 / (p01 + p10)) @ weights
     return np.array([1 - share, share])
 
 
 def urn_forecast(alpha: Array, state: Array, steps: int) -> Array:
-    """The state `steps` on for units with these posterior parameters, summed over every path between.
+    """The distribution of each unit's state `steps` on, summed over every path between.
 
-    Each move of a path adds 1 to its own parameter, as in Polya's urn. A row of NaN is unknown.
+    Each move of a path adds 1 to its own parameter, as in Polya's urn. So a path that has made n_ij moves from i to j
+    makes another with probability (alpha_ij + n_ij) / sum_k(alpha_ik + n_ik).
+
+    Parameters
+    ----------
+    alpha : array (units, origins, destinations)
+        The posterior parameters. A row of NaN is unknown, and so is the forecast of a unit that may use it.
+    state : array (units,)
+        The current states.
+    steps : int
+
+    Returns
+    -------
+    array (units, states)
     """
-    n, totals = alpha.shape[-1], alpha.sum(axis=-1)
-    result = np.empty((len(state), n))
+    n_states = alpha.shape[-1]
+    states = np.arange(n_states)
+    totals = alpha.sum(axis=-1)
+    forecast = np.empty((len(state), n_states))
     for start in np.unique(state):
         units = np.flatnonzero(state == start)
-        paths, chance = np.array([[start]]), np.ones((len(units), 1))
+        own_alpha = alpha[units]
+        own_totals = totals[units]
+        # The paths are (paths, states so far), and their chances (units, paths).
+        paths = np.array([[start]])
+        chances = np.ones((len(units), 1))
         for _ in range(steps):
             here = paths[:, -1]
-            earlier = paths[:, :-1] == here[:, None]
-            repeats = (earlier[..., None] & (paths[:, 1:, None] == np.arange(n))).sum(axis=1)
-            rows = (alpha[units][:, here] + repeats) / (totals[units][:, here] + earlier.sum(axis=1))[..., None]
-            chance = (chance[..., None] * np.where(chance[..., None] > 0, rows, 0)).reshape(len(units), -1)
-            paths = np.column_stack([np.repeat(paths, n, axis=0), np.tile(np.arange(n), len(paths))])
-        result[units] = chance.reshape(len(units), -1, n).sum(axis=1)
-    return result
+            left_from_here = paths[:, :-1] == here[:, None]
+            went_to = paths[:, 1:, None] == states
+            earlier_moves = (left_from_here[..., None] & went_to).sum(axis=1)
+            urn_sizes = own_totals[:, here] + left_from_here.sum(axis=1)
+            rows = (own_alpha[:, here] + earlier_moves) / urn_sizes[..., None]
+            # An unknown row does no harm on a path that cannot happen.
+            rows = np.where(chances[..., None] > 0, rows, 0)
+            chances = (chances[..., None] * rows).reshape(len(units), -1)
+            paths = np.column_stack([np.repeat(paths, n_states, axis=0), np.tile(states, len(paths))])
+        forecast[units] = chances.reshape(len(units), -1, n_states).sum(axis=1)
+    return forecast

@@ -1,123 +1,249 @@
-"""The best mixing law on the unit square for units with one first state, and a bound on what is left to gain."""
+"""The best mixing law on the unit square for units with one first state, and a bound on what is left to gain.
+
+A point is a chain's pair of staying probabilities (p00, p11). A law gives pattern i, of weight w_i, some probability
+f_i, and the chain at one point gives it L_i. The gradient function at that point is
+
+    sum(w_i L_i / f_i) / sum(w_i).
+
+Moving mass to the point gains if this exceeds 1. The likelihood is concave in the law, so a law is the best one exactly
+when the function nowhere does.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special, stats
 
 from memarkov.aliases import Array
-from memarkov.numerics.arrays import Matrix, safe_log
+from memarkov.numerics.arrays import Sparse, safe_log
 
-_MAX_COEFFICIENTS = 30_000_000
+# The halving of boxes ends before they hold more coefficients than this. The bound is then looser, but still holds.
+_COEFFICIENTS_IN_MEMORY = 30_000_000
+# A peak on the grid that is lower than this will not pass 1 when it is refined.
+_PROMISING_HEIGHT = 0.97
+# The most points that one round adds to the law.
+_PEAKS_PER_ROUND = 40
+
+
+class _Axis(NamedTuple):
+    """One side of the unit square: each cell's stays in one state and its moves out of it, as arrays (cells, 1).
+
+    `fixed` is the staying probability if the structure fixes it, and otherwise NaN.
+    """
+
+    stays: Array
+    leaves: Array
+    fixed: float
+
+    @property
+    def is_free(self) -> bool:
+        return bool(np.isnan(self.fixed))
+
+    def factors(self, staying: Array | float) -> Array:
+        """This state's factor (cells, values) in the cells' probabilities, at some staying probabilities."""
+        return staying**self.stays * (1 - staying) ** self.leaves
+
+    def angles(self, size: int) -> Array:
+        """A grid of angles whose squared sines are staying probabilities. On that scale all peaks are as wide."""
+        if self.is_free:
+            return np.linspace(0, np.pi / 2, size)
+        # A fixed probability is 0 or 1, and so is its own square root.
+        return np.arcsin([self.fixed])
+
+    def bernstein(self, degree: int) -> Array:
+        """The coefficients (cells, degree + 1) of the factors in the Bernstein basis; one column if they are fixed."""
+        if not self.is_free:
+            return self.factors(self.fixed)
+        j = np.arange(degree + 1)
+        return special.comb(degree - self.stays - self.leaves, j - self.stays) / special.comb(degree, j)
+
+    def halvings(self, degree: int) -> list[Array]:
+        """De Casteljau's matrices, which turn the coefficients on an interval into those on each of its halves."""
+        if not self.is_free:
+            return [np.ones((1, 1))]
+        j = np.arange(degree + 1)
+        lower = stats.binom.pmf(j, j[:, None], 0.5)
+        return [lower, lower[::-1, ::-1]]
 
 
 @dataclass(frozen=True)
 class MixingProblem:
-    """Cells as rows of (n00, n01, n10, n11), the patterns' `paths` to them, and the patterns' weights.
+    """The likelihood of some patterns as a function of the mixing law.
 
-    A point is a pair of staying probabilities. `fixed` holds one that the structure fixes, or else NaN.
+    A law is given by its `points` (points, 2) and their `shares` (points,). `fitted` (patterns,) is the probability
+    that it gives each pattern, which is `likelihoods(points) @ shares`.
+
+    Attributes
+    ----------
+    counts : array (cells, 4)
+        The moves (n00, n01, n10, n11) of each cell.
+    paths : sparse matrix (patterns, cells) or None
+        As in `Completions`.
+    weights : array (patterns,)
+    fixed : array (2,)
+        Each staying probability that the structure fixes, and NaN for a free one.
     """
 
     counts: Array
-    paths: Matrix | None
+    paths: Sparse | None
     weights: Array
     fixed: Array
 
-    def _cells(self, points: Array) -> Array:
-        table = np.column_stack([points[:, 0], 1 - points[:, 0], 1 - points[:, 1], points[:, 1]])
-        return np.exp(self.counts @ np.log(np.maximum(table, 1e-300)).T)
-
-    def likelihoods(self, points: Array) -> Array:
-        """Patterns by points."""
-        return self._cells(points) if self.paths is None else self.paths @ self._cells(points)
-
-    def _coefficients(self, fitted: Array) -> Array:
-        """The gradient function at a point is the sum over cells of these times its cell probabilities."""
-        ratios = self.weights / fitted / self.weights.sum()
-        return ratios if self.paths is None else ratios @ self.paths
+    @cached_property
+    def _axes(self) -> tuple[_Axis, _Axis]:
+        n00, n01, n10, n11 = self.counts.T[..., None]
+        return _Axis(stays=n00, leaves=n01, fixed=self.fixed[0]), _Axis(stays=n11, leaves=n10, fixed=self.fixed[1])
 
     @cached_property
     def _degree(self) -> int:
+        """The most moves in any cell, which bounds the degree of the gradient function as a polynomial."""
         return max(int(self.counts.sum(axis=1).max()), 1)
 
+    def _cells(self, points: Array) -> Array:
+        """The probability (cells, points) of one sequence from each cell."""
+        p00, p11 = points.T
+        moves = np.column_stack([p00, 1 - p00, 1 - p11, p11])
+        log_moves = np.log(np.maximum(moves, 1e-300))
+        return np.exp(self.counts @ log_moves.T)
+
+    def likelihoods(self, points: Array) -> Array:
+        """The probability (patterns, points) of each pattern under the chain at each point."""
+        if self.paths is None:
+            return self._cells(points)
+        return self.paths @ self._cells(points)
+
+    def _cell_weights(self, fitted: Array) -> Array:
+        """The gradient function at a point is the sum over cells of these times its cell probabilities."""
+        ratios = self.weights / fitted / self.weights.sum()
+        if self.paths is None:
+            return ratios
+        return ratios @ self.paths
+
     @cached_property
-    def _grid(self) -> tuple[list[Array], list[Array]]:
-        """Angles whose squared sines are the grid's probabilities, and each cell's factor at each."""
+    def _grid_angles(self) -> list[Array]:
+        # Peaks narrow with the square root of the number of moves.
         size = int(8 * np.sqrt(self._degree)) + 6
-        angles = [np.linspace(0, np.pi / 2, size) if np.isnan(value) else np.arcsin([value]) for value in self.fixed]
-        stays = [np.sin(axis) ** 2 for axis in angles]
-        return angles, [
-            p ** self.counts[:, [s]] * (1 - p) ** self.counts[:, [t]]
-            for p, s, t in zip(stays, (0, 3), (1, 2), strict=True)
-        ]
+        return [axis.angles(size) for axis in self._axes]
+
+    @cached_property
+    def _grid_factors(self) -> list[Array]:
+        return [axis.factors(np.sin(angles) ** 2) for axis, angles in zip(self._axes, self._grid_angles, strict=True)]
 
     def peaks(self, fitted: Array) -> tuple[Array, Array]:
-        """Local maxima of the gradient function, and its height there. At the optimum no height exceeds 1."""
-        (angles, (left, right)), coefficients = self._grid, self._coefficients(fitted)
-        heights = np.full((len(angles[0]) + 2, len(angles[1]) + 2), -1.0)
-        inner = heights[1:-1, 1:-1] = (left.T * coefficients) @ right
-        around = np.maximum(
-            np.maximum(heights[:-2, 1:-1], heights[2:, 1:-1]), np.maximum(heights[1:-1, :-2], heights[1:-1, 2:])
-        )
-        i, j = np.nonzero((inner >= around) & (inner >= min(0.97, inner.max())))
-        top = np.argsort(-inner[i, j])[:40]
-        best = np.column_stack([angles[0][i[top]], angles[1][j[top]]])
-        offsets = (
-            np.array([(a, b) for a in (0, -1, 1) for b in (0, -1, 1)])
-            * np.isnan(self.fixed)
-            * np.pi
-            / 2
-            / max(map(len, angles))
-        )
+        """The highest local maxima of the gradient function, found on a grid and then refined.
+
+        Returns
+        -------
+        points : array (peaks, 2)
+        heights : array (peaks,)
+            At the best law none exceeds 1.
+        """
+        cell_weights = self._cell_weights(fitted)
+        angles0, angles1 = self._grid_angles
+        factors0, factors1 = self._grid_factors
+        i, j = _highest_peaks((factors0.T * cell_weights) @ factors1)
+        best = np.column_stack([angles0[i], angles1[j]])
+
+        # Each peak moves to the best of nine neighbours, ever closer. It is itself the first, and so wins ties.
+        neighbours = np.array(list(product((0, -1, 1), repeat=2)))
+        spacing = np.pi / 2 / max(len(angles0), len(angles1))
+        offsets = np.where(np.isnan(self.fixed), neighbours * spacing, 0.0)
         for zoom in (0.4, 0.14, 0.05):
             near = np.clip(best[:, None] + zoom * offsets, 0, np.pi / 2)
-            values = (coefficients @ self._cells(np.sin(near.reshape(-1, 2)) ** 2)).reshape(len(best), -1)
-            best = near[np.arange(len(best)), values.argmax(axis=1)]
-        return np.sin(best) ** 2, values.max(axis=1)
+            near_points = np.sin(near.reshape(-1, 2)) ** 2
+            heights = (cell_weights @ self._cells(near_points)).reshape(len(best), -1)
+            best = near[np.arange(len(best)), heights.argmax(axis=1)]
+        return np.sin(best) ** 2, heights.max(axis=1)
+
+    def first_guess(self) -> tuple[Array, Array]:
+        """The points and shares of a law to start from: a coarse grid, after a few EM steps on its shares."""
+        n_values = 3 + int(np.sqrt(self._degree))
+        # The values stay off 0 and 1, where some patterns would be impossible.
+        free_values = np.sin(np.linspace(0.1, 1.47, n_values)) ** 2
+        values = [free_values if axis.is_free else [axis.fixed] for axis in self._axes]
+        points = np.array(list(product(*values)))
+        table = self.likelihoods(points)
+        shares = np.full(len(points), 1 / len(points))
+        for _ in range(5):
+            fitted = table @ shares
+            shares = shares * ((self.weights / fitted) @ table) / self.weights.sum()
+        return points, shares
 
     def solve(self, points: Array, shares: Array, precision: float) -> tuple[Array, Array, float]:
-        """Wang's constrained Newton method: add the peaks, then reweigh by non-negative least squares."""
-        total, root = self.weights.sum(), np.sqrt(self.weights / self.weights.sum())
+        """Improve a law by Wang's constrained Newton method: add the peaks, reweigh, and drop the unused points.
+
+        Parameters
+        ----------
+        points : array (points, 2)
+        shares : array (points,)
+        precision : float
+            The search ends once the log-likelihood seems to be this close to its maximum.
+
+        Returns
+        -------
+        points, shares : arrays
+        value : float
+            The log-likelihood.
+        """
         table = self.likelihoods(points)
-        value = self.weights @ np.log(fitted := table @ shares)
+        fitted = table @ shares
+        value = self.weights @ np.log(fitted)
         for _ in range(300):
             peaks, heights = self.peaks(fitted)
-            if total * np.log(heights.max()) < precision:
+            left_to_gain = self.weights.sum() * np.log(heights.max())
+            if left_to_gain < precision:
                 break
-            points, table = np.vstack([points, peaks]), np.hstack([table, self.likelihoods(peaks)])
+            points = np.vstack([points, peaks])
+            table = np.hstack([table, self.likelihoods(peaks)])
             shares = np.append(shares, np.zeros(len(peaks)))
-            system = np.vstack([(table / fitted[:, None] - 2) * root[:, None], np.ones(len(shares))])
-            scale = np.linalg.norm(system, axis=0)
-            aim = (
-                optimize.nnls(system / scale, np.eye(1, len(system), len(root))[0], maxiter=100 * len(shares))[0]
-                / scale
-            )
-            for length in 0.3 ** np.arange(12):
-                trial = shares + length * (aim / aim.sum() - shares)
-                if (reached := self.weights @ safe_log(table @ trial)) > value and (
-                    table @ trial > 1e-6 * fitted
-                ).all():
-                    break
-            else:
+
+            better = self._reweigh(table, shares, fitted, value)
+            if better is None:
                 break
-            points, shares, table = points[trial > 0], trial[trial > 0], table[:, trial > 0]
-            gain, value, fitted = reached - value, reached, table @ shares
+            shares, reached = better
+            used = shares > 0
+            points = points[used]
+            shares = shares[used]
+            table = table[:, used]
+            fitted = table @ shares
+            gain = reached - value
+            value = reached
             if gain < precision / 50:
                 break
         return points, shares, float(value)
 
-    def first_guess(self) -> tuple[Array, Array]:
-        """A coarse grid, after a few EM steps on its weights."""
-        axes = [
-            np.sin(np.linspace(0.1, 1.47, 3 + int(np.sqrt(self._degree)))) ** 2 if np.isnan(value) else [value]
-            for value in self.fixed
-        ]
-        points = np.array([(a, b) for a in axes[0] for b in axes[1]])
-        table, shares = self.likelihoods(points), np.full(len(points), 1 / len(points))
-        for _ in range(5):
-            shares = shares * ((self.weights / (table @ shares)) @ table) / self.weights.sum()
-        return points, shares
+    def _reweigh(self, table: Array, shares: Array, fitted: Array, value: float) -> tuple[Array, float] | None:
+        """Shares with a higher log-likelihood than `value`, and theirs, by a Newton step that is shortened at need."""
+        aim = self._newton_shares(table, fitted)
+        for length in 0.3 ** np.arange(12):
+            trial = shares + length * (aim - shares)
+            trial_fitted = table @ trial
+            reached = float(self.weights @ safe_log(trial_fitted))
+            # A light pattern costs little to abandon, but the next quadratic model would be useless for it.
+            keeps_every_pattern = (trial_fitted > 1e-6 * fitted).all()
+            if reached > value and keeps_every_pattern:
+                return trial, reached
+        return None
+
+    def _newton_shares(self, table: Array, fitted: Array) -> Array:
+        """The shares that maximise the quadratic model of the log-likelihood.
+
+        They minimise sum(w_i ((table @ shares)_i / f_i - 2) ** 2). As the shares sum to 1, that is a quadratic form in
+        them. So non-negative least squares, with one more row that asks for that sum, finds them up to a factor.
+        """
+        n_points = table.shape[1]
+        root_weights = np.sqrt(self.weights / self.weights.sum())
+        residuals = (table / fitted[:, None] - 2) * root_weights[:, None]
+        system = np.vstack([residuals, np.ones(n_points)])
+        target = np.zeros(len(system))
+        target[-1] = 1
+        scale = np.linalg.norm(system, axis=0)
+        solution, _ = optimize.nnls(system / scale, target, maxiter=100 * n_points)
+        shares = solution / scale
+        return shares / shares.sum()
 
     def shortfall(self, fitted: Array) -> float:
         """A bound on how far the log-likelihood of `fitted` lies below that of any mixing law.
@@ -125,26 +251,40 @@ class MixingProblem:
         The bound is n log(the gradient function's maximum). That function is a polynomial, which its
         Bernstein coefficients bound on a box, so halving boxes gives the maximum with certainty, not on a grid.
         """
-        degree, total = self._degree, self.weights.sum()
-        j, factors, halves = np.arange(degree + 1), [], []
-        for value, stays, leaves in zip(
-            self.fixed, self.counts[:, [0, 3]].T[..., None], self.counts[:, [1, 2]].T[..., None], strict=True
-        ):
-            free = np.isnan(value)
-            factors.append(
-                special.comb(degree - stays - leaves, j - stays) / special.comb(degree, j)
-                if free
-                else value**stays * (1 - value) ** leaves
-            )
-            lower = stats.binom.pmf(j, j[:, None], 0.5) if free else np.ones((1, 1))
-            halves.append([lower, lower[::-1, ::-1]] if free else [lower])
-        boxes, reached, bound = ((factors[0].T * self._coefficients(fitted)) @ factors[1])[None], 1.0, 1.0
+        total = self.weights.sum()
+        basis0, basis1 = (axis.bernstein(self._degree) for axis in self._axes)
+        halvings0, halvings1 = (axis.halvings(self._degree) for axis in self._axes)
+        whole_square = (basis0.T * self._cell_weights(fitted)) @ basis1
+        boxes = whole_square[None]
+        # A box that can exceed a known height by no more than this factor adds about 2e-5 to the result.
+        margin = 1 + 2e-5 / total + 1e-13
+        # The gradient function has a mean of 1 under the law itself, so it reaches 1 somewhere.
+        known_height = 1.0
+        bound = 1.0
         for _ in range(30):
+            # The coefficients at the corners of a box are the function's values there.
+            corners = boxes[:, :: self._degree, :: self._degree]
+            known_height = max(known_height, corners.max())
             tops = boxes.max(axis=(1, 2))
-            reached = max(reached, boxes[:, [0, 0, -1, -1], [0, -1, 0, -1]].max())
-            undecided = tops > reached * (1 + 2e-5 / total + 1e-13)
-            bound, boxes = max(bound, tops[~undecided].max(initial=0)), boxes[undecided]
-            if not len(boxes) or 4 * boxes.size > _MAX_COEFFICIENTS:
+            undecided = tops > known_height * margin
+            bound = max(bound, tops[~undecided].max(initial=0))
+            boxes = boxes[undecided]
+            if not len(boxes) or 4 * boxes.size > _COEFFICIENTS_IN_MEMORY:
                 break
-            boxes = np.concatenate([left @ boxes @ right.T for left in halves[0] for right in halves[1]])
-        return float(total * np.log(max(bound, boxes.max(initial=0))))
+            boxes = np.concatenate([half0 @ boxes @ half1.T for half0, half1 in product(halvings0, halvings1)])
+        bound = max(bound, boxes.max(initial=0))
+        return float(total * np.log(bound))
+
+
+def _highest_peaks(heights: Array) -> tuple[Array, Array]:
+    """The rows and columns of the promising local maxima of a grid, the highest first. There is at least one."""
+    n_rows, n_columns = heights.shape
+    padded = np.full((n_rows + 2, n_columns + 2), -1.0)
+    padded[1:-1, 1:-1] = heights
+    above_or_below = np.maximum(padded[:-2, 1:-1], padded[2:, 1:-1])
+    left_or_right = np.maximum(padded[1:-1, :-2], padded[1:-1, 2:])
+    is_peak = heights >= np.maximum(above_or_below, left_or_right)
+    is_promising = heights >= min(_PROMISING_HEIGHT, heights.max())
+    rows, columns = np.nonzero(is_peak & is_promising)
+    highest = np.argsort(-heights[rows, columns])[:_PEAKS_PER_ROUND]
+    return rows[highest], columns[highest]
