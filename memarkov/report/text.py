@@ -1,28 +1,43 @@
 """Numbers and lists as they are printed."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import SupportsFloat
 
 import numpy as np
 
 
-def number(value: Any, digits: int = 4) -> str:
+def number(value: object, digits: int = 4) -> str:
     """A table entry: blank for NaN, and scientific where fixed decimals would hide the value."""
     if not isinstance(value, float | np.floating):
         return str(value)
-    if np.isnan(value := float(value)):
+    # Adding zero turns -0.0 into 0.0.
+    real = float(value) + 0.0
+    if np.isnan(real):
         return ""
-    if value != 0 and not 10.0 ** (1 - digits) <= abs(value) < 1e9:
-        return f"{value:.2e}"
-    return f"{value + 0.0:.{digits}f}"
+    smallest_with_two_digits = 10.0 ** (1 - digits)
+    if real == 0 or smallest_with_two_digits <= abs(real) < 1e9:
+        return f"{real:.{digits}f}"
+    return f"{real:.2e}"
 
 
-def count(value: Any) -> str:
-    return f"{value:,.0f}" if float(value).is_integer() else f"{value:,.1f}"
+def count(value: SupportsFloat) -> str:
+    """A count with separators for thousands, and one decimal if weights have made it fractional."""
+    if float(value).is_integer():
+        return f"{value:,.0f}"
+    return f"{value:,.1f}"
 
 
-def listing(items: Iterable[Any], most: int = 8) -> str:
+def label_text(label: object) -> str:
+    """The label of a row or a column. A tuple, such as a history of states, loses its brackets."""
+    if isinstance(label, tuple):
+        return ", ".join(map(str, label))
+    return str(label)
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
     """The first few items, and how many more there are."""
     texts = [str(item) for item in items]
-    more = f" and {len(texts) - most:,} more" if len(texts) > most else ""
-    return ", ".join(texts[:most]) + more
+    shown = ", ".join(texts[:most])
+    if len(texts) <= most:
+        return shown
+    return f"{shown} and {len(texts) - most:,} more"
