@@ -10,6 +10,7 @@ from statsmodels.iolib.summary2 import summary_col
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 import memarkov as mm
+from memarkov.report.summary import Summary, Table
 from tests.support import long_frame, long_panel, mixed_rows
 
 ROWS = mixed_rows(100)
@@ -23,6 +24,32 @@ def labelled(label):
     frame = long_frame(ROWS)
     frame[label] = frame["y"].map({0: "plain", 1: label})
     return mm.Panel.from_long(frame, label, unit="id", time="t", states=["plain", label])
+
+
+def test_csv_has_every_cell_in_its_place():
+    frame = pd.DataFrame({"coef": [0.5, -1.25], "se": [np.nan, 2e-7], "n": [3, 40]}, index=["a, b", ("c", 1)])
+    table = Table.from_frame(frame, "Estimates")
+    cells = [["", "coef", "se", "n"], ["a, b", "0.5000", "", "3"], ["c, 1", "-1.2500", "2.00e-07", "40"]]
+    assert read(table.as_csv()) == cells
+
+    facts = [("Units", "1,200"), ("States", "2"), ("Link", "logit")]
+    narrow = Table([["", "share"], ["x", "1"]])
+    summary = Summary("A fit", facts, [table, narrow], ['Say "no".', "Second note."])
+    blank = ["", "", "", ""]
+    assert read(summary.as_csv()) == [
+        ["A fit", "", "", ""],
+        ["Units:", "1,200", "Link:", "logit"],
+        ["States:", "2", "", ""],
+        blank,
+        ["Estimates", "", "", ""],
+        *cells,
+        blank,
+        ["", "share", "", ""],
+        ["x", "1", "", ""],
+        blank,
+        ['Say "no".', "", "", ""],
+        ["Second note.", "", "", ""],
+    ]
 
 
 @pytest.mark.parametrize("label", ["=1+1", "+1+1", "-1+1", "@SUM(A1)", " =1+1", "\t=1+1", "-2+3*cmd|x"])
