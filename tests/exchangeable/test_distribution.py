@@ -92,6 +92,10 @@ def test_m_and_cov_are_the_moments_of_a_mixing_law(length, seed):
     assert (law.stay_excess() >= 0).all() and law.extends_to(length + 15)
 
 
+def test_a_law_of_one_state_needs_no_moments():
+    assert Law.from_moments(1, {}, q1=0.25).w.tolist() == [0.75, 0.25]
+
+
 def test_fits_give_their_laws_and_moments(union):
     beta, additive = mm.MatrixBetaMixture(union).fit(), mm.AdditiveME(union, max_order=3).fit()
     assert beta.distribution().satisfies_ind_ass_2() and not additive.distribution().satisfies_ind_ass_2()
