@@ -1,18 +1,27 @@
 """Plots of how well models fit."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
+from memarkov.aliases import Label
 from memarkov.data.panel import Panel
 from memarkov.graphics import style
 from memarkov.inference.compare import compare
 from memarkov.inference.saturation import cell_table, extendibility_table
+from memarkov.results.fitted import Fitted
+from memarkov.results.likelihood import PanelResults
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
-def plot_cells(results: Any, *, ax: Any = None) -> Any:
+def plot_cells(results: Fitted, *, ax: Axes | None = None) -> Figure:
     """Observed against expected units in each cell, on square-root axes, with a band of about two standard errors.
 
     Parameters
@@ -24,33 +33,45 @@ def plot_cells(results: Any, *, ax: Any = None) -> Any:
     -------
     matplotlib.figure.Figure
     """
-    table, states = cell_table(results), results.model.panel.states
-    ax, first, handles = style.axes(ax, 6, 4.8), table.index.get_level_values("first"), []
-    roots = np.linspace(0, 1.05 * np.sqrt(table[["observed", "expected"]].max(axis=None)), 50)
-    ax.fill_between(roots, np.maximum(roots - 1, 0), roots + 1, color="#E8E8E8", linewidth=0)
-    ax.plot(roots, roots, color="#999999", linewidth=1)
-    for i, (state, color) in enumerate(style.state_colors(states).items()):
-        own = np.sqrt(table.loc[first == state, ["expected", "observed"]].to_numpy())
-        handles.append(ax.scatter(*own.T, s=16, color=color, marker=style.marker(i), alpha=0.8, clip_on=False))
-    ticks = np.array(
-        [
-            t
-            for t in (0, 1, 5, *(m * 10**e for e in range(1, 10) for m in (1, 2, 5)))
-            if t == 0 or 0.1 < np.sqrt(t) / roots[-1] <= 1
-        ]
-    )
+    table = cell_table(results)
+    states = results.model.panel.states
+    ax = style.axes(ax, width=6, height=4.8)
+
+    # The root of a count has a standard error of about one half, so the band has a constant width.
+    largest_count = table[["observed", "expected"]].max(axis=None)
+    edge = 1.05 * np.sqrt(largest_count)
+    diagonal = np.linspace(0, edge, 50)
+    ax.fill_between(diagonal, np.maximum(diagonal - 1, 0), diagonal + 1, color="#E8E8E8", linewidth=0)
+    ax.plot(diagonal, diagonal, color="#999999", linewidth=1)
+
+    first = table.index.get_level_values("first")
+    handles = []
+    for position, (state, color) in enumerate(style.state_colors(states).items()):
+        own = table[first == state]
+        x = np.sqrt(own["expected"].to_numpy())
+        y = np.sqrt(own["observed"].to_numpy())
+        handles.append(ax.scatter(x, y, s=16, color=color, marker=style.marker(position), alpha=0.8, clip_on=False))
+
+    ticks = _round_counts(edge)
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_ticks(np.sqrt(ticks), [f"{tick:,}" for tick in ticks])
-    ax.set(
-        xlabel="Expected units in the cell", ylabel="Observed", xlim=(0, roots[-1]), ylim=(0, roots[-1]), aspect="equal"
-    )
+    ax.set(xlabel="Expected units in the cell", ylabel="Observed", xlim=(0, edge), ylim=(0, edge), aspect="equal")
     style.legend(ax, handles, states, "First state")
-    return ax.figure
+    return style.figure(ax)
+
+
+def _round_counts(edge: float) -> list[int]:
+    """The ticks of a square-root axis that ends at `edge`. Those in its first tenth would crowd the zero."""
+    candidates = [1, 5]
+    for exponent in range(1, 10):
+        candidates += [digit * 10**exponent for digit in (1, 2, 5)]
+    fitting = [count for count in candidates if 0.1 < np.sqrt(count) / edge <= 1]
+    return [0, *fitting]
 
 
 def plot_extendibility(
-    panel: Panel, fits: Mapping[Any, Any] | None = None, *, alpha: float = 0.05, ax: Any = None
-) -> Any:
+    panel: Panel, fits: Mapping[Label, Fitted] | None = None, *, alpha: float = 0.05, ax: Axes | None = None
+) -> Figure:
     """Di Cecco's inequality 15 against k. Every mixture of chains stays on or above zero.
 
     Parameters
@@ -66,27 +87,36 @@ def plot_extendibility(
     -------
     matplotlib.figure.Figure
     """
-    table, fits = extendibility_table(panel, alpha=alpha), fits or {}
-    ax, colors, handles = style.axes(ax), style.state_colors(panel.states), []
+    table = extendibility_table(panel, alpha=alpha)
+    fits = fits or {}
+    colors = style.state_colors(panel.states)
+    ax = style.axes(ax)
     ax.axhline(0, color="#999999", linewidth=1)
-    for i, state in enumerate(panel.states):
+
+    handles = []
+    for position, state in enumerate(panel.states):
         own = table.xs(state, level="first")
-        ax.vlines(own.index + 0.1 * i, own["lower"], own["upper"], color=colors[state], alpha=0.6)
-        handles += ax.plot(
-            own.index + 0.1 * i, own["estimate"].to_numpy(), style.marker(i), color=colors[state], markersize=5
-        )
-    for i, fit in enumerate(fits.values()):
-        excess, line = fit.distribution().stay_excess(), style.LINE_STYLES[i % len(style.LINE_STYLES)]
+        # The shift keeps the two states' intervals apart.
+        k = own.index + 0.1 * position
+        ax.vlines(k, own["lower"], own["upper"], color=colors[state], alpha=0.6)
+        handles += ax.plot(k, own["estimate"].to_numpy(), style.marker(position), color=colors[state], markersize=5)
+
+    for position, fit in enumerate(fits.values()):
+        excess = fit.distribution().stay_excess()
+        line_style = style.line_style(position)
         for state in panel.states:
-            ax.plot(excess.xs(state, level="first"), color=colors[state], linestyle=line)
-        handles.append(style.key(linestyle=line))
+            ax.plot(excess.xs(state, level="first"), color=colors[state], linestyle=line_style)
+        handles.append(style.key(linestyle=line_style))
+
     ax.set(xlabel="k", ylabel="P(k stays) - P(one stay)$^k$")
     style.whole_ticks(ax.xaxis)
     style.legend(ax, handles, [*panel.states, *fits], "First state")
-    return ax.figure
+    return style.figure(ax)
 
 
-def plot_comparison(fits: Any, *, ax: Any = None) -> Any:
+def plot_comparison(
+    fits: Mapping[Label, PanelResults] | Iterable[PanelResults] | pd.DataFrame, *, ax: Axes | None = None
+) -> Figure:
     """Each model's AIC and BIC above the best.
 
     Parameters
@@ -99,17 +129,28 @@ def plot_comparison(fits: Any, *, ax: Any = None) -> Any:
     matplotlib.figure.Figure
     """
     table = fits if isinstance(fits, pd.DataFrame) else compare(fits)
-    ax, rows, handles = style.axes(ax, 7, 1.5 + 0.4 * len(table)), np.arange(len(table)), {}
-    for name, shift, color in (("aic", -0.19, "#AAAAAA"), ("bic", 0.19, style.INK)):
-        if (excess := table[name] - table[name].min()).notna().any():
-            handles[name.upper()] = ax.barh(rows + shift, excess, height=0.36, color=color)
-            ax.bar_label(
-                handles[name.upper()],
-                ["best" if value == 0 else f"{value:,.1f}" for value in excess],
-                padding=3,
-                fontsize="small",
-            )
+    rows = np.arange(len(table))
+    ax = style.axes(ax, height=1.5 + 0.4 * len(table))
+
+    handles = []
+    labels = []
+    for criterion, shift, color in (("aic", -0.19, "#AAAAAA"), ("bic", 0.19, style.INK)):
+        excess = table[criterion] - table[criterion].min()
+        if excess.isna().all():
+            # With sampling weights BIC is withheld.
+            continue
+        bars = ax.barh(rows + shift, excess, height=0.36, color=color)
+        ax.bar_label(bars, [_excess_text(value) for value in excess], padding=3, fontsize="small")
+        handles.append(bars)
+        labels.append(criterion.upper())
+
     ax.set_yticks(rows, [style.text(name) for name in table.index])
     ax.set(xlabel="Above the best (lower is better)", ylim=(len(table) - 0.5, -0.5), xmargin=0.12)
-    style.legend(ax, handles.values(), handles)
-    return ax.figure
+    style.legend(ax, handles, labels)
+    return style.figure(ax)
+
+
+def _excess_text(excess: float) -> str:
+    if excess == 0:
+        return "best"
+    return f"{excess:,.1f}"

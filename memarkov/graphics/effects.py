@@ -1,26 +1,37 @@
 """How a covariate moves the transition probabilities."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Scenario
+from memarkov.aliases import Label, Scenario
 from memarkov.graphics import style
 from memarkov.models.regression.reports import RegressionReports
+from memarkov.results.derive import Derived
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from matplotlib.lines import Line2D
+
+# So few values of a number make no curve, and are drawn as levels are.
+_FEW_VALUES = 4
 
 
 def plot_effect(
-    results: Any,
+    results: RegressionReports,
     covariate: Hashable,
     *,
-    origin: Any = None,
-    values: Sequence[Any] | None = None,
+    origin: Label = None,
+    values: Sequence[Label] | None = None,
     at: Scenario = None,
     alpha: float = 0.05,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Figure:
     """The probability of each move from one origin against a covariate, with pointwise bands.
 
     Parameters
@@ -43,22 +54,34 @@ def plot_effect(
     if not isinstance(results, RegressionReports):
         raise TypeError("plot_effect needs the results of RegressionTPM.")
     curve = results.effect_curve(covariate, origin=origin, values=values, at=at, alpha=alpha)
-    ax, states, estimate = style.axes(ax), results.model.panel.states, curve.estimate
-    grid = estimate.index
-    if pd.api.types.is_numeric_dtype(grid.dtype) and len(grid) > 4:
-        handles = style.state_lines(ax, grid.to_numpy(), estimate, (curve.lower, curve.upper), states)
+    states = results.model.panel.states
+    grid = curve.estimate.index
+    destinations = curve.estimate.columns
+    ax = style.axes(ax)
+    if pd.api.types.is_numeric_dtype(grid.dtype) and len(grid) > _FEW_VALUES:
+        handles = style.state_lines(ax, grid.to_numpy(), curve.estimate, states)
+        style.state_bands(ax, grid.to_numpy(), curve.lower, curve.upper, states)
     else:
-        colors, handles = style.state_colors(states), []
-        for shift, state in zip(np.linspace(-0.3, 0.3, estimate.shape[1] + 2)[1:], estimate.columns, strict=False):
-            x = np.arange(len(grid)) + shift
-            ax.vlines(x, curve.lower[state], curve.upper[state], color=colors[state])
-            handles += ax.plot(x, estimate[state].to_numpy(), style.marker(states.index(state)), color=colors[state])
-        ax.set_xticks(range(len(grid)), [style.text(value) for value in grid])
-        ax.set_xlim(-0.5, len(grid) - 0.5)
-    ax.set(
-        xlabel=style.text(covariate),
-        ylabel=f"Probability of the move {style.text(estimate.columns.name)}",
-        ylim=(0, None),
-    )
-    style.legend(ax, handles, estimate.columns, "To")
-    return ax.figure
+        handles = _draw_levels(ax, curve, states)
+    # The name of the columns reads "from" and the origin.
+    ylabel = f"Probability of the move {style.text(destinations.name)}"
+    ax.set(xlabel=style.text(covariate), ylabel=ylabel, ylim=(0, None))
+    style.legend(ax, handles, destinations, "To")
+    return style.figure(ax)
+
+
+def _draw_levels(ax: Axes, curve: Derived, states: list[Label]) -> list[Line2D]:
+    """At each level, a point with its interval for each destination, side by side."""
+    levels = curve.estimate.index
+    destinations = curve.estimate.columns
+    colors = style.state_colors(states)
+    shifts = np.linspace(-0.3, 0.3, len(destinations) + 2)[1:-1]
+    points = []
+    for shift, state in zip(shifts, destinations, strict=True):
+        x = np.arange(len(levels)) + shift
+        marker = style.marker(states.index(state))
+        ax.vlines(x, curve.lower[state], curve.upper[state], color=colors[state])
+        points += ax.plot(x, curve.estimate[state].to_numpy(), marker, color=colors[state])
+    ax.set_xticks(range(len(levels)), [style.text(level) for level in levels])
+    ax.set_xlim(-0.5, len(levels) - 0.5)
+    return points

@@ -1,24 +1,41 @@
 """Plots of states over time."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array, Scenario
-from memarkov.arguments import require_panel
+from memarkov.aliases import Array, Label, Scenario, UserValue
+from memarkov.arguments import reproducible, require_panel
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP, sort_labels
 from memarkov.graphics import style
-from memarkov.numerics.arrays import Seed, divide, ranges
+from memarkov.models.regression.reports import RegressionReports
+from memarkov.numerics.arrays import Seed, bounds_of, divide
+from memarkov.results.fitted import Fitted
+from memarkov.results.likelihood import PanelResults
 
-_MAX_ROWS, _MAX_COLUMNS = 2_000, 5_000
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+# A sequence plot draws this many rows and steps at most, which is more than a picture has pixels.
+_DRAWN_ROWS = 2_000
+_DRAWN_STEPS = 5_000
+# With sampling weights a unit has this many rows on average, so that its thickness can show its weight.
+_ROWS_PER_WEIGHTED_UNIT = 4
+# A fit's shares come from about this many simulated units, which makes the lines smooth.
 _SIMULATED_UNITS = 20_000
+# Each simulation takes a pass over the steps. Past ten simulations, their steps may add up to this.
+_SIMULATED_STEPS = 2_000
+# The shares of fewer units than this, as at the end of a ragged panel, are noise.
+_ENOUGH_UNITS = 20
 
 
-def plot_sequences(panel: Panel, *, by: Any = None, ax: Any = None) -> Any:
+def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None) -> Figure:
     """The sequence index plot: a row for each unit, sorted by its states, and white where it is unobserved.
 
     Parameters
@@ -37,50 +54,76 @@ def plot_sequences(panel: Panel, *, by: Any = None, ax: Any = None) -> Any:
     ax = style.axes(ax, height=5)
     from matplotlib.colors import ListedColormap
 
-    group, labels = (np.zeros(len(panel.units), dtype=np.int64), []) if by is None else unit_groups(panel, by, "by")
-    names = sort_labels(list(labels))
-    group = np.array([names.index(label) for label in labels] or [0])[group]
-    cumulative, size = (
-        panel.unit_weights.cumsum(),
-        min(panel.n_sequences * (1 if panel.sampling_weights is None else 4), _MAX_ROWS),
-    )
-    chosen = np.searchsorted(cumulative, (np.arange(size) + 0.5) / size * cumulative[-1])
-    shown = panel.sequences.take(chosen, np.minimum(panel.sequences.lengths[chosen], _MAX_COLUMNS))
-    grid = np.full((size, shown.lengths.max()), len(panel.states))
-    grid[shown.owners(), shown.elapsed()] = np.where(shown.codes == GAP, len(panel.states), shown.codes)
-    colors = [*style.state_colors(panel.states).values(), "white"]
-    extent = (-0.5, grid.shape[1] - 0.5, size, 0)
-    image = grid[np.lexsort([*grid.T[::-1], group[chosen]])]
+    group_of_unit, group_names = _sorted_groups(panel, by)
+    units = _units_by_weight(panel)
+    groups = group_of_unit[units]
+    grid = _state_grid(panel, units)
+    # The last key sorts first: the group, then the first step, then the second.
+    order = np.lexsort([*grid.T[::-1], groups])
+
+    colors = [*style.palette(panel.states), "white"]
+    n_rows, n_steps = grid.shape
+    left = -0.5
+    right = n_steps - 0.5
     ax.imshow(
-        image,
+        grid[order],
         cmap=ListedColormap(colors),
         vmin=-0.5,
         vmax=len(colors) - 0.5,
         aspect="auto",
         interpolation="nearest",
-        extent=extent,
+        extent=(left, right, n_rows, 0),
     )
-    edges = np.append(0, np.bincount(group[chosen], minlength=len(names)).cumsum())
-    ax.hlines(edges[1:-1], *extent[:2], color="white", linewidth=3)
-    ax.set_yticks(
-        (edges[1:] + edges[:-1])[: len(names)] / 2,
-        [style.text(f"{by} = {name}" if isinstance(by, str) else name) for name in names],
-    )
+    if group_names:
+        edges = bounds_of(np.bincount(groups, minlength=len(group_names)))
+        ax.hlines(edges[1:-1], left, right, color="white", linewidth=3)
+        ax.set_yticks((edges[1:] + edges[:-1]) / 2, group_names)
+    else:
+        ax.set_yticks([])
     ax.set(xlabel="Steps since the first observation", ylabel=f"{panel.n_sequences:,} sequences")
     style.whole_ticks(ax.xaxis)
-    entries = [*panel.states, "unobserved"][: len(panel.states) + bool((grid == len(panel.states)).any())]
+
+    entries = list(panel.states)
+    if (grid == len(panel.states)).any():
+        entries.append("unobserved")
     style.legend(ax, style.patches(colors[: len(entries)]), entries, panel.state_name)
-    return ax.figure
+    return style.figure(ax)
 
 
-def _state_counts(panel: Panel, length: int) -> Array:
-    sequences, n = panel.sequences, len(panel.states)
-    weights = None if panel.weights is None else np.repeat(panel.weights, sequences.lengths)
-    cells = ranges(0, sequences.lengths) * (n + 1) + sequences.codes + 1
-    return np.bincount(cells, weights, minlength=sequences.lengths.max() * (n + 1)).reshape(-1, n + 1)[:length, 1:]
+def _sorted_groups(panel: Panel, by: UserValue) -> tuple[Array, list[str]]:
+    """Each unit's place among the sorted groups, and their names. Without `by` there is one, with no name."""
+    if by is None:
+        return np.zeros(len(panel.units), dtype=np.int64), []
+    codes, labels = unit_groups(panel, by, "by")
+    in_order = sort_labels(list(labels))
+    place_of_code = np.array([in_order.index(label) for label in labels])
+    if isinstance(by, str):
+        in_order = [f"{by} = {label}" for label in in_order]
+    return place_of_code[codes], [style.text(label) for label in in_order]
 
 
-def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
+def _units_by_weight(panel: Panel) -> Array:
+    """The unit in each row of the picture, at even steps through the units' cumulative weight."""
+    n_rows = panel.n_sequences
+    if panel.sampling_weights is not None:
+        n_rows *= _ROWS_PER_WEIGHTED_UNIT
+    n_rows = min(n_rows, _DRAWN_ROWS)
+    cumulative = panel.unit_weights.cumsum()
+    middles = (np.arange(n_rows) + 0.5) / n_rows
+    return np.searchsorted(cumulative, middles * cumulative[-1])
+
+
+def _state_grid(panel: Panel, units: Array) -> Array:
+    """The state codes of some units, (units, steps). The code after the last state's means unobserved."""
+    unobserved = len(panel.states)
+    lengths = np.minimum(panel.sequences.lengths[units], _DRAWN_STEPS)
+    shown = panel.sequences.take(units, lengths)
+    grid = np.full((len(units), lengths.max()), unobserved)
+    grid[shown.owners(), shown.elapsed()] = np.where(shown.codes == GAP, unobserved, shown.codes)
+    return grid
+
+
+def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed = None) -> Figure:
     """The share of the observed units in each state over time, against a fit's if there is one.
 
     Parameters
@@ -89,7 +132,8 @@ def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
         The fitted lines are for the same units, lengths, gaps and covariates, by simulation.
         The plot ends where fewer than 20 units are left.
     ax : matplotlib Axes, optional
-    rng : Generator or int
+    rng : Generator or int, optional
+        By default the picture is the same every time.
 
     Returns
     -------
@@ -98,50 +142,76 @@ def plot_state_shares(data: Any, *, ax: Any = None, rng: Seed = 0) -> Any:
     panel = data if isinstance(data, Panel) else data.model.panel
     require_panel(panel, "plot_state_shares")
     counts = _state_counts(panel, panel.max_length)
-    # The shares of the last few units of a ragged panel are noise.
-    steps = np.arange(np.flatnonzero(counts.sum(axis=1) >= min(20, counts[0].sum() / 2))[-1] + 1)
-    ax, states = style.axes(ax), panel.states
+    n_observed = counts.sum(axis=1)
+    # A small panel is drawn for as long as half its units are left.
+    has_enough = n_observed >= min(_ENOUGH_UNITS, n_observed[0] / 2)
+    n_steps = np.flatnonzero(has_enough)[-1] + 1
+    observed = _as_shares(counts[:n_steps], panel)
 
-    def shares(counts: Array) -> pd.DataFrame:
-        return pd.DataFrame(divide(counts, counts.sum(axis=1, keepdims=True), np.nan), columns=panel.state_index())
-
-    observed = shares(counts[: len(steps)])
-    if data is panel:
-        handles, labels = style.state_lines(ax, steps, observed, None, states), states
+    ax = style.axes(ax)
+    if isinstance(data, Panel):
+        lines = style.state_lines(ax, np.arange(n_steps), observed, panel.states)
+        style.legend(ax, lines, panel.states, panel.state_name)
     else:
-        random = np.random.default_rng(rng)
-        copies = int(np.clip(_SIMULATED_UNITS // panel.n_sequences, 1, max(2_000 // len(steps), 10)))
-        fitted = shares(np.sum([_state_counts(data.simulate(rng=random), len(steps)) for _ in range(copies)], axis=0))
-        handles = style.state_lines(ax, steps, fitted, None, states, marker="")
-        every = max(len(steps) // 40, 1)
-        dots = style.state_lines(
-            ax,
-            steps[::every],
-            observed[::every],
-            None,
-            states,
-            linestyle="",
-            markevery=1,
-            **{"marker": "o", "markersize": 4} if len(states) <= 6 else {},
-        )
-        handles = [*zip(handles, dots, strict=True), style.key(marker="o", linestyle=""), style.key()]
-        labels = [*states, "observed", "fitted"]
+        fitted = _simulated_shares(data, n_steps, reproducible(rng))
+        _draw_observed_and_fitted(ax, observed, fitted, panel)
     ax.set(xlabel="Steps since the first observation", ylabel="Share of units", ylim=(0, None))
     style.whole_ticks(ax.xaxis)
-    style.legend(ax, handles, labels, panel.state_name)
-    return ax.figure
+    return style.figure(ax)
+
+
+def _state_counts(panel: Panel, n_steps: int) -> Array:
+    """The weight of the units in each state at each of the first steps, (steps, states)."""
+    sequences = panel.sequences
+    weights = None
+    if panel.weights is not None:
+        weights = np.repeat(panel.weights, sequences.lengths)
+    # The gaps are counted in a first column of their own, which is quicker than leaving them out.
+    width = len(panel.states) + 1
+    cells = sequences.elapsed() * width + (sequences.codes - GAP)
+    counts = np.bincount(cells, weights, minlength=sequences.lengths.max() * width).reshape(-1, width)
+    return counts[:n_steps, 1:]
+
+
+def _as_shares(counts: Array, panel: Panel) -> pd.DataFrame:
+    shares = divide(counts, counts.sum(axis=1, keepdims=True), np.nan)
+    return pd.DataFrame(shares, columns=panel.state_index())
+
+
+def _simulated_shares(results: Fitted, n_steps: int, rng: np.random.Generator) -> pd.DataFrame:
+    panel = results.model.panel
+    wanted = max(_SIMULATED_UNITS // panel.n_sequences, 1)
+    affordable = max(_SIMULATED_STEPS // n_steps, 10)
+    counts = [_state_counts(results.simulate(rng=rng), n_steps) for _ in range(min(wanted, affordable))]
+    return _as_shares(np.sum(counts, axis=0), panel)
+
+
+def _draw_observed_and_fitted(ax: Axes, observed: pd.DataFrame, fitted: pd.DataFrame, panel: Panel) -> None:
+    states = panel.states
+    steps = np.arange(len(observed))
+    lines = style.state_lines(ax, steps, fitted, states, marker="")
+    dot_style = {"linestyle": "", "markevery": 1}
+    if len(states) <= style.STATES_TOLD_BY_COLOR:
+        dot_style |= {"marker": "o", "markersize": 4}
+    # Far more than 40 dots would hide the lines.
+    every = max(len(steps) // 40, 1)
+    dots = style.state_lines(ax, steps[::every], observed[::every], states, **dot_style)
+    state_keys = list(zip(lines, dots, strict=True))
+    observed_key = style.key(marker="o", linestyle="")
+    fitted_key = style.key()
+    style.legend(ax, [*state_keys, observed_key, fitted_key], [*states, "observed", "fitted"], panel.state_name)
 
 
 def plot_occupancy(
-    results: Any,
+    results: PanelResults | RegressionReports,
     steps: int,
     *,
-    start: Any = None,
+    start: UserValue = None,
     at: Scenario = None,
-    scenarios: Mapping[Any, Scenario] | None = None,
+    scenarios: Mapping[Label, Scenario] | None = None,
     alpha: float | None = 0.05,
-    ax: Any = None,
-) -> Any:
+    ax: Axes | None = None,
+) -> Figure:
     """`results.occupancy` with pointwise bands, for one scenario or several.
 
     Parameters
@@ -159,26 +229,31 @@ def plot_occupancy(
     -------
     matplotlib.figure.Figure
     """
-    ax, panel = style.axes(ax), results.model.panel
-    handles, keys = [], []
-    for i, scenario in enumerate((scenarios or {None: {}}).values()):
+    ax = style.axes(ax)
+    panel = results.model.panel
+    scenarios = scenarios or {}
+    # Without named scenarios there is one, which adds nothing to `at`.
+    changes = list(scenarios.values()) or [None]
 
-        def occupancy(r: Any, scenario: Scenario = scenario) -> pd.DataFrame:
-            return r.occupancy(steps, start=start, at={**(at or {}), **(scenario or {})})
+    lines = []
+    for position, change in enumerate(changes):
+        occupancy = _occupancy_of(steps, start, at={**(at or {}), **(change or {})})
+        if alpha is None:
+            table = occupancy(results)
+        else:
+            derived = results.derive(occupancy, alpha=alpha)
+            table = derived.estimate
+            style.state_bands(ax, table.index, derived.lower, derived.upper, panel.states)
+        lines += style.state_lines(ax, table.index, table, panel.states, linestyle=style.line_style(position))
 
-        line = style.LINE_STYLES[i % len(style.LINE_STYLES)]
-        derived = None if alpha is None else results.derive(occupancy, alpha=alpha)
-        table, band = (
-            (occupancy(results), None) if derived is None else (derived.estimate, (derived.lower, derived.upper))
-        )
-        handles += style.state_lines(ax, table.index, table, band, panel.states, linestyle=line)
-        keys.append(style.key(linestyle=line))
     ax.set(xlabel="Step", ylabel="Probability of the state", ylim=(0, None), xlim=(0, steps))
     style.whole_ticks(ax.xaxis)
-    style.legend(
-        ax,
-        handles[: len(panel.states)] + keys[: len(scenarios or {})],
-        [*panel.states, *(scenarios or {})],
-        panel.state_name,
-    )
-    return ax.figure
+    state_keys = lines[: len(panel.states)]
+    scenario_keys = [style.key(linestyle=style.line_style(position)) for position in range(len(scenarios))]
+    style.legend(ax, state_keys + scenario_keys, [*panel.states, *scenarios], panel.state_name)
+    return style.figure(ax)
+
+
+def _occupancy_of(steps: int, start: UserValue, at: Scenario) -> Callable[..., pd.DataFrame]:
+    """The function of a fit that `derive` takes."""
+    return lambda results: results.occupancy(steps, start=start, at=at)
