@@ -1,13 +1,10 @@
-"""One expression of a formula: its names, what it learns from the data, and its values."""
+"""One expression of a formula: what it learns from the data, and its values."""
 
 import ast
-import builtins
-import copy
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,146 +12,113 @@ import patsy
 import patsy.builtins
 
 from memarkov import limits
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Label, UserValue
 from memarkov.data.design import habits
+from memarkov.data.design.levels import find_levels, finite_numbers, is_boxed, level_codes, unboxed
 from memarkov.data.design.transitions import distinct_rows, select_rows
-from memarkov.data.design.variables import ColumnFinder, Columns, Kind, Variable, conform, input_type, label_type
-from memarkov.data.frames import factorize, plain
-from memarkov.data.states import check_labels, sort_labels
-from memarkov.report.text import listing
+from memarkov.data.design.variables import Columns, Dtype, Kind, Variable, conform, holds_times, input_type, label_type
 
-_SAMPLED_ROWS = 2_000
-_PATSY = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-_GUARDS = {"_exclusive_or": habits.exclusive_or, "_bare_or": habits.bare_or}
+# What patsy lets every formula use, such as C, I and center.
+PATSY_NAMES = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 
-# Two entries of a namespace that are saved with a fit. No variable can have these names.
-# This prefix marks a name that meant patsy's own, whatever the session that opens the file calls so.
-_PATSYS = "patsy:"
-# This marks formulas from a file of format 1. In those patsy's names win, no operator is refused, and an
-# expression sees text as a categorical and numeric labels as numbers.
+# This entry of a namespace marks formulas from a file of format 1. In those patsy's names win, no operator is
+# refused, and an expression sees text as a categorical and numeric labels as numbers. It is saved with a fit,
+# and no variable can have its name.
 FORMAT_1 = "formulas:format 1"
+
+# An expression on labels is evaluated on about this many rows, besides the distinct ones. See `Factor.learn`.
+_SAMPLED_ROWS = 2_000
 
 
 class EvaluationError(ValueError):
     """An expression raised an error."""
 
 
-class _Guarding(ast.NodeTransformer):
-    """Sends the operators that may be habits through functions that look at their operands."""
-
-    def visit_Expression(self, node: ast.Expression) -> ast.AST:
-        self.generic_visit(node)
-        if habits.is_bar(node.body):
-            node.body = self._call("_bare_or", node.body)
-        return node
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        return self._call("_exclusive_or", node) if isinstance(node.op, ast.BitXor) else node
-
-    @staticmethod
-    def _call(guard: str, operation: Any) -> ast.Call:
-        return ast.Call(ast.Name(guard), [operation.left, operation.right], [])
-
-
-def _parse(code: str) -> ast.Expression:
-    try:
-        tree = ast.parse(code, mode="eval")
-    except SyntaxError as error:
-        raise ValueError(f"Cannot read {code} in the formula. {habits.syntax_remedy(code)}") from error
-    if any(isinstance(node, ast.Lambda | ast.comprehension) for node in ast.walk(tree)):
-        raise ValueError(f"A formula cannot hold a lambda or a comprehension, as {code} does. Define a function.")
-    return tree
-
-
-def _means_patsys(name: str, is_called: bool, visible: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
-    """As in patsy, the user's names come first. But a constant such as `C = 3` cannot be what `C(g)` means."""
-    if name not in _PATSY:
-        return False
-    if FORMAT_1 in given:
-        return True
-    if _PATSYS + name in given:
-        return is_called or name not in given
-    own = visible.get(name, _PATSY[name])
-    return own is _PATSY[name] or (is_called and not callable(own))
-
-
-def read_factor(
-    code: str, kinds: Mapping[Hashable, Kind], visible: Mapping[str, Any], given: Mapping[str, Any]
-) -> "Factor":
-    """Find an expression's columns and other names. `given` is the part of `visible` from `namespace=`."""
-    tree = _parse(code)
-    is_format_1 = FORMAT_1 in given
-    if not is_format_1:
-        habits.check_expression(code, tree, kinds, visible)
-    finder = ColumnFinder(kinds, visible)
-    tree = finder.visit(tree)
-    names: dict[str, Any] = {FORMAT_1: True} if is_format_1 else {}
-    for name in sorted(finder.called | finder.values):
-        if _means_patsys(name, name in finder.called, visible, given):
-            names[_PATSYS + name] = True
-        elif name in finder.lookups and isinstance(visible.get(name), pd.Series):
-            # In g.map(scores) the index holds labels, not rows. As a dict it can be saved.
-            names[name] = visible[name].to_dict()
-        elif name in visible:
-            names[name] = visible[name]
-        elif not hasattr(builtins, name):
-            raise _unknown(name, kinds)
-    if not finder.variables:
-        raise _unknown(code, kinds)
-    if tables := [name for name, value in names.items() if isinstance(value, pd.Series | pd.DataFrame)]:
-        raise ValueError(
-            f"The formula uses {tables[0]!r}, whose rows cannot be matched to the panel's. Make it a column."
-        )
-    tree = tree if is_format_1 else _Guarding().visit(tree)
-    own_kinds = {key: kinds[variable.name] for key, variable in finder.variables.items()}
-    return Factor(code, patsy.EvalFactor(ast.unparse(tree)), finder.variables, own_kinds, names)
-
-
-def _unknown(name: str, columns: Mapping[Hashable, Kind]) -> ValueError:
-    advice = habits.name_remedy(name) or (
-        f"The columns are {listing(map(repr, columns), 20)}. Write a name with dots or spaces as Q('N.Eastern')."
-    )
-    return ValueError(f"The formula uses {name!r}, which is neither a column nor a known function. {advice}")
-
-
-def unboxed(value: Any) -> Any:
-    """The data of a value that may come from `C()`."""
-    return value.data if hasattr(value, "contrast") else value
-
-
 @dataclass(eq=False)
 class Factor:
-    """One expression of a formula, and what it learned: input types, transform states, levels and contrast.
+    """One expression of a formula, and what it learned from the data.
 
-    `code` calls each column by a key of `variables`. `namespace` holds the other names that it uses.
+    Attributes
+    ----------
+    name : str
+        The expression as the user wrote it.
+    code : patsy.EvalFactor
+        The expression with a generated key in place of each column.
+    variables, kinds : dict
+        The variable behind each key, and what it was in the user's table.
+    namespace : dict
+        The other names that the expression uses.
+    dtypes : dict
+        The dtype in which it sees each key. This and the rest are set by `learn`.
+    state : dict
+        patsy's record of what transforms such as `center` learned. Its "eval_code" is the code that runs.
+    levels : list or None
+        None if the expression gives numbers.
+    contrast : object
+        What the user gave in `C()`, if anything.
     """
 
     name: str
     code: patsy.EvalFactor
     variables: dict[str, Variable]
     kinds: dict[str, Kind]
-    namespace: dict[str, Any]
-    dtypes: dict[str, Any] = field(default_factory=dict)
-    state: dict[str, Any] = field(default_factory=dict)
-    levels: list[Any] | None = None
-    contrast: Any = None
+    namespace: dict[str, UserValue]
+    dtypes: dict[str, Dtype] = field(default_factory=dict)
+    state: dict[str, object] = field(default_factory=dict)
+    levels: list[Label] | None = None
+    contrast: object = None
+
+    @classmethod
+    def from_tree(
+        cls,
+        name: str,
+        tree: ast.AST,
+        variables: dict[str, Variable],
+        kinds: dict[str, Kind],
+        namespace: dict[str, UserValue],
+    ) -> "Factor":
+        """A factor that has yet to learn, from an expression that calls its columns by their keys."""
+        return cls(name, patsy.EvalFactor(ast.unparse(tree)), variables, kinds, namespace)
 
     @property
     def is_direct(self) -> bool:
         """Whether it is one column, as it is or through patsy's C()."""
-        code = self.code.code
-        return code.isidentifier() or ("C" not in self.namespace and bool(re.fullmatch(r"C\(_column_0(,.*)?\)", code)))
+        source = self.code.code
+        if source.isidentifier():
+            return True
+        has_own_c = "C" in self.namespace
+        return not has_own_c and re.fullmatch(r"C\(_column_0(,.*)?\)", source) is not None
+
+    @property
+    def _is_format_1(self) -> bool:
+        return FORMAT_1 in self.namespace
 
     def tree(self) -> ast.expr:
         """The learned expression, any part of which `run` can evaluate."""
-        return ast.parse(self.state["eval_code"], mode="eval").body
+        return ast.parse(str(self.state["eval_code"]), mode="eval").body
 
     def describe(self, node: ast.AST) -> str:
         """A part of `tree` in the user's words."""
-        text = ast.unparse(_Unguarding().visit(copy.deepcopy(node)))
+        text = ast.unparse(habits.without_guards(node))
+        # patsy has rewritten center(x) as _patsy_stobj0__center__.transform(x).
         text = re.sub(r"_patsy_stobj\d+__(\w+?)__\.transform", r"\1", text)
         return re.sub(r"\b_column_\d+\b", lambda key: self.variables[key[0]].label, text)
+
+    def evaluate(self, columns: Columns) -> Array:
+        """The values on new rows.
+
+        Parameters
+        ----------
+        columns : dict of Series (rows,)
+            At least the factor's variables, with nothing missing.
+
+        Returns
+        -------
+        array (rows,) or (rows, columns)
+            Floats, or positions among the `levels`. A spline, for one, has several columns.
+        """
+        inputs = self.inputs(columns)
+        return self._coded(self.run(inputs), _n_rows(inputs))
 
     def inputs(self, columns: Columns) -> dict[str, pd.Series]:
         """The columns under their keys, in the types that were learned."""
@@ -168,187 +132,190 @@ class Factor:
             inputs[key] = column
         return inputs
 
+    def run(self, inputs: Mapping[str, pd.Series], source: str | None = None) -> UserValue:
+        """The raw value of the expression.
+
+        Parameters
+        ----------
+        inputs : dict of Series (rows,)
+            From the method `inputs`.
+        source : str, optional
+            The code of a part or a variant of `tree`, to evaluate in place of the whole.
+        """
+        state = self.state
+        if source is not None:
+            state = state | {"eval_code": source}
+        with self._explaining():
+            return self.code.eval(state, inputs)
+
     @contextmanager
     def _explaining(self) -> Iterator[None]:
+        """Name the expression in patsy's errors. numpy need not warn, since `_coded` refuses what is not finite."""
         try:
             with np.errstate(all="ignore"):
                 yield
         except patsy.PatsyError as error:
             raise EvaluationError(f"Cannot evaluate {self.name} in the formula: {error.__cause__ or error}") from error
 
-    def run(self, inputs: Mapping[str, Any], source: str | None = None) -> Any:
-        """The raw value of the expression, or of the `source` of a part or a variant of its `tree`."""
-        with self._explaining():
-            return self.code.eval(self.state if source is None else self.state | {"eval_code": source}, inputs)
+    def _coded(self, value: UserValue, size: int) -> Array:
+        """Floats, or positions among the levels."""
+        data = unboxed(value)
+        if np.ndim(data) == 0 or len(data) != size:
+            raise ValueError(f"{self.name} does not give one value for each row.")
+        if self.levels is None:
+            return finite_numbers(data, self.name)
+        return level_codes(data, self.levels, self.name)
 
     def learn(self, columns: Columns, copies: Array | None) -> Array:
-        """Fix the types, transforms and levels from the data, and return the values."""
+        """Fix the types, transforms and levels from the data.
+
+        Parameters
+        ----------
+        columns : dict of Series (rows,)
+            At least the factor's variables, with nothing missing.
+        copies : array (rows,) or None
+            How many rows each one stands for.
+
+        Returns
+        -------
+        array (rows,) or (rows, columns)
+            The values on these rows, as from `evaluate`.
+        """
         own = {variable: columns[variable] for variable in self.variables.values()}
-        size = len(next(iter(own.values())))
+        size = _n_rows(own)
         reads_labels_only = all(isinstance(column.dtype, pd.CategoricalDtype) for column in own.values())
-        if self.is_direct or size <= _SAMPLED_ROWS or not reads_labels_only or self._start_learning():
+        if self.is_direct or size <= _SAMPLED_ROWS or not reads_labels_only:
             return self._learn(own, copies)
+        passes = self._reset_transforms()
+        if passes:
+            # A transform such as center() must see every row.
+            return self._learn(own, copies)
+
         # Text is slow to work on, so each label is evaluated once. The sample of repeats beside those
         # exposes an expression that reads other rows.
-        example, index = distinct_rows([column.cat.codes.to_numpy() for column in own.values()], size)
-        rows = np.append(example, np.arange(0, size, size // _SAMPLED_ROWS))
-        totals = None if copies is None else np.bincount(index, copies)[index[rows]]
-        return self._learn(select_rows(own, rows), totals)[index]
+        codes = [column.cat.codes.to_numpy() for column in own.values()]
+        example, index = distinct_rows(codes, size)
+        repeats = np.arange(0, size, size // _SAMPLED_ROWS)
+        rows = np.append(example, repeats)
+        if copies is not None:
+            totals = np.bincount(index, copies)
+            copies = totals[index[rows]]
+        values = self._learn(select_rows(own, rows), copies)
+        return values[index]
 
     def _learn(self, columns: Columns, copies: Array | None) -> Array:
         self.dtypes = self._input_types(columns)
-        numeric_labels = {
-            key: label_type(dtype)
-            for key, dtype in self.dtypes.items()
-            if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "biuf"
-        }
-        if FORMAT_1 in self.namespace:
-            self.dtypes |= numeric_labels
+        as_numbers = _numeric_label_types(self.dtypes)
+        if self._is_format_1:
+            self.dtypes |= as_numbers
         try:
             inputs, value = self._learn_transforms(columns, copies)
         except EvaluationError:
-            if not numeric_labels:
+            if not as_numbers:
                 raise
             # Arithmetic has no meaning for a categorical, so its numeric labels must be meant.
-            self.dtypes |= numeric_labels
+            self.dtypes |= as_numbers
             inputs, value = self._learn_transforms(columns, copies)
+
         if self._is_categorical(value):
-            self._learn_levels(value, copies)
-        result = self.coded(value, len(next(iter(inputs.values()))))
-        if not self.is_direct and not self._is_row_wise(columns, inputs, result):
+            self.contrast = getattr(value, "contrast", None)
+            self.levels = find_levels(value, copies, self.name)
+        values = self._coded(value, _n_rows(inputs))
+        if not self.is_direct and not self._is_row_wise(columns, inputs, values):
             raise ValueError(
                 f"{self.name} depends on other rows, and a formula sees only the rows of the moves, in another order. "
                 "Use center(), standardize() or lag(), or compute it as a column first."
             )
-        return result
+        return values
 
-    def _input_types(self, columns: Columns) -> dict[str, Any]:
+    def _input_types(self, columns: Columns) -> dict[str, Dtype]:
         if self.is_direct:
             return {}
-        uses = {
-            child.id: node
-            for node in ast.walk(ast.parse(self.code.code, mode="eval"))
-            for child in ast.iter_child_nodes(node)
-            if isinstance(child, ast.Name)
-        }
-        kinds = dict.fromkeys(self.kinds, Kind.CATEGORY) if FORMAT_1 in self.namespace else self.kinds
+        # Each use of a column has a key of its own, so each key is the operand of one node.
+        uses = {}
+        for node in ast.walk(ast.parse(self.code.code, mode="eval")):
+            for child in ast.iter_child_nodes(node):
+                if isinstance(child, ast.Name):
+                    uses[child.id] = node
+        kinds = self.kinds
+        if self._is_format_1:
+            kinds = dict.fromkeys(kinds, Kind.CATEGORY)
         return {key: input_type(columns[variable], kinds[key], uses[key]) for key, variable in self.variables.items()}
 
-    def _start_learning(self) -> int:
-        """Reset the transforms, and return how many passes over the data they need."""
+    def _reset_transforms(self) -> int:
+        """Forget what the transforms learned, and return how many passes over the data they need."""
         self.state = {}
-        return self.code.memorize_passes_needed(self.state, patsy.EvalEnvironment([self.namespace, _GUARDS]))
+        environment = patsy.EvalEnvironment([self.namespace, habits.GUARDS])
+        return self.code.memorize_passes_needed(self.state, environment)
 
-    def _learn_transforms(self, columns: Columns, copies: Array | None) -> tuple[dict[str, pd.Series], Any]:
-        inputs = taught = self.inputs(columns)
-        passes = self._start_learning()
+    def _learn_transforms(self, columns: Columns, copies: Array | None) -> tuple[dict[str, pd.Series], UserValue]:
+        """Teach the transforms, and return the inputs with the raw value on them."""
+        inputs = self.inputs(columns)
+        passes = self._reset_transforms()
+        taught = inputs
         if passes and copies is not None:
-            if copies.sum() > limits.ROWS_LEARNED_FROM:
-                raise ValueError(
-                    f"{self.name} cannot learn from over {limits.ROWS_LEARNED_FROM:,} counted rows. "
-                    "Transform the column first."
-                )
-            rows = np.repeat(np.arange(len(copies)), copies.astype(np.int64))
-            taught = {key: column.iloc[rows].reset_index(drop=True) for key, column in inputs.items()}
+            taught = self._repeated(inputs, copies)
         for turn in range(passes):
             with self._explaining():
                 self.code.memorize_chunk(self.state, turn, taught)
                 self.code.memorize_finish(self.state, turn)
         return inputs, self.run(inputs)
 
-    def _is_categorical(self, value: Any) -> bool:
-        if hasattr(value, "contrast"):
+    def _repeated(self, inputs: dict[str, pd.Series], copies: Array) -> dict[str, pd.Series]:
+        """Each row as often as it is counted, since patsy's transforms take no weights."""
+        if copies.sum() > limits.ROWS_LEARNED_FROM:
+            raise ValueError(
+                f"{self.name} cannot learn from over {limits.ROWS_LEARNED_FROM:,} counted rows. "
+                "Transform the column first."
+            )
+        rows = np.repeat(np.arange(len(copies)), copies.astype(np.int64))
+        return {key: column.iloc[rows].reset_index(drop=True) for key, column in inputs.items()}
+
+    def _is_categorical(self, value: UserValue) -> bool:
+        if is_boxed(value):
             return True
         if np.ndim(value) != 1:
             return False
-        kind = value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype
-        if not hasattr(value, "dtype") and kind.kind == "b" and FORMAT_1 in self.namespace:
-            return False
-        if kind.kind in "mM" or isinstance(kind, pd.PeriodDtype):
+        if hasattr(value, "dtype"):
+            dtype = value.dtype
+        else:
+            dtype = np.asarray(value).dtype
+            if dtype.kind == "b" and self._is_format_1:
+                # Format 1 took a list of booleans for numbers.
+                return False
+        if holds_times(dtype):
             raise ValueError(
                 f"{self.name} holds dates. Use `elapsed` for a trend in steps, or C({self.name}) for a level each."
             )
-        return not pd.api.types.is_numeric_dtype(kind) or kind.kind == "b"
+        return dtype.kind == "b" or not pd.api.types.is_numeric_dtype(dtype)
 
-    def _learn_levels(self, value: Any, copies: Array | None) -> None:
-        declared = hasattr(value, "contrast")
-        data = pd.Series(value.data if declared else value)
-        self.contrast = value.contrast if declared else None
-        seen = [plain(label) for label in factorize(data if copies is None else data[copies > 0])[1]]
-        if declared and value.levels is not None:
-            self.levels = [plain(label) for label in value.levels]
-            return
-        texts = pd.Series([label for label in seen if isinstance(label, str)], dtype=object)
-        numeric = texts.str.fullmatch(r"\s*[-+$€£]?[\d.,' ]*\d\s*%?\s*").to_numpy(bool)
-        if not declared and len(seen) > 4 and numeric.sum() + len(seen) - len(texts) > 0.7 * len(seen) and len(texts):
-            raise ValueError(
-                f"{self.name} holds numbers as text, such as {texts.iloc[numeric.argmin()]!r}. "
-                f"Convert it (pandas.to_numeric, or decimal= and na_values= in read_csv), or write C({self.name}) "
-                "for one level each."
-            )
-        if len(seen) > limits.FORMULA_COLUMNS:
-            raise ValueError(
-                f"{self.name} has {len(seen):,} levels, and the limit is {limits.FORMULA_COLUMNS:,} columns."
-            )
-        check_labels(seen, self.name, f"list them in C({self.name}, levels=[...])")
-        ordered = isinstance(data.dtype, pd.CategoricalDtype)
-        self.levels = [plain(c) for c in data.cat.categories if plain(c) in set(seen)] if ordered else sort_labels(seen)
-
-    def _is_row_wise(self, columns: Columns, inputs: dict[str, pd.Series], result: Array) -> bool:
+    def _is_row_wise(self, columns: Columns, inputs: dict[str, pd.Series], values: Array) -> bool:
         """Whether extreme rows have the same value when taken alone, unlike in `x - x.mean()` or `x.cumsum()`."""
-        numbers = [
-            result.reshape(len(result), -1)[:, 0],
-            *(c.to_numpy() for c in inputs.values() if c.dtype.kind in "if"),
-        ]
-        for row in {len(result) - 1, *(int(pick(values)) for values in numbers for pick in (np.argmin, np.argmax))}:
+        first_output = values.reshape(len(values), -1)[:, 0]
+        numeric_inputs = [column.to_numpy() for column in inputs.values() if column.dtype.kind in "if"]
+        extreme_rows = {len(values) - 1}
+        for numbers in (first_output, *numeric_inputs):
+            extreme_rows.add(int(np.argmin(numbers)))
+            extreme_rows.add(int(np.argmax(numbers)))
+        for row in extreme_rows:
+            alone = {variable: column.iloc[[row]] for variable, column in columns.items()}
             try:
-                if not np.allclose(
-                    self.evaluate({v: columns[v].iloc[[row]] for v in self.variables.values()}),
-                    result[row],
-                    1e-9,
-                    1e-12,
-                ):
-                    return False
+                is_same = np.allclose(self.evaluate(alone), values[row], rtol=1e-9, atol=1e-12)
             except ValueError:
+                return False
+            if not is_same:
                 return False
         return True
 
-    def evaluate(self, columns: Columns) -> Any:
-        inputs = self.inputs(columns)
-        return self.coded(self.run(inputs), len(next(iter(inputs.values()))))
 
-    def coded(self, value: Any, size: int) -> Array:
-        """Floats, or positions among the levels."""
-        value = unboxed(value)
-        if np.ndim(value) == 0 or len(value) != size:
-            raise ValueError(f"{self.name} does not give one value for each row.")
-        if self.levels is None:
-            try:
-                numbers = np.asarray(value, dtype=float)
-            except (TypeError, ValueError) as error:
-                raise ValueError(f"{self.name} was fitted as a number, but here it is not: {error}") from error
-            if not np.isfinite(numbers).all():
-                raise ValueError(
-                    f"{self.name} is infinite or undefined in {(~np.isfinite(numbers)).sum():,} row(s). "
-                    "Check the data, and any values in at=."
-                )
-            return numbers
-        codes, found = factorize(pd.Series(value))
-        position = {label: code for code, label in enumerate(self.levels)}
-        if codes.min(initial=0) < 0:
-            raise ValueError(f"{self.name} is undefined in {(codes < 0).sum():,} row(s).")
-        if unseen := [plain(label) for label in found if plain(label) not in position]:
-            raise ValueError(
-                f"{self.name} has {listing(map(repr, unseen))}, but the fitted levels are "
-                f"{listing(map(repr, self.levels))}."
-            )
-        return np.array([position[plain(label)] for label in found], dtype=np.int16)[codes]
+def _n_rows(columns: Columns | Mapping[str, pd.Series]) -> int:
+    return len(next(iter(columns.values())))
 
 
-class _Unguarding(ast.NodeTransformer):
-    """Writes the guarded operators as they were typed."""
-
-    def visit_Call(self, node: ast.Call) -> ast.AST:
-        self.generic_visit(node)
-        operator = {"_exclusive_or": ast.BitXor(), "_bare_or": ast.BitOr()}.get(getattr(node.func, "id", ""))
-        return node if operator is None else ast.BinOp(node.args[0], operator, node.args[1])
+def _numeric_label_types(dtypes: dict[str, Dtype]) -> dict[str, Dtype]:
+    """For each categorical whose labels are numbers, the dtype of those numbers."""
+    return {
+        key: label_type(dtype)
+        for key, dtype in dtypes.items()
+        if isinstance(dtype, pd.CategoricalDtype) and dtype.categories.dtype.kind in "biuf"
+    }

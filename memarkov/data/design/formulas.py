@@ -6,7 +6,6 @@ transform learn from all the data, while the design matrix is built for the dist
 
 import re
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,36 +14,58 @@ import patsy.builtins
 from patsy.parse_formula import parse_formula
 
 from memarkov import limits
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Label, UserValue
 from memarkov.data.design import habits
-from memarkov.data.design.factors import FORMAT_1, read_factor
+from memarkov.data.design.expressions import read_factor
+from memarkov.data.design.factors import FORMAT_1
 from memarkov.data.design.variables import Columns, Kind, Variable
 from memarkov.numerics.arrays import blocks
 from memarkov.report.alerts import users_frame
 from memarkov.report.text import listing
 
+# patsy builds this many entries of a design at a time, which keeps its temporary copies small.
+_BLOCK_ENTRIES = 1 << 18
+
 
 def sides(formula: str) -> tuple[str | None, str]:
     """The left side if there is a tilde outside all brackets, and the right side."""
-    found = re.fullmatch(r"((?:[^~()]|\([^()]*\))*)~(.*)", formula, re.DOTALL)
-    return (found[1].strip(), found[2].strip()) if found else (None, formula.strip())
+    found = re.fullmatch(r"(?P<left>(?:[^~()]|\([^()]*\))*)~(?P<right>.*)", formula, re.DOTALL)
+    if found is None:
+        return None, formula.strip()
+    return found["left"].strip(), found["right"].strip()
 
 
 def split_formula(formula: str) -> tuple[str, str]:
     """The state column and the right-hand side. A bare name has the right-hand side "1"."""
     if not isinstance(formula, str):
         raise TypeError(f"A formula is text such as 'state ~ x', not a {type(formula).__name__}.")
-    left, right = sides(formula)
-    left, right = (left, right) if left is not None else (right, "1")
-    if not left:
+    state, terms = sides(formula)
+    if state is None:
+        state = terms
+        terms = "1"
+    if not state:
         raise ValueError(f"The formula {formula!r} needs the state column on its left, as in 'state ~ x'.")
-    if left.startswith(("Q(", "C(")) and left.endswith(")"):
-        left = left[2:-1].strip().strip("'\"")
-    return left, right or "1"
+    if state.startswith(("Q(", "C(")) and state.endswith(")"):
+        inside = state[2:-1]
+        state = inside.strip().strip("'\"")
+    return state, terms or "1"
 
 
-def parse_constraints(constraints: Any, names: list[str]) -> tuple[Array, Array]:
-    """R and q of the hypothesis R b = q, from anything that statsmodels' tests accept."""
+def parse_constraints(constraints: UserValue, names: list[str]) -> tuple[Array, Array]:
+    """R and q of the hypothesis R b = q.
+
+    Parameters
+    ----------
+    constraints : str, array or tuple
+        Anything that statsmodels' tests accept.
+    names : list of str
+        The names of the parameters b.
+
+    Returns
+    -------
+    R : array (constraints, parameters)
+    q : array (constraints,)
+    """
     try:
         parsed = patsy.DesignInfo(names).linear_constraint(constraints)
     except patsy.PatsyError as error:
@@ -52,13 +73,16 @@ def parse_constraints(constraints: Any, names: list[str]) -> tuple[Array, Array]
     return parsed.coefs, parsed.constants.ravel()
 
 
-def _callers_names() -> dict[str, Any]:
+def _callers_names() -> dict[str, UserValue]:
     """The variables visible where the user called into this package."""
-    frame = users_frame()[0]
-    return {**frame.f_globals, **frame.f_locals} if frame else {}
+    frame, _ = users_frame()
+    if frame is None:
+        return {}
+    return {**frame.f_globals, **frame.f_locals}
 
 
 def _read_terms(formula: str, refuse_habits: bool, prefix: str = "") -> list[patsy.Term]:
+    """The terms of `prefix + formula`. The advice in an error is about the user's own text."""
     if refuse_habits:
         habits.check_text(formula)
     try:
@@ -74,8 +98,31 @@ def _read_terms(formula: str, refuse_habits: bool, prefix: str = "") -> list[pat
 class Design:
     """A right-hand side, which `learn` turns into columns that mean the same on any later data.
 
-    `pooled` holds more terms, whose columns are marked in `is_pooled`. `namespace` keeps the outside names
-    that the formula uses.
+    In "x + np.log(z):g" the terms are the intercept, `x` and `np.log(z):g`, the factors are `x`, `np.log(z)` and
+    `g`, and the variables are `x`, `z` and `g`.
+
+    Parameters
+    ----------
+    formula : str
+        A left side is ignored.
+    columns : dict
+        The kind of each column that the formula may use.
+    pooled : str, optional
+        More terms, whose columns are marked in `is_pooled`.
+    namespace : dict, optional
+        Names for the formula, which come before the caller's variables.
+
+    Attributes
+    ----------
+    factors : list of Factor
+    variables : list of Variable
+    namespace : dict
+        The outside names that the formula uses.
+    names : list of str
+        The names of the design's columns. This and the next two are set by `learn`.
+    term_columns : dict
+        The slice of the columns that each term has.
+    is_pooled : boolean array (columns,)
     """
 
     def __init__(
@@ -84,46 +131,79 @@ class Design:
         columns: Mapping[Hashable, Kind],
         *,
         pooled: str | None = None,
-        namespace: Mapping[str, Any] | None = None,
+        namespace: Mapping[str, UserValue] | None = None,
     ) -> None:
         if not isinstance(formula, str):
             raise TypeError(f"A formula is text such as 'x + z', not a {type(formula).__name__}.")
         given = dict(namespace or {})
         refuse_habits = FORMAT_1 not in given
-        terms = _read_terms(sides(formula)[1] or "1", refuse_habits)
-        self._pooled = _read_terms(pooled.lstrip("~ "), refuse_habits, prefix="0 + ") if pooled else []
+        _, right_side = sides(formula)
+        terms = _read_terms(right_side or "1", refuse_habits)
+        self._pooled: list[patsy.Term] = []
+        if pooled:
+            self._pooled = _read_terms(pooled.lstrip("~ "), refuse_habits, prefix="0 + ")
         self._terms = list(dict.fromkeys([*terms, *self._pooled]))
         if not self._terms:
             raise ValueError(f"The formula {formula!r} has no terms. Use '1' for an intercept alone.")
+
+        expressions = []
+        for term in self._terms:
+            expressions += [factor.name() for factor in term.factors]
         visible = {"np": np, "pd": pd} | _callers_names() | given
-        codes = dict.fromkeys(factor.name() for term in self._terms for factor in term.factors)
-        self.factors = [read_factor(code, columns, visible, given) for code in codes]
-        self.namespace = {name: value for factor in self.factors for name, value in factor.namespace.items()}
-        self.variables = list(dict.fromkeys(v for factor in self.factors for v in factor.variables.values()))
+        self.factors = [read_factor(code, columns, visible, given) for code in dict.fromkeys(expressions)]
+
+        self.namespace: dict[str, UserValue] = {}
+        variables: list[Variable] = []
+        for factor in self.factors:
+            self.namespace |= factor.namespace
+            variables += factor.variables.values()
+        self.variables = list(dict.fromkeys(variables))
 
     @property
     def term_names(self) -> list[str]:
+        """The terms in the order written, the pooled ones last."""
         return [term.name() for term in self._terms]
 
     @property
     def plain_terms(self) -> list[Variable]:
         """The variables that are terms by themselves, as they are or through C()."""
-        direct = [factor for factor in self.factors if factor.is_direct and factor.name in self.term_names]
-        return [variable for factor in direct for variable in factor.variables.values()]
+        variables: list[Variable] = []
+        for factor in self.factors:
+            if factor.is_direct and factor.name in self.term_names:
+                variables += factor.variables.values()
+        return variables
+
+    def levels_of(self, name: Hashable) -> list[Label] | None:
+        """The levels of a column that enters as itself or through C(), or None if it enters as a number."""
+        for factor in self.factors:
+            names = [variable.name for variable in factor.variables.values()]
+            if factor.is_direct and factor.levels is not None and names == [name]:
+                return factor.levels
+        return None
 
     def learn(self, columns: Columns, copies: Array | None = None) -> list[Array]:
-        """Learn from complete rows that stand for `copies` rows each, and return the factors' values."""
-        environment = patsy.EvalEnvironment([])
+        """Fix the factors' transforms and levels, and with them the design's columns.
+
+        Parameters
+        ----------
+        columns : dict of Series (rows,)
+            The `variables`, with nothing missing.
+        copies : array (rows,), optional
+            How many rows each one stands for.
+
+        Returns
+        -------
+        list of arrays
+            The factors' values on these rows, as from `evaluate`.
+        """
         values = [factor.learn(columns, copies) for factor in self.factors]
-        example = {
-            f.name: value[:1] if f.levels is None else patsy.builtins.C(_as_objects(f.levels[:1]), f.contrast, f.levels)
-            for f, value in zip(self.factors, values, strict=True)
-        }
-        terms = {patsy.Term([patsy.LookupFactor(f.name()) for f in term.factors]): term for term in self._terms}
-        try:
-            (self._info,) = patsy.design_matrix_builders([list(terms)], lambda: iter([example]), environment)
-        except patsy.PatsyError as error:
-            raise ValueError(f"Cannot build the formula's columns: {error}") from error
+        # patsy is given terms that only look the values up.
+        written_terms = {}
+        for term in self._terms:
+            lookups = [patsy.LookupFactor(factor.name()) for factor in term.factors]
+            written_terms[patsy.Term(lookups)] = term
+        self._info = self._plan_columns(list(written_terms), values)
+
         self.names: list[str] = self._info.column_names
         if len(self.names) > limits.FORMULA_COLUMNS:
             raise ValueError(
@@ -132,53 +212,104 @@ class Design:
         self.term_columns: dict[str, slice] = dict(self._info.term_name_slices)
         self.is_pooled = np.zeros(len(self.names), dtype=bool)
         for term, where in self._info.term_slices.items():
-            self.is_pooled[where] = terms[term] in self._pooled
-        if empty := [name for name, where in self.term_columns.items() if where.start == where.stop]:
-            raise ValueError(
-                f"The term {empty[0]} has only one level in the rows used, so it has no effect to estimate."
-            )
+            self.is_pooled[where] = written_terms[term] in self._pooled
+        for name, where in self.term_columns.items():
+            if where.start == where.stop:
+                raise ValueError(
+                    f"The term {name} has only one level in the rows used, so it has no effect to estimate."
+                )
         return values
 
+    def _plan_columns(self, terms: list[patsy.Term], values: list[Array]) -> patsy.DesignInfo:
+        """patsy's coding of the terms. One row shows it each factor's width, or its levels and contrast."""
+        row = {}
+        for factor, value in zip(self.factors, values, strict=True):
+            if factor.levels is None:
+                row[factor.name] = value[:1]
+            else:
+                row[factor.name] = patsy.builtins.C(_as_objects(factor.levels[:1]), factor.contrast, factor.levels)
+        try:
+            (info,) = patsy.design_matrix_builders([terms], lambda: iter([row]), patsy.EvalEnvironment([]))
+        except patsy.PatsyError as error:
+            raise ValueError(f"Cannot build the formula's columns: {error}") from error
+        return info
+
+    def evaluate(self, columns: Columns) -> list[Array]:
+        """The factors' values on new rows.
+
+        Parameters
+        ----------
+        columns : dict of Series (rows,)
+            The `variables`, with nothing missing.
+
+        Returns
+        -------
+        list of arrays (rows,) or (rows, width)
+            For each of the `factors`, floats or positions among its levels.
+        """
+        return [factor.evaluate(columns) for factor in self.factors]
+
     def matrix(self, values: list[Array], size: int) -> Array:
-        """The design, columns by rows, from the factors' values on `size` rows."""
+        """The design matrix.
+
+        Parameters
+        ----------
+        values : list of arrays
+            From `learn` or `evaluate`, or some of their rows.
+        size : int
+            The number of rows, which a formula without factors could not tell.
+
+        Returns
+        -------
+        array (columns, rows)
+        """
         if not self.factors:
             return np.ones((1, size))
         return self._build(self._info, values, size)
 
     def part(self, factors: Collection[int], values: list[Array], size: int) -> tuple[Array, Array]:
-        """The positions of the columns that some of the factors enter, and those columns of `matrix`."""
+        """The columns of `matrix` that some of the factors enter.
+
+        Parameters
+        ----------
+        factors : collection of int
+            Positions in `self.factors`.
+        values, size
+            As in `matrix`.
+
+        Returns
+        -------
+        positions : array (chosen columns,)
+        columns : array (chosen columns, rows)
+        """
         names = {self.factors[position].name for position in factors}
-        terms = [term for term in self._info.terms if any(factor.name() in names for factor in term.factors)]
-        everywhere = np.arange(len(self.names))
-        positions = np.concatenate([everywhere[self._info.term_slices[term]] for term in terms])
+        terms = []
+        for term in self._info.terms:
+            if any(factor.name() in names for factor in term.factors):
+                terms.append(term)
+        all_positions = np.arange(len(self.names))
+        positions = np.concatenate([all_positions[self._info.term_slices[term]] for term in terms])
         return positions, self._build(self._info.subset(terms), values, size)
 
     def _build(self, info: patsy.DesignInfo, values: list[Array], size: int) -> Array:
         needed = {factor.name() for factor in info.factor_infos}
         result = np.empty((len(info.column_names), size))
-        complete = patsy.NAAction(NA_types=[])
-        for rows in blocks(size, len(result), budget=1 << 18):
-            data = {
-                f.name: value[rows]
-                if f.levels is None
-                else pd.Categorical.from_codes(value[rows], _as_objects(f.levels))
-                for f, value in zip(self.factors, values, strict=True)
-                if f.name in needed
-            }
-            result[:, rows] = np.asarray(patsy.build_design_matrices([info], data, NA_action=complete)[0]).T
+        # The rows are complete, so patsy need not look for missing values.
+        keep_all = patsy.NAAction(NA_types=[])
+        for rows in blocks(size, len(result), budget=_BLOCK_ENTRIES):
+            data = {}
+            for factor, value in zip(self.factors, values, strict=True):
+                if factor.name not in needed:
+                    continue
+                if factor.levels is None:
+                    data[factor.name] = value[rows]
+                else:
+                    data[factor.name] = pd.Categorical.from_codes(value[rows], _as_objects(factor.levels))
+            (block,) = patsy.build_design_matrices([info], data, NA_action=keep_all)
+            result[:, rows] = np.asarray(block).T
         return result
 
-    def evaluate(self, columns: Columns) -> list[Array]:
-        """The factors' values on new, complete rows."""
-        return [factor.evaluate(columns) for factor in self.factors]
 
-    def levels_of(self, name: Hashable) -> list[Any] | None:
-        """The levels of a column that enters as itself or through C(), or None if it enters as a number."""
-        for factor in self.factors:
-            if factor.is_direct and factor.levels is not None and [v.name for v in factor.variables.values()] == [name]:
-                return factor.levels
-        return None
-
-
-def _as_objects(levels: list[Any]) -> pd.Index:
+def _as_objects(levels: list[Label]) -> pd.Index:
+    """Labels that pandas leaves as they are, even if they are tuples or of mixed types."""
     return pd.Index(levels, dtype=object, tupleize_cols=False)

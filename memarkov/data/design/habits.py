@@ -1,12 +1,19 @@
 """What users of R and Stata type by habit, which patsy would misread or refuse without a remedy."""
 
 import ast
+import copy
 import re
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+
+from memarkov.aliases import UserValue
+
+if TYPE_CHECKING:
+    # Only `formulas` and `factors` run patsy's code.
+    from patsy.infix_parser import ParseNode
 
 _POWER = "In a formula ^ is not a power. Write I(x ** 2) for a square, or (a + b) ** 2 for all two-way interactions."
 _UNIT_EFFECTS = (
@@ -31,6 +38,7 @@ _SYNTAX = {
     r"\bis\.na\b": "Rows with missing covariates are left out before a formula runs. Make the indicator a column.",
 }
 
+# What to write for each prefix, as in i.x. The column's name goes in the braces.
 _STATA_PREFIXES = {
     r"i|ibn": "C({0})",
     r"i?b\d+": "C({0}, Treatment(level))",
@@ -41,6 +49,7 @@ _STATA_PREFIXES = {
     r"[Ff]\d*": "the later value as a column first",
 }
 
+# Names that are not defined in Python.
 _FUNCTIONS = {
     **{name: f"Write np.{name}(x)." for name in ("log", "log2", "log10", "log1p", "exp", "expm1", "sqrt")},
     **{name: f"Write np.{name}(x)." for name in ("floor", "ceil", "trunc", "sign", "sin", "cos", "tanh")},
@@ -65,6 +74,7 @@ _FUNCTIONS = {
 
 
 def _without_strings(text: str) -> str:
+    """Any character may stand inside quotes, so those are emptied before the text is searched."""
     return _STRING.sub("''", text)
 
 
@@ -91,57 +101,77 @@ def name_remedy(name: str) -> str:
     return _FUNCTIONS.get(name, "")
 
 
-def check_terms(node: Any) -> None:
+def check_terms(node: "ParseNode") -> None:
     """Refuse what would vanish from patsy's parse tree: a square written as a crossing, and `(x - 1 | g)`."""
-    if node.type == "PYTHON_EXPR" and re.match(r"[01]\s*\|", node.token.extra):
-        raise ValueError(f"({node.token.extra}) {_UNIT_EFFECTS}")
-    names = [argument.token.extra if argument.type == "PYTHON_EXPR" else None for argument in node.args]
-    is_power = node.type == "**" and names[0] is not None
-    is_square = node.type in ("*", ":") and names[0] is not None and names[0] == names[1]
-    if is_power or is_square:
-        raise ValueError(
-            f"Outside I(), {node.type} crosses terms, and {names[0]} crossed with itself is just {names[0]}. "
-            f"For its square write I({names[0]} ** 2)."
-        )
+    source = _source(node)
+    if source is not None and re.match(r"[01]\s*\|", source):
+        raise ValueError(f"({source}) {_UNIT_EFFECTS}")
+    if node.type in ("**", "*", ":"):
+        left, right = map(_source, node.args)
+        if left is not None and (node.type == "**" or left == right):
+            raise ValueError(
+                f"Outside I(), {node.type} crosses terms, and {left} crossed with itself is just {left}. "
+                f"For its square write I({left} ** 2)."
+            )
     for argument in node.args:
         check_terms(argument)
 
 
-def check_expression(code: str, tree: ast.Expression, columns: Collection[Hashable], names: Mapping[str, Any]) -> None:
-    """Refuse what is valid Python but was meant otherwise. `names` are the user's own variables."""
+def _source(node: "ParseNode") -> str | None:
+    """The code of a node that is one Python expression. Numbers and operators have none."""
+    if node.type == "PYTHON_EXPR":
+        return node.token.extra
+    return None
+
+
+def check_expression(
+    code: str, tree: ast.Expression, columns: Collection[Hashable], names: Mapping[str, object]
+) -> None:
+    """Refuse what is valid Python but was meant otherwise.
+
+    Parameters
+    ----------
+    code : str
+        One expression of a formula.
+    tree : ast.Expression
+        The same, parsed.
+    columns : collection
+        The names of the table's columns.
+    names : dict
+        The user's own variables.
+    """
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute):
             _check_prefix(node, columns, names)
         elif isinstance(node, ast.Compare):
             _check_precedence(code, node)
-        elif isinstance(node, ast.BoolOp) and any(_names_column(value, columns) for value in node.values):
+        elif isinstance(node, ast.BoolOp) and _names_column(node, columns):
             raise ValueError(f"In {code}, write (a) & (b) for 'and' and (a) | (b) for 'or', with the brackets.")
         elif isinstance(node, ast.Call) and len(node.args) > 1 and _names_column(node, columns):
             name = getattr(node.func, "id", None)
             if name in ("max", "min") and name not in names:
                 raise ValueError(f"In {code}, write np.{name}imum(a, b) to compare row by row.")
-        elif is_bar(node) and _is_intercept(node):
+        elif isinstance(node, ast.BinOp) and _is_random_intercept(node):
             raise ValueError(f"({ast.unparse(node)}) {_UNIT_EFFECTS}")
 
 
-def is_bar(node: ast.AST) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitOr)
-
-
-def _is_intercept(bar: Any) -> bool:
-    return isinstance(bar.left, ast.Constant) and bar.left.value in (0, 1)
+def _is_random_intercept(node: ast.BinOp) -> bool:
+    """Whether it is `1 | g` or `0 | g`."""
+    return isinstance(node.op, ast.BitOr) and isinstance(node.left, ast.Constant) and node.left.value in (0, 1)
 
 
 def _names_column(node: ast.AST, columns: Collection[Hashable]) -> bool:
     return any(isinstance(part, ast.Name) and part.id in columns for part in ast.walk(node))
 
 
-def _check_prefix(node: ast.Attribute, columns: Collection[Hashable], names: Mapping[str, Any]) -> None:
+def _check_prefix(node: ast.Attribute, columns: Collection[Hashable], names: Mapping[str, object]) -> None:
     """Refuse Stata's i.x and its relatives. Users often have a variable called i or c as well."""
     if not isinstance(node.value, ast.Name) or node.attr not in columns:
         return
     prefix = node.value.id
-    owner = pd.Series if prefix in columns else names.get(prefix)
+    owner = names.get(prefix)
+    if prefix in columns:
+        owner = pd.Series
     if hasattr(owner, node.attr):
         return
     for pattern, remedy in _STATA_PREFIXES.items():
@@ -151,6 +181,7 @@ def _check_prefix(node: ast.Attribute, columns: Collection[Hashable], names: Map
 
 def _check_precedence(code: str, comparison: ast.Compare) -> None:
     """Refuse `a > 1 & b`, which Python reads as `a > (1 & b)`."""
+    # The tree has no brackets, so they are looked for in the code. Its offsets count bytes.
     source = code.encode()
     for operand in (comparison.left, *comparison.comparators):
         if not (isinstance(operand, ast.BinOp) and isinstance(operand.op, ast.BitAnd | ast.BitOr)):
@@ -163,15 +194,59 @@ def _check_precedence(code: str, comparison: ast.Compare) -> None:
             )
 
 
-def exclusive_or(left: Any, right: Any) -> Any:
+def _exclusive_or(left: UserValue, right: UserValue) -> UserValue:
     """`left ^ right` for truth values. On any other numbers it was meant as a power."""
-    if not all(np.isin(np.asarray(side), (0, 1)).all() for side in (left, right)):
-        raise ValueError(_POWER)
+    for side in (left, right):
+        if not np.isin(np.asarray(side), (0, 1)).all():
+            raise ValueError(_POWER)
     return left ^ right
 
 
-def bare_or(left: Any, right: Any) -> Any:
+def _bare_or(left: UserValue, right: UserValue) -> UserValue:
     """`left | right` as a whole term. Unless both are booleans, it was meant as a random slope."""
-    if not all(np.asarray(side).dtype == bool for side in (left, right)):
-        raise ValueError(f"it {_UNIT_EFFECTS}")
+    for side in (left, right):
+        if np.asarray(side).dtype != bool:
+            raise ValueError(f"it {_UNIT_EFFECTS}")
     return left | right
+
+
+# Only the operands show whether ^ or | is a habit. So these functions, which look at them, stand in for the two.
+GUARDS = {"_exclusive_or": _exclusive_or, "_bare_or": _bare_or}
+_GUARDED_OPERATORS = {"_exclusive_or": ast.BitXor, "_bare_or": ast.BitOr}
+
+
+def with_guards(tree: ast.AST) -> ast.AST:
+    """An expression, changed in place so that it calls the `GUARDS`."""
+    return _Guarding().visit(tree)
+
+
+def without_guards(node: ast.AST) -> ast.AST:
+    """A copy of part of an expression, with the guarded operators as they were typed."""
+    return _Unguarding().visit(copy.deepcopy(node))
+
+
+class _Guarding(ast.NodeTransformer):
+    def visit_Expression(self, node: ast.Expression) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.body, ast.BinOp) and isinstance(node.body.op, ast.BitOr):
+            node.body = self._call("_bare_or", node.body)
+        return node
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.op, ast.BitXor):
+            return self._call("_exclusive_or", node)
+        return node
+
+    @staticmethod
+    def _call(guard: str, operation: ast.BinOp) -> ast.Call:
+        return ast.Call(ast.Name(guard), [operation.left, operation.right], [])
+
+
+class _Unguarding(ast.NodeTransformer):
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.func, ast.Name) and node.func.id in _GUARDED_OPERATORS:
+            left, right = node.args
+            return ast.BinOp(left, _GUARDED_OPERATORS[node.func.id](), right)
+        return node
