@@ -15,7 +15,7 @@ from memarkov import limits
 from memarkov.aliases import Array, Label, UserValue
 from memarkov.data.design import habits
 from memarkov.data.design.levels import find_levels, finite_numbers, is_boxed, level_codes, unboxed
-from memarkov.data.design.transitions import distinct_rows, select_rows
+from memarkov.data.design.rows import distinct_rows, select_rows
 from memarkov.data.design.variables import Columns, Dtype, Kind, Variable, conform, holds_times, input_type, label_type
 
 # What patsy lets every formula use, such as C, I and center.

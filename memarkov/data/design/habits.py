@@ -74,7 +74,7 @@ _FUNCTIONS = {
 
 
 def _without_strings(text: str) -> str:
-    """Any character may stand inside quotes, so those are emptied before the text is searched."""
+    """Quotes may hold any character, so they are emptied before the text is searched."""
     return _STRING.sub("''", text)
 
 

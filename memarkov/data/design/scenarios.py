@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Label, UserValue
-from memarkov.data.design.transitions import is_time, read_columns, tidy, time_values, unit_columns, varies
+from memarkov.data.design.lookup import is_time, read_columns, tidy, time_values, unit_columns, varies
 from memarkov.data.design.variables import Variable
 from memarkov.data.frames import get_column, plain
 from memarkov.data.panel import Panel
