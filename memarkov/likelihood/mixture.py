@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.aliases import Array
-from memarkov.data.design.transitions import distinct_rows
+from memarkov.data.design.rows import distinct_rows
 from memarkov.data.sequences import Sequences
 from memarkov.likelihood.layout import ZERO, selection, with_constants
 from memarkov.likelihood.powers import FirstOrderGaps

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
-from memarkov.data.design.transitions import row_keys
+from memarkov.data.design.rows import row_keys
 from memarkov.data.frames import plain
 from memarkov.likelihood.layout import Layout, label_names
 from memarkov.models.regression.equations import FIRST_STATE, Block, Equation

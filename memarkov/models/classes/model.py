@@ -10,8 +10,9 @@ from scipy.optimize import linear_sum_assignment
 from memarkov.aliases import Array, Scenario
 from memarkov.arguments import check_size, whole_number
 from memarkov.data.design.formulas import Design
+from memarkov.data.design.lookup import unit_columns
 from memarkov.data.design.scenarios import unit_scenario
-from memarkov.data.design.transitions import column_names, unit_columns
+from memarkov.data.design.sources import column_names
 from memarkov.data.panel import Panel
 from memarkov.likelihood.completions import walks
 from memarkov.likelihood.layout import with_constants

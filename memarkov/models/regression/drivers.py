@@ -10,7 +10,7 @@ import pandas as pd
 from memarkov.aliases import Array
 from memarkov.data.design.factors import Factor
 from memarkov.data.design.formulas import Design
-from memarkov.data.design.transitions import tidy
+from memarkov.data.design.lookup import tidy
 from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.models.regression.steps import Part, StepFinder, curves, is_number, unwrapped

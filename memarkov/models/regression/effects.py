@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
-from memarkov.data.design.transitions import distinct_columns, select_rows
+from memarkov.data.design.rows import distinct_columns, select_rows
 from memarkov.data.design.variables import Columns
 from memarkov.data.frames import product_index
 from memarkov.models.regression.drivers import Driver, Drivers

@@ -8,7 +8,8 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.design.formulas import Design
-from memarkov.data.design.transitions import Transitions, distinct_rows
+from memarkov.data.design.rows import distinct_rows
+from memarkov.data.design.transitions import Transitions
 from memarkov.likelihood.layout import selection, with_constants
 from memarkov.likelihood.links import Link, pairs
 from memarkov.models.regression.equations import Block, Equation

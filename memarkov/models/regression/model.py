@@ -12,14 +12,10 @@ from memarkov.aliases import Array, Scenario
 from memarkov.arguments import check_size
 from memarkov.base.model import PanelModel
 from memarkov.data.design.formulas import Design, sides
+from memarkov.data.design.lookup import unit_columns
 from memarkov.data.design.scenarios import unit_scenario
-from memarkov.data.design.transitions import (
-    MISSING_COVARIATE,
-    Transitions,
-    column_names,
-    read_transitions,
-    unit_columns,
-)
+from memarkov.data.design.sources import column_names, read_transitions
+from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.cells import BinaryCells

@@ -4,7 +4,8 @@ from functools import partial
 
 import pandas as pd
 
-from memarkov.data.design.transitions import Transitions, read_transitions
+from memarkov.data.design.sources import read_transitions
+from memarkov.data.design.transitions import Transitions
 from memarkov.data.panel import Panel
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.evidence import FittedEquation, Sums, add, sums_over_draws

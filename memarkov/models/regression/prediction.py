@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Scenario
+from memarkov.data.design.lookup import tidy, varies
+from memarkov.data.design.rows import complete_rows, distinct_columns, distinct_rows, select_rows
 from memarkov.data.design.scenarios import is_path, is_single, scenario_columns, transformed
-from memarkov.data.design.transitions import complete_rows, distinct_columns, distinct_rows, select_rows, tidy, varies
 from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Scenario
-from memarkov.data.design.transitions import distinct_rows
+from memarkov.data.design.rows import distinct_rows
 from memarkov.data.frames import plain
 from memarkov.models.regression.effects import MarginalEffects
 from memarkov.models.regression.equations import FIRST_STATE

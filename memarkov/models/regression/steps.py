@@ -13,7 +13,7 @@ import pandas as pd
 
 from memarkov.aliases import Array
 from memarkov.data.design.factors import Factor
-from memarkov.data.design.transitions import distinct_columns, select_rows
+from memarkov.data.design.rows import distinct_columns, select_rows
 from memarkov.data.design.variables import Columns, Variable
 from memarkov.numerics.curves import Curves, Span
 
