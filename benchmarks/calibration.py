@@ -67,7 +67,7 @@ def observe(truth, design, rng):
 
 def derived(results):
     start = 0 if results.model.order == 1 else None
-    return results.occupancy(3, start=start, at=dict.fromkeys(results.model._columns, 1.0)).loc[3, 1]
+    return results.occupancy(3, start=start, at=dict.fromkeys(results.model.covariate_names, 1.0)).loc[3, 1]
 
 
 def coverage(name, design, replicates):

@@ -112,4 +112,4 @@ def names(*without):
 
 def scenario(fit):
     """Values for whichever covariates a fit uses."""
-    return {name: {"z": 1, "g": "b"}[name] for name in fit.model._columns} or None
+    return {name: {"z": 1, "g": "b"}[name] for name in fit.model.covariate_names} or None

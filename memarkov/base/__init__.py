@@ -1,1 +1,1 @@
-"""What every model shares: the statsmodels subclass, its results, derived quantities and saving."""
+"""The base of every model: what a model supplies, and what it then gets."""

@@ -12,7 +12,8 @@ from memarkov.aliases import Label
 from memarkov.data.panel import Panel
 from memarkov.graphics import style
 from memarkov.inference.compare import compare
-from memarkov.inference.saturation import cell_table, extendibility_table
+from memarkov.inference.extendibility import extendibility_table
+from memarkov.inference.saturation import cell_table
 from memarkov.results.fitted import Fitted
 from memarkov.results.likelihood import PanelResults
 

@@ -1,68 +1,88 @@
 """Tables that set fits side by side."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from memarkov.aliases import Label
 from memarkov.models.bayes.results import BayesResults
+from memarkov.models.regression.base import AnyRegression
 from memarkov.report.alerts import warn
 from memarkov.report.text import listing
-from memarkov.results.fitted import Fitted
-from memarkov.results.likelihood import PanelResults
+from memarkov.results.fitted import AnyFit, Fitted
+from memarkov.results.likelihood import AnyResults, PanelResults
+
+FitT = TypeVar("FitT", bound=AnyFit)
+AnyPosterior = BayesResults[AnyRegression]
 
 
-def _named(fits: Mapping[Any, Any] | Iterable[Any], kind: type, remedy: str) -> dict[Any, Any]:
+def _named(fits: Mapping[Label, FitT] | Iterable[FitT], kind: type, remedy: str) -> dict[Label, FitT]:
+    """The fits by name. Those of a list are named after their models, and numbered where those repeat."""
     if isinstance(fits, Fitted):
         raise TypeError("Pass the fits as a list or a dict.")
-    named = dict(fits) if isinstance(fits, Mapping) else dict(enumerate(fits))
-    if not named:
+    given = dict(fits) if isinstance(fits, Mapping) else dict(enumerate(fits))
+    if not given:
         raise ValueError("There are no fits to compare.")
-    for name, fit in named.items():
+    for name, fit in given.items():
         if not isinstance(fit, kind):
             raise TypeError(f"Entry {name!r} is a {type(fit).__name__}. {remedy}")
     if isinstance(fits, Mapping):
-        return named
-    models = [fit._facts["model"] for fit in named.values()]
-    return {f"{m} {models[: i + 1].count(m)}" if models.count(m) > 1 else m: named[i] for i, m in enumerate(models)}
+        return given
+    models = [fit.facts.model for fit in given.values()]
+    named = {}
+    for position, name in enumerate(models):
+        if models.count(name) > 1:
+            name = f"{name} {models[: position + 1].count(name)}"
+        named[name] = given[position]
+    return named
 
 
-def check_comparable(fits: Mapping[Any, Fitted]) -> None:
+def check_comparable(fits: Mapping[Label, AnyFit]) -> None:
     """Refuse fits whose likelihoods are not those of the same observations."""
     (first_name, first), *others = fits.items()
+    ours = first.facts
     for name, fit in others:
-        ours, theirs, pair = first._facts, fit._facts, f"{first_name!r} and {name!r} cannot be compared"
-        if ours["conditional"] != theirs["conditional"]:
+        theirs = fit.facts
+        pair = f"{first_name!r} and {name!r} cannot be compared"
+        if ours.conditional != theirs.conditional:
             raise ValueError(
                 f"{pair}: one models the first state and the other takes it as given. "
                 "Use the same conditional= in both."
             )
-        if ours["weighted"] != theirs["weighted"]:
+        if ours.weighted != theirs.weighted:
             raise ValueError(f"{pair}: only one has sampling weights.")
-        if (ours["nobs"], ours["counts"]) != (theirs["nobs"], theirs["counts"]):
+        if (ours.nobs, ours.counts) != (theirs.nobs, theirs.counts):
             raise ValueError(
-                f"{pair}: they fit different data, {ours['nobs']:,} {ours['counts']} and {theirs['nobs']:,} "
-                f"{theirs['counts']}."
+                f"{pair}: they fit different data, {ours.nobs:,} {ours.counts} and {theirs.nobs:,} {theirs.counts}."
             )
-        if abs(first._fingerprint["hash"] - fit._fingerprint["hash"]) > 1e-12 * ours["nobs"] + 1e-9:
-            left = {key: fits[key]._fingerprint["left_out"] for key in (first_name, name)}
-            reasons = [
-                f"{key!r} leaves out {listing(f'{n:,} {why}' for why, n in out.items())}."
-                for key, out in left.items()
-                if out
-            ]
-            causes = " ".join(reasons)
-            remedy = " Give every model gaps='truncate'." * ("gap" in causes)
-            remedy += (
-                " Fill in the covariates; lag(x, 2) always loses each unit's first move, so test it with "
-                "wald_test_terms()." * ("covariate" in causes)
-            )
-            raise ValueError(" ".join([f"{pair}: they use different observations or weights.", *reasons]) + remedy)
+        # The hash is a sum over units, so its rounding grows with their number.
+        if abs(first.fingerprint.hash - fit.fingerprint.hash) > 1e-12 * ours.nobs + 1e-9:
+            reasons = _what_is_left_out({first_name: first, name: fit})
+            raise ValueError(" ".join([f"{pair}: they use different observations or weights.", *reasons]))
 
 
-def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
+def _what_is_left_out(fits: Mapping[Label, AnyFit]) -> list[str]:
+    """Sentences on what each fit leaves out, and on what to do about it."""
+    sentences = []
+    causes = ""
+    for name, fit in fits.items():
+        left_out = fit.fingerprint.left_out
+        if left_out:
+            sentences.append(f"{name!r} leaves out {listing(f'{n:,} {why}' for why, n in left_out.items())}.")
+        causes += " ".join(left_out)
+    if "gap" in causes:
+        sentences.append("Give every model gaps='truncate'.")
+    if "covariate" in causes:
+        sentences.append(
+            "Fill in the covariates; lag(x, 2) always loses each unit's first move, so test it with wald_test_terms()."
+        )
+    return sentences
+
+
+def compare(fits: Mapping[Label, AnyResults] | Iterable[AnyResults]) -> pd.DataFrame:
     """A table of fits to the same observations, in the order given.
 
     Parameters
@@ -93,15 +113,15 @@ def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
     check_comparable(named)
     index = pd.Index(list(named), name="model", tupleize_cols=False)
     # The same observations have the same size, except in a fit from a file of format 1, which has `nobs`.
-    size = max(fit._facts["bic_size"] for fit in named.values())
-    rows = [(fit.llf, fit.df_model, fit.aic, fit._bic_on(size)) for fit in named.values()]
+    size = max(fit.facts.bic_size for fit in named.values())
+    rows = [(fit.llf, fit.df_model, fit.aic, fit.bic_for(size)) for fit in named.values()]
     table = pd.DataFrame(rows, index, ["llf", "df_model", "aic", "bic"])
     for name in ("aic", "bic"):
         table[f"delta_{name}"] = table[name] - table[name].min()
     for name in ("aic", "bic"):
         support = np.exp(-table[f"delta_{name}"] / 2)
         table[f"{name}_weight"] = (support / support.sum()).round(6)
-    if next(iter(named.values()))._facts["weighted"]:
+    if next(iter(named.values())).facts.weighted:
         table.attrs["note"] = (
             "With sampling weights, llf is a pseudo-likelihood: AIC is corrected for the design, and BIC is withheld."
         )
@@ -110,7 +130,9 @@ def compare(fits: Mapping[Any, Any] | Iterable[Any]) -> pd.DataFrame:
 
 
 def posterior_odds(
-    fits: Mapping[Any, Any] | Iterable[Any], *, prior: Sequence[float] | Mapping[Any, float] | None = None
+    fits: Mapping[Label, AnyPosterior] | Iterable[AnyPosterior],
+    *,
+    prior: Sequence[float] | Mapping[Label, float] | None = None,
 ) -> pd.DataFrame:
     """Posterior odds and probabilities of Bayesian fits to the same observations.
 
@@ -128,11 +150,9 @@ def posterior_odds(
     """
     named = _named(fits, BayesResults, "posterior_odds takes the results of fit_bayes(), and compare those of fit().")
     check_comparable(named)
-    shares = (
-        np.ones(len(named))
-        if prior is None
-        else np.array([prior.get(name, np.nan) for name in named] if isinstance(prior, Mapping) else prior, float)
-    )
+    if isinstance(prior, Mapping):
+        prior = [prior.get(name, np.nan) for name in named]
+    shares = np.ones(len(named)) if prior is None else np.array(prior, dtype=float)
     if shares.shape != (len(named),) or not (shares > 0).all():
         raise ValueError(f"prior must give a positive probability for each of the {len(named)} fits.")
     logs = np.array([fit.log_marginal_likelihood for fit in named.values()])

@@ -6,9 +6,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from memarkov.aliases import Array
-from memarkov.inference.nesting import is_plain_chain
 from memarkov.models.regression.embedding import embed
-from memarkov.models.regression.model import RegressionTPM
+from memarkov.models.regression_tpm import RegressionTPM
 from memarkov.numerics.arrays import Matrix, assemble, blocks, dense, divide, gram, row_sums, scale_rows
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.noise import Noise
@@ -21,14 +20,14 @@ from memarkov.variance.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies,
 
 def of_nested_fits(restricted: PanelResults, full: PanelResults) -> DesignEffects:
     """The design effects of the directions that the full fit adds, from its robust covariance."""
-    covariance = full._covariance
+    covariance = full.uncertainty.covariance
     noise = covariance.noise
     assert noise is not None
     small, large = restricted.model, full.model
     spread = np.zeros((0, len(noise.own)))
     if isinstance(large, RegressionTPM):
-        spread = _beside_tangent(embed(None if is_plain_chain(small) else small, large), covariance, noise)
-    elif not sparse.issparse(noise.to_model) and (small.panel.has_units or not small._needs_units):
+        spread = _beside_tangent(embed(None if small.is_plain_chain else small, large), covariance, noise)
+    elif not sparse.issparse(noise.to_model) and (small.panel.has_units or not small.needs_units):
         spread = _beside_scores(restricted, full, covariance, noise)
     if len(spread):
         return DesignEffects.along(spread, noise)
@@ -56,9 +55,9 @@ def _beside_tangent(tangent: Array | None, covariance: Covariance, noise: Noise)
 def _beside_scores(restricted: PanelResults, full: PanelResults, covariance: Covariance, noise: Noise) -> Array:
     """The same for any models. Under the null, the restricted scores are the full ones times the tangent."""
     small, panel = restricted.model, full.model.panel
-    our_rows, our_index = small._likelihood_of(panel.with_states(small.panel.states)).scores(restricted._x)
-    their_rows, their_index = full.model._likelihood.scores(full._x)
-    our_root = restricted._model_based.root
+    our_rows, our_index = small.likelihood_on(panel.with_states(small.panel.states)).scores(restricted.point)
+    their_rows, their_index = full.model.likelihood.scores(full.point)
+    our_root = restricted.uncertainty.model_based.root
     their_root = dense(covariance.root) @ noise.to_model
     size = their_root.shape[1]
     products = np.zeros((size + our_root.shape[1],) * 2)

@@ -1,24 +1,16 @@
-"""The outcome of a test, and Monte Carlo p-values."""
+"""The outcome of a test, and its p-value by chi-squared."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from memarkov.aliases import Array
-from memarkov.arguments import reproducible, whole_number
-from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
-from memarkov.numerics.arrays import Seed
 from memarkov.numerics.reference import DesignEffects
-from memarkov.report.alerts import progress
 from memarkov.report.summary import Summarised, Summary, Table
-
-# After this many replicates as extreme as the data, the p-value is known well enough.
-_ENOUGH = 20
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,8 +32,11 @@ class HypothesisTest(Summarised):
             ("Statistic", f"{self.statistic:.4f}"),
             ("p-value", f"{self.pvalue:.4g}" if self.pvalue else "< 1e-300"),
         ]
-        facts += [] if self.df is None else [("Degrees of freedom", str(self.df))]
-        tables = [Table.from_frame(self.table)] if self.table is not None and len(self.table) <= 12 else []
+        if self.df is not None:
+            facts.append(("Degrees of freedom", str(self.df)))
+        tables = []
+        if self.table is not None and len(self.table) <= 12:
+            tables.append(Table.from_frame(self.table))
         return Summary(
             self.name, facts, tables, [f"Null hypothesis: {self.hypothesis}.", f"Method: {self.method}.", *self.notes]
         )
@@ -78,33 +73,3 @@ def is_sparse(expected: Array) -> bool:
 def refuse_sampling_weights(panel: Panel, instead: str) -> None:
     if panel.sampling_weights is not None:
         raise ValueError(f"With sampling weights this test would not hold its level, so it is withheld. {instead}")
-
-
-def maximum(model: PanelModel, panel: Panel, rng: np.random.Generator) -> Any:
-    """The results of the same model on a simulated panel, without warnings."""
-    refit = model.clone(panel)
-    optimum = refit._maximize(refit.panel.weights, None, rng, 300)
-    return refit.results_class(refit._sized(optimum.x), optimum.x, optimum)
-
-
-def parametric_bootstrap(
-    null: Any, observed: float, statistic: Callable[[Panel, np.random.Generator], float], nrep: int, rng: Seed
-) -> tuple[float, str]:
-    """The p-value from panels simulated under a fit, and its description.
-
-    It stops early once clearly not small, which leaves the p-value valid (Besag and Clifford).
-    """
-    random, done, extreme, failed = reproducible(rng), 0, 0, 0
-    for _ in progress(range(whole_number(nrep, "nrep")), "Parametric bootstrap"):
-        panel = null.simulate(rng=random)
-        try:
-            value = statistic(panel, random)
-        except ValueError:
-            if (failed := failed + 1) > max(10, done):
-                raise
-            continue
-        done, extreme = done + 1, extreme + (value >= observed - 1e-6)
-        if extreme == _ENOUGH:
-            break
-    pvalue = extreme / done if extreme == _ENOUGH else (extreme + 1) / (done + 1)
-    return (pvalue, f"parametric bootstrap, {done} replicates" + f" ({failed} more could not be fitted)" * bool(failed))

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Label
 from memarkov.data.audit import unused_states_note
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
@@ -18,18 +17,27 @@ from memarkov.report.text import listing
 
 @dataclass(frozen=True, eq=False)
 class Structure:
-    """`allowed` marks the possible moves, and `known` the rows that are estimated or fixed by declaration.
+    """What the user declared of the moves, and what the data show of them.
 
-    `occurs` marks the states in which some unit with weight is observed.
+    Attributes
+    ----------
+    states : list
+    allowed : bool array (origins, destinations)
+        The moves that are possible.
+    known : bool array (states,)
+        The rows that are estimated, or fixed by declaration.
+    occurs : bool array (states,)
+        The states in which some unit with weight is observed.
     """
 
-    states: list[Any]
+    states: list[Label]
     allowed: Array
     known: Array
     occurs: Array
 
     @cached_property
     def names(self) -> list[str]:
+        """The states as they appear in parameter names."""
         return label_names(self.states)
 
     @cached_property
@@ -37,55 +45,77 @@ class Structure:
         """The moves that the likelihood sums over. Inside a gap, a state with no known row stays put."""
         return np.where(self.known[:, None], self.allowed, np.eye(len(self.states), dtype=bool))
 
-    def code(self, state: Any, role: str) -> int:
+    @cached_property
+    def absorbing(self) -> Array:
+        """For each state, whether the declarations leave it no way out."""
+        return self.allowed.diagonal() & (self.allowed.sum(axis=1) == 1)
+
+    def code(self, state: Label, role: str) -> int:
+        """The position of a state that the argument `role` names."""
         return state_code(self.states, state, role)
 
     def initial_slots(self, builder: LayoutBuilder, prefix: str = "", allowed: Array | None = None) -> Array:
+        """Slots (states,) for a distribution of the first state."""
         return builder.simplex([f"initial[{prefix}{name}]" for name in self.names], allowed)
 
+    def row_slots(self, builder: LayoutBuilder, origin: str, allowed: Array, staying: int) -> Array:
+        """Slots (states,) for the moves from one origin, whose dependent entry is the probability of staying."""
+        return builder.simplex([f"p[{origin},{destination}]" for destination in self.names], allowed, staying)
+
     def matrix_slots(self, builder: LayoutBuilder, prefix: str = "", moves: Array | None = None) -> Array:
-        """Slots for a transition matrix, whose dependent entries are the probabilities of staying."""
-        moves = self.moves if moves is None else moves
-        rows = [
-            builder.simplex([f"p[{prefix}{origin},{destination}]" for destination in self.names], moves[a], a)
-            for a, origin in enumerate(self.names)
-        ]
-        return np.array(rows)
+        """Slots (origins, destinations) for a transition matrix, with the structure's moves unless given others."""
+        if moves is None:
+            moves = self.moves
+        return np.array([self.row_slots(builder, prefix + name, moves[a], a) for a, name in enumerate(self.names)])
 
     def masked(self, matrices: Array) -> Array:
         """Matrices with NaN in the rows that are not known."""
         return np.where(self.known[:, None], matrices, np.nan)
 
     def notes(self, has_gaps: bool) -> list[str]:
+        """What a summary says of the structure."""
+        names = np.array(self.names)
         notes = []
-        absorbing = self.allowed.diagonal() & (self.allowed.sum(axis=1) == 1)
-        if absorbing.any() and len(self.states) > 1:
-            notes.append(f"Absorbing by declaration: {listing(np.array(self.names)[absorbing])}.")
-        if forbidden := [
-            f"{self.names[a]} -> {self.names[b]}" for a, b in np.argwhere(~self.allowed) if not absorbing[a]
-        ]:
-            notes.append(f"Forbidden by declaration: {listing(forbidden, 12)}.")
+        if self.absorbing.any() and len(names) > 1:
+            notes.append(f"Absorbing by declaration: {listing(names[self.absorbing])}.")
+        forbidden = np.argwhere(~self.allowed & ~self.absorbing[:, None])
+        if len(forbidden):
+            moves = [f"{names[a]} -> {names[b]}" for a, b in forbidden]
+            notes.append(f"Forbidden by declaration: {listing(moves, 12)}.")
         if not self.occurs.all():
-            notes.append(unused_states_note(np.array(self.names)[~self.occurs].tolist()))
-        if (never_left := self.occurs & ~self.known).any():
-            notes.append(
-                f"Nobody was at risk of leaving {listing(np.array(self.names)[never_left])}, so no row is estimated "
-                "there. If nobody can leave, declare it with absorbing=."
-                + " Inside a gap, such a state is taken to stay put."
-                * has_gaps
+            notes.append(unused_states_note(names[~self.occurs].tolist()))
+        never_left = self.occurs & ~self.known
+        if never_left.any():
+            note = (
+                f"Nobody was at risk of leaving {listing(names[never_left])}, so no row is estimated there. "
+                "If nobody can leave, declare it with absorbing=."
             )
+            if has_gaps:
+                note += " Inside a gap, such a state is taken to stay put."
+            notes.append(note)
         return notes
 
 
-def state_code(states: list[Any], state: Any, role: str) -> int:
+def state_code(states: list[Label], state: Label, role: str) -> int:
+    """The position of a state that the argument `role` names."""
     if state not in states:
         raise ValueError(f"{role} names {state!r}, which is not among the states {listing(map(repr, states), 20)}.")
     return states.index(state)
 
 
-def read_structure(panel: Panel, absorbing: Sequence[Any], forbidden: Sequence[Any]) -> Structure:
+def read_structure(panel: Panel, absorbing: Sequence[Label], forbidden: Sequence[tuple[Label, Label]]) -> Structure:
     """The declared structure, checked against the data."""
-    states, n = panel.states, len(panel.states)
+    allowed = _allowed_moves(panel.states, absorbing, forbidden)
+    was_left = panel.counts.all_moves.sum(axis=1) > 0
+    has_no_choice = allowed.sum(axis=1) == 1
+    structure = Structure(panel.states, allowed, was_left | has_no_choice, panel.occurs(panel.weights))
+    if not allowed.all():
+        _check_moves(panel, structure)
+    return structure
+
+
+def _allowed_moves(states: list[Label], absorbing: Sequence[Label], forbidden: Sequence[tuple[Label, Label]]) -> Array:
+    n = len(states)
     allowed = np.ones((n, n), dtype=bool)
     for state in absorbing:
         code = state_code(states, state, "absorbing=")
@@ -93,36 +123,48 @@ def read_structure(panel: Panel, absorbing: Sequence[Any], forbidden: Sequence[A
     for pair in forbidden:
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ValueError(f"forbidden= takes a list of (origin, destination) pairs, and {pair!r} is not one.")
-        allowed[state_code(states, pair[0], "forbidden="), state_code(states, pair[1], "forbidden=")] = False
-    if not allowed.any(axis=1).all():
-        raise ValueError(f"Every move from {states[allowed.any(axis=1).argmin()]!r} is forbidden, staying too.")
-    departures = panel.totals[n : n + n * n].reshape(n, n).sum(axis=1)
-    departures = departures + np.bincount(panel.sequences.events.gaps[:, 1], panel.totals[n + n * n :], minlength=n)
-    structure = Structure(states, allowed, (departures > 0) | (allowed.sum(axis=1) == 1), panel.occurs(panel.weights))
-    if not allowed.all():
-        _check_moves(panel, structure)
-    return structure
+        origin, destination = (state_code(states, state, "forbidden=") for state in pair)
+        allowed[origin, destination] = False
+    has_a_move = allowed.any(axis=1)
+    if not has_a_move.all():
+        raise ValueError(f"Every move from {states[has_a_move.argmin()]!r} is forbidden, staying too.")
+    return allowed
 
 
 def _check_moves(panel: Panel, structure: Structure) -> None:
-    n, events = len(panel.states), panel.sequences.events
-    origin, destination = np.divmod(np.arange(n * n), n)
-    moves = np.vstack([np.column_stack([np.ones(n * n, dtype=np.int64), origin, destination]), events.gaps])
-    possible, reach = np.zeros(len(moves), dtype=bool), np.eye(n)
-    for steps in range(1, moves[:, 0].max() + 1):
-        reach = np.minimum(reach @ structure.moves, 1)
-        here = moves[:, 0] == steps
-        possible[here] = reach[moves[here, 1], moves[here, 2]] > 0
-    if len(broken := np.flatnonzero(~possible & (panel.totals[n:] > 0))):
-        if isinstance(panel.source, Source):
-            # Only the partitions still know the unit's id.
-            panel.source.map(partial(_check_moves, structure=structure), [])
-        units = panel.sequences.owner(np.flatnonzero(events.ids == n + broken[0]))
-        unit = plain(panel.units[units[panel.unit_weights[units] > 0][0]])
-        steps, a, b = moves[broken[0]]
-        absorbing = structure.allowed[a, a] and structure.allowed[a].sum() == 1
-        raise ValueError(
-            f"{'Row' if panel.is_count_table else 'Unit'} {unit!r} goes from {panel.states[a]!r} to {panel.states[b]!r}"
-            f"{f' in {steps} steps' * int(steps > 1)}, which {'absorbing=' if absorbing else 'forbidden='} rules out. "
-            "Correct the data, or drop the declaration."
-        )
+    """Refuse a panel in which some unit makes a move that the structure rules out."""
+    n = len(panel.states)
+    events = panel.sequences.events
+    # Each kind of move as (steps, origin, destination), in the order of the events that follow the first states.
+    single_steps = np.column_stack([np.ones(n * n, dtype=np.int64), *np.divmod(np.arange(n * n), n)])
+    moves = np.vstack([single_steps, events.gaps])
+    broken = np.flatnonzero(~_can_happen(moves, structure.moves) & (panel.totals[n:] > 0))
+    if not len(broken):
+        return
+    if isinstance(panel.source, Source):
+        # Only the partitions still know the unit's id.
+        panel.source.map(partial(_check_moves, structure=structure), [])
+    units = panel.sequences.owner(np.flatnonzero(events.ids == n + broken[0]))
+    units = units[panel.unit_weights[units] > 0]
+    steps, origin, destination = moves[broken[0]]
+    subject = "Row" if panel.is_count_table else "Unit"
+    move = f"from {panel.states[origin]!r} to {panel.states[destination]!r}"
+    if steps > 1:
+        move += f" in {steps} steps"
+    option = "absorbing=" if structure.absorbing[origin] else "forbidden="
+    raise ValueError(
+        f"{subject} {plain(panel.units[units[0]])!r} goes {move}, which {option} rules out. "
+        "Correct the data, or drop the declaration."
+    )
+
+
+def _can_happen(moves: Array, allowed: Array) -> Array:
+    """For rows of (steps, origin, destination), whether some path of allowed moves makes it."""
+    steps, origin, destination = moves.T
+    possible = np.zeros(len(moves), dtype=bool)
+    reach = np.eye(len(allowed))
+    for taken in range(1, steps.max() + 1):
+        reach = np.minimum(reach @ allowed, 1)
+        here = steps == taken
+        possible[here] = reach[origin[here], destination[here]] > 0
+    return possible

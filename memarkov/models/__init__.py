@@ -1,1 +1,5 @@
-"""The models. Each supplies names, a likelihood with exact derivatives, and a way to maximise it."""
+"""The models, each composed from the shared parts.
+
+A model with a folder has, from the bottom up: `base` (its coordinates, likelihood and search), `population`, `results`,
+and last the class that users call, which names the other two.
+"""

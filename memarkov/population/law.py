@@ -1,92 +1,121 @@
-"""What the additive and saturated models share: each is one exchangeable law, valid up to a fixed length."""
+"""A population that follows one exchangeable law up to a fixed length, as in the additive and saturated models."""
 
-from functools import cached_property
-from typing import Any
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import NoReturn
 
 import numpy as np
 
-from memarkov.aliases import Array, Scenario
-from memarkov.base.model import Likelihood, PanelModel
+from memarkov.aliases import Array
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.exchangeable.redraw import redraw
+from memarkov.likelihood.rows import Likelihood
 from memarkov.numerics.arrays import blocks, bounds_of, divide
-from memarkov.population.ensemble import Ensemble, UnknownRowError, draw_within
+from memarkov.population.base import Population, Source
+from memarkov.population.ensemble import UnknownRowError
+from memarkov.population.walks import Cast, draw_within
 
 
-class LawModel(PanelModel):
-    """A subclass sets `length` and gives the probability of each cell at that length."""
+@dataclass(frozen=True)
+class Horizon:
+    """How far a model's law reaches.
 
+    Attributes
+    ----------
+    model_name : str
+    length : int
+    remedy : str
+        What to do about a longer need.
+    two_point_likelihoods : dict
+        By horizon, the likelihood of sequences that are seen only at their ends. `derive` asks for it many times.
+    """
+
+    model_name: str
     length: int
-    _longer = ""
+    remedy: str
+    two_point_likelihoods: dict[int, Likelihood] = field(default_factory=dict)
 
-    def _cell_law(self, x: Array) -> tuple[Array, Array]:
-        """The cells (first-state indicators and move counts), and their probabilities given the first state."""
-        raise NotImplementedError
-
-    def _initial(self, x: Array) -> Array:
-        raise NotImplementedError
-
-    def _check_length(self, length: int) -> None:
+    def check(self, length: int) -> None:
+        """Refuse a length that the law does not reach."""
         if length > self.length:
             raise ValueError(
-                f"This {type(self).__name__} is a distribution only up to length {self.length}, and this needs "
-                f"{length}. {self._longer}"
+                f"This {self.model_name} is a distribution only up to length {self.length}, and this needs {length}. "
+                f"{self.remedy}"
             )
 
-    def _ensemble(self, x: Array, at: Scenario) -> Ensemble:
+
+class LawPopulation(Population):
+    """A subclass gives the distribution of the first state, and of the cells at the horizon."""
+
+    def __init__(self, model: Source, x: Array, horizon: Horizon) -> None:
+        super().__init__(model, x)
+        self.horizon = horizon
+
+    @abstractmethod
+    def initial(self) -> Array:
+        """The distribution of the first state."""
+
+    @abstractmethod
+    def cell_law(self) -> tuple[Array, Array]:
+        """The cells, as rows of first-state indicators and move counts, and their chances given the first state."""
+
+    def ensemble(self) -> NoReturn:
         raise ValueError(
-            f"{type(self).__name__} describes sequences only up to length {self.length}, so it has no long run and no "
-            "stationary distribution. Use occupancy(), or fit a mixture of chains."
+            f"{self.horizon.model_name} describes sequences only up to length {self.horizon.length}, so it has no long "
+            "run and no stationary distribution. Use occupancy(), or fit a mixture of chains."
         )
 
-    @cached_property
-    def _two_point_likelihoods(self) -> dict[int, Likelihood]:
-        return {}
-
-    def _given_start(self, x: Array, steps: int) -> Array:
-        """P(state at step t | first state), from the likelihood of sequences seen only at those two steps."""
-        self._check_length(steps + 1)
-        n = len(self.panel.states)
-        if not self.structure.known.all() and steps > 1:
-            raise UnknownRowError
-        if steps and steps not in self._two_point_likelihoods:
-            bounds = bounds_of(np.repeat(np.arange(2, steps + 2), n * n))
+    def _two_point_likelihood(self, steps: int) -> Likelihood:
+        """Of every sequence that is seen only at step 0 and at one later step, by that step, first and last state."""
+        known = self.horizon.two_point_likelihoods
+        if steps not in known:
+            n = self.n_states
+            later, first, last = np.indices((steps, n, n)).reshape(3, -1)
+            bounds = bounds_of(later + 2)
             codes = np.full(bounds[-1], GAP, dtype=np.int16)
-            codes[bounds[:-1]], codes[bounds[1:] - 1] = np.divmod(np.arange(steps * n * n) % (n * n), n)
-            self._two_point_likelihoods[steps] = self._likelihood_of(
-                Panel.from_codes(Sequences(codes, bounds, n), self.panel.states)
-            )
-        joint = (
-            np.exp(self._two_point_likelihoods[steps].logpmf(x)).reshape(steps, n, n) if steps else np.zeros((0, n, n))
-        )
-        return np.concatenate(
-            [np.eye(n)[None], self.structure.masked(divide(joint, joint.sum(axis=2, keepdims=True), np.nan))]
-        )
+            codes[bounds[:-1]] = first
+            codes[bounds[1:] - 1] = last
+            panel = Panel.from_codes(Sequences(codes, bounds, n), self.model.panel.states)
+            known[steps] = self.model.likelihood_on(panel)
+        return known[steps]
 
-    def _matrix(self, x: Array, steps: int, at: Scenario) -> Array:
-        return self._given_start(x, steps)[-1]
+    def _given_start(self, steps: int) -> Array:
+        """The distribution of the state at each step, (steps + 1, first states, states)."""
+        self.horizon.check(steps + 1)
+        structure = self.model.structure
+        if steps > 1 and not structure.known.all():
+            raise UnknownRowError
+        at_start = np.eye(self.n_states)[None]
+        if steps == 0:
+            return at_start
+        joint = np.exp(self._two_point_likelihood(steps).logpmf(self.x)).reshape(steps, self.n_states, -1)
+        later = divide(joint, joint.sum(axis=2, keepdims=True), np.nan)
+        return np.concatenate([at_start, structure.masked(later)])
 
-    def _occupancy(self, x: Array, steps: int, start: int | None, at: Scenario) -> Array:
-        initial = self._initial(x) if start is None else np.eye(len(self.panel.states))[start]
-        table = initial[initial > 0] @ self._given_start(x, steps)[:, initial > 0]
+    def matrix(self, steps: int) -> Array:
+        return self._given_start(steps)[-1]
+
+    def occupancy(self, steps: int, start: int | None) -> Array:
+        initial = self.initial() if start is None else np.eye(self.n_states)[start]
+        occurs = initial > 0
+        table = initial[occurs] @ self._given_start(steps)[:, occurs]
         if np.isnan(table).any():
             raise ValueError("The fit says nothing of units that start in that state.")
         return table
 
-    def _draw(
-        self, x: Array, source: Panel, bounds: Array, first: Array | None, at: Scenario, rng: np.random.Generator
-    ) -> Array:
-        lengths, n = np.diff(bounds), len(source.states)
-        self._check_length(lengths.max())
-        cells, chances = self._cell_law(x)
-        first = rng.choice(n, len(lengths), p=self._initial(x)) if first is None else first
-        chosen, parts = draw_within(cells[:, :n].T * chances, first, rng), []
-        for block in blocks(len(first), n * n + self.length, budget=1 << 22):
-            rows = redraw(first[block], cells[chosen[block], n:].reshape(-1, n, n), rng).T
-            parts.append(rows[np.arange(self.length) < lengths[block, None]])
+    def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
+        """Each unit gets a cell, and then one of the cell's sequences, which are equally likely."""
+        n = self.n_states
+        lengths = cast.positions.lengths
+        self.horizon.check(lengths.max())
+        cells, chances = self.cell_law()
+        is_first, counts = np.split(cells, [n], axis=1)
+        first = cast.first_states(self.initial(), rng)
+        chosen = draw_within(is_first.T * chances, first, rng)
+        parts = []
+        for block in blocks(len(first), n * n + self.horizon.length, budget=1 << 22):
+            rows = redraw(first[block], counts[chosen[block]].reshape(-1, n, n), rng).T
+            parts.append(rows[np.arange(self.horizon.length) < lengths[block, None]])
         return np.concatenate(parts)
-
-    def _central_moments(self, x: Array, k: Array, r: Array, at: Scenario) -> Any:
-        raise ValueError("A saturated law has Cov only as moment estimates: use distribution().cov().")

@@ -1,7 +1,6 @@
 """Refits on resampled units."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,8 @@ from scipy import special
 
 from memarkov.aliases import Array
 from memarkov.arguments import whole_number
-from memarkov.base.model import PanelModel
+from memarkov.base.interface import ModelInterface
+from memarkov.estimation.search import Effort
 from memarkov.numerics.arrays import Seed
 from memarkov.numerics.newton import Optimum
 from memarkov.report.alerts import progress
@@ -17,7 +17,7 @@ from memarkov.report.text import number
 from memarkov.variance.draws import Draws, ErrorModel
 
 
-class Bootstrap(tuple[Any, ...]):
+class Bootstrap(tuple[pd.Series, pd.Series, pd.DataFrame]):
     """The mean, the standard deviation and the draws of the parameters, as statsmodels returns them.
 
     They are also the attributes `mean`, `std` and `draws`. `failures` counts the refits that did not converge,
@@ -40,11 +40,14 @@ class Bootstrap(tuple[Any, ...]):
 
     def __repr__(self) -> str:
         table = pd.DataFrame({"mean": self.mean, "std": self.std, "draws": self.draws.count()})
-        text = f"Bootstrap of whole units: {len(self.draws)} refits, {self.failures} failed\n{table}"
-        return text if self.stability is None else f"{text}\n{describe_stability(self.stability)}"
+        lines = [f"Bootstrap of whole units: {len(self.draws)} refits, {self.failures} failed", str(table)]
+        if self.stability is not None:
+            lines.append(describe_stability(self.stability))
+        return "\n".join(lines)
 
 
 def describe_stability(stability: pd.Series) -> str:
+    """The sentence that reports it."""
     values = ", ".join(f"{label}: {number(value, 2) or 'empty'}" for label, value in stability.items())
     return f"Stability of the classes (1 if every resample finds the same members): {values}"
 
@@ -52,30 +55,31 @@ def describe_stability(stability: pd.Series) -> str:
 class Refits:
     """Optima for resampled units or clusters, made one at a time. `x` is the estimate."""
 
-    def __init__(self, model: PanelModel, x: Array, errors: ErrorModel, nrep: int, rng: Seed) -> None:
+    def __init__(self, model: ModelInterface, x: Array, errors: ErrorModel, nrep: int, rng: Seed) -> None:
         panel = model.panel
         if panel.n_sequences < 2:
             raise ValueError(
                 "The bootstrap resamples whole units, and this panel is one single sequence. Use the delta method."
             )
-        if errors.clusters is None and not model._needs_units:
-            model = model._on(panel.collapsed())
+        if errors.clusters is None and not model.needs_units:
+            # Units that are alike can be drawn as one, with a frequency.
+            model = model.with_panel(panel.collapsed())
         else:
             panel.require_units("The bootstrap")
         self.model = model
         self.x = x
         self.draws = Draws(model.panel, errors.clusters)
         self.nrep = whole_number(nrep, "nrep", 2)
-        self.generator = np.random.default_rng(rng)
+        self.effort = Effort(np.random.default_rng(rng))
         self._agreements: list[pd.Series] = []
 
     def __iter__(self) -> Iterator[Optimum]:
         for _ in progress(range(self.nrep), "Bootstrap"):
-            weights = self.draws.resample(self.generator)
-            refit = self.model._refit(weights, self.x, self.generator)
-            if refit.converged and "agreement" in refit.details:
-                self._agreements.append(refit.details["agreement"])
-            yield refit
+            weights = self.draws.resample(self.effort.rng)
+            optimum, agreement = self.model.refit(weights, self.x, self.effort)
+            if optimum.converged and agreement is not None:
+                self._agreements.append(agreement)
+            yield optimum
 
     def tail(self, alpha: float) -> float:
         """The percentile at which an interval ends, moved outward so that a mean gets Student's interval."""
@@ -85,4 +89,13 @@ class Refits:
     @property
     def stability(self) -> pd.Series | None:
         """Each class's mean agreement with its match in the refits so far, if the model reports one."""
-        return pd.DataFrame(self._agreements).mean().rename("stability") if self._agreements else None
+        if not self._agreements:
+            return None
+        return pd.DataFrame(self._agreements).mean().rename("stability")
+
+
+def blank_where_open(refit: Optimum, among: Array | bool = True) -> Array:
+    """A refit's coordinates, with NaN for those `among` them that its resample does not determine."""
+    if refit.undetermined is None:
+        return refit.x
+    return np.where(refit.undetermined & among, np.nan, refit.x)

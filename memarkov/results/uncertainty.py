@@ -1,183 +1,141 @@
-"""The standard errors, intervals and covariances of a maximum likelihood fit."""
+"""The covariance of a maximum likelihood estimate, and the intervals that follow, in full coordinates."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
-from statsmodels.base.model import GenericLikelihoodModelResults
 
 from memarkov.aliases import Array
 from memarkov.arguments import check_alpha
-from memarkov.numerics.arrays import dense, divide
+from memarkov.base.interface import ModelInterface
+from memarkov.likelihood.layout import Layout
+from memarkov.numerics.arrays import divide
 from memarkov.numerics.covariance import Covariance
-from memarkov.numerics.newton import Optimum
-from memarkov.numerics.noise import Noise
 from memarkov.numerics.reference import half_width, two_sided
 from memarkov.numerics.robust import robust_covariance
 from memarkov.report.text import listing
 from memarkov.results import boundary
-from memarkov.results.fitted import Fitted
-from memarkov.results.wald import WaldTests
 from memarkov.variance.draws import Draws, ErrorModel, method_note
 
 
-class Uncertainty(Fitted, WaldTests, GenericLikelihoodModelResults):
-    """Everything that follows from the covariance, which is computed when it is first needed."""
+class Uncertainty:
+    """Each part is computed when it is first needed. A saved fit sets those that it keeps.
 
-    _optimum: Optimum | None
-    _errors: ErrorModel
+    Parameters
+    ----------
+    model : callable
+        Gives the model, which a loaded fit builds only if it must.
+    x : array
+    layout : Layout
+    errors : ErrorModel
+    has_errors : bool
+        False where there is no sampling distribution to report, as for parameters that were fixed.
+    """
 
-    @property
-    def cov_type(self) -> str:
-        """ "nonrobust", "robust" or "cluster"."""
-        return self._errors.kind
+    def __init__(
+        self, model: Callable[[], ModelInterface], x: Array, layout: Layout, errors: ErrorModel, has_errors: bool
+    ) -> None:
+        self._model = model
+        self.x = x
+        self.layout = layout
+        self.errors = errors
+        self.has_errors = has_errors
 
     @cached_property
-    def _model_based(self) -> Covariance:
-        if self._optimum is None:
-            return Covariance.unknown(len(self._x))
-        return self.model._covariance(self._x)
+    def model_based(self) -> Covariance:
+        """The inverse of the information."""
+        if not self.has_errors:
+            return Covariance.unknown(len(self.x))
+        return self._model().covariance(self.x)
 
-    def _meat(self, clusters: Array | None = None) -> Array:
+    def meat(self, clusters: Array | None = None) -> Array:
         """The plain sandwich's, along the root of the model's own covariance."""
-        scores = self.model._likelihood.scores(self._x)
-        return Draws(self.model.panel, clusters).meat(scores, self._model_based.root)
+        model = self._model()
+        return Draws(model.panel, clusters).meat(model.likelihood.scores(self.x), self.model_based.root)
 
     @cached_property
-    def _covariance(self) -> Covariance:
-        own, errors = self._model_based, self._errors
-        if errors.kind == "nonrobust" or not own.root.shape[1]:
+    def covariance(self) -> Covariance:
+        """The covariance of the kind that the user chose."""
+        own = self.model_based
+        if self.errors.kind == "nonrobust" or not own.root.shape[1]:
             return own
-        if not errors.corrected:
-            return own.sandwich(self._meat(errors.clusters))
-        draws = Draws(self.model.panel, errors.clusters)
-        covariance = robust_covariance(own, self.model._evidence(self._x, own.root, draws))
+        if not self.errors.corrected:
+            return own.sandwich(self.meat(self.errors.clusters))
+        model = self._model()
+        draws = Draws(model.panel, self.errors.clusters)
+        covariance = robust_covariance(own, model.evidence(self.x, own.root, draws))
         assert covariance.noise is not None
         draws.require_spread(covariance.noise.trust)
         return covariance
 
     @cached_property
-    def _degrees(self) -> Array:
-        return self._covariance.degrees_of_freedom(self._covariance.root)
-
-    @property
-    def use_t(self) -> bool:
-        """Whether tests and intervals use Student's t, as they do with robust errors."""
-        return self._covariance.noise is not None
-
-    @property
-    def df_inference(self) -> pd.Series:
-        """The degrees of freedom of each standard error, infinite for the model's own errors."""
-        return self._series(self._degrees).where(self.bse.notna())
+    def design_effect(self) -> float:
+        """The mean factor by which sampling weights raise a variance, or 1 without them."""
+        if self._model().panel.sampling_weights is None or not self.model_based.root.shape[1]:
+            return 1.0
+        return float(self.meat().diagonal().mean())
 
     @cached_property
-    def _zero_costs(self) -> Array:
-        return np.full((2, len(self._x)), np.nan) if self._optimum is None else boundary.zero_costs(self.model, self._x)
+    def zero_costs(self) -> Array:
+        """What `boundary.zero_costs` gives."""
+        if not self.has_errors:
+            return boundary.no_costs(len(self.x))
+        return boundary.zero_costs(self._model(), self.x)
+
+    @cached_property
+    def degrees(self) -> Array:
+        """The degrees of freedom of each standard error."""
+        return self.covariance.degrees_of_freedom(self.covariance.root)
 
     @property
-    def bse(self) -> pd.Series:
-        """Standard errors."""
-        return self._series(self._covariance.errors)
+    def ratios(self) -> Array:
+        """Estimates over their errors. NaN for a probability, whose zero is a boundary and so has no such test."""
+        return np.where(self.layout.space.bounded, np.nan, divide(self.x, self.covariance.errors, np.nan))
 
     @property
-    def tvalues(self) -> pd.Series:
-        """Estimates over their standard errors."""
-        return self.params / self.bse
+    def pvalues(self) -> Array:
+        """The two-sided p-values of the ratios."""
+        return two_sided(self.ratios, self.degrees)
 
-    @property
-    def pvalues(self) -> pd.Series:
-        """Two-sided p-values against zero. NaN for a probability or a dispersion, whose zero is a boundary."""
-        pvalues = two_sided(divide(self._x, self._covariance.errors, np.nan), self._degrees)
-        return self._series(np.where(self._layout.space.bounded, np.nan, pvalues))
-
-    def _intervals(self, alpha: float) -> Array:
-        x, errors = self._x, self._covariance.errors
-        half = np.array([[-1], [1]]) * half_width(self._degrees, check_alpha(alpha)) * errors
-        probability = self._layout.space.bounded
-        p = np.where(probability, np.clip(x, 1e-300, 1 - 1e-16), 0.5)
-        ends = np.where(probability, special.expit(special.logit(p) + half / (p * (1 - p))), x + half)
-        if (probability & (x == 0)).any():
-            room = boundary.room_above_zero(self._zero_costs, alpha)
-            most = pd.Series(room).groupby(self._layout.group).transform("max").to_numpy()
-            ends = np.where(probability & (x == 0), [0 * room, room], ends)
-            ends = np.where(probability & (x == 1), [1 - most, 1 + 0 * most], ends)
+    def intervals(self, alpha: float) -> Array:
+        """(coordinates, 2): on the logit scale for probabilities, and from the likelihood for those at 0 or 1."""
+        x = self.x
+        half = np.array([[-1], [1]]) * half_width(self.degrees, check_alpha(alpha)) * self.covariance.errors
+        is_probability = self.layout.space.bounded
+        p = np.where(is_probability, np.clip(x, 1e-300, 1 - 1e-16), 0.5)
+        on_logit_scale = special.expit(special.logit(p) + half / (p * (1 - p)))
+        ends = np.where(is_probability, on_logit_scale, x + half)
+        at_zero = is_probability & (x == 0)
+        if at_zero.any():
+            room = boundary.room_above_zero(self.zero_costs, alpha)
+            # A probability of 1 can fall as far as any other of its group can rise. `0 *` keeps a NaN.
+            most = pd.Series(room).groupby(self.layout.group).transform("max").to_numpy()
+            ends = np.where(at_zero, [0 * room, room], ends)
+            ends = np.where(is_probability & (x == 1), [1 - most, 1 + 0 * most], ends)
         return ends.T
 
-    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Confidence intervals: on the logit scale for probabilities, and from the likelihood for 0 or 1."""
-        return pd.DataFrame(self._intervals(alpha)[self._layout.free], self._layout.param_names)
-
-    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Estimate, error and interval of every parameter, and of the dependent entries that `params` leaves out."""
-        values = np.column_stack([self._x, self._covariance.errors, self._intervals(alpha)])
-        return pd.DataFrame(values, self._layout.names, ["estimate", "std_error", "lower", "upper"])
-
-    def _root(self) -> Any:
-        return self._covariance.root[self._layout.free]
-
-    def _noise(self) -> Noise | None:
-        return self._covariance.noise
-
-    def _unusable(self) -> Array:
-        return self._covariance.unidentified[self._layout.free]
-
-    def _labelled(self, root: Any) -> pd.DataFrame:
-        return pd.DataFrame(dense(root @ root.T), self._layout.param_names, self._layout.param_names)
-
-    def cov_params(
-        self, r_matrix: Any = None, column: Any = None, scale: Any = None, cov_p: Any = None, other: Any = None
-    ) -> Any:
-        """The covariance of `params`, zero for those on a boundary. The arguments are statsmodels'."""
-        full = self._labelled(self._root() * np.sqrt(scale or 1))
-        if r_matrix is None and column is None and cov_p is None:
-            return full
-        return super().cov_params(r_matrix, column, None, full.to_numpy() if cov_p is None else cov_p, other)
-
-    @property
-    def normalized_cov_params(self) -> pd.DataFrame:
-        """The inverse of the information, whatever `cov_type` is."""
-        return self._labelled(self._model_based.root[self._layout.free])
-
-    @property
-    def covjhj(self) -> pd.DataFrame:
-        """The plain sandwich covariance, by unit."""
-        return self._labelled(self._model_based.sandwich(self._meat()).root[self._layout.free])
-
-    @property
-    def covjac(self) -> pd.DataFrame:
-        """The covariance from the outer product of the units' scores."""
-        inverse = np.linalg.pinv(self._meat(), hermitian=True)
-        return self._labelled(self._model_based.sandwich(inverse).root[self._layout.free])
-
-    @property
-    def bsejhj(self) -> pd.Series:
-        """Standard errors from `covjhj`."""
-        return np.sqrt(np.diag(self.covjhj)) + 0 * self.bse
-
-    @property
-    def bsejac(self) -> pd.Series:
-        """Standard errors from `covjac`."""
-        return np.sqrt(np.diag(self.covjac)) + 0 * self.bse
-
-    def _error_notes(self) -> list[str]:
+    def notes(self, list_boundaries: bool) -> list[str]:
         """Which parameters have no error, and how the others' were found."""
-        covariance, names, x = self._covariance, np.array(self._layout.names, dtype=object), self._x
-        if self._optimum is None:
+        if not self.has_errors:
             return []
+        covariance = self.covariance
+        names = np.array(self.layout.names, dtype=object)
         notes = []
-        if (pinned := covariance.pinned & ~(self._layout.space.bounded & (x == 1))).any():
-            entries = listing(
-                (f"{name} = {value:.4g}" for name, value in zip(names[pinned], x[pinned], strict=True)), 12
-            )
+        # A probability of 1 follows from the zeros beside it.
+        pinned = covariance.pinned & ~(self.layout.space.bounded & (self.x == 1))
+        if list_boundaries and pinned.any():
+            entries = [f"{name} = {value:.4g}" for name, value in zip(names[pinned], self.x[pinned], strict=True)]
             notes.append(
-                f"On a boundary, so with no standard error: {entries}. The other errors are conditional on this."
+                f"On a boundary, so with no standard error: {listing(entries, 12)}. "
+                "The other errors are conditional on this."
             )
         if covariance.unidentified.any():
             notes.append(f"Not determined by the data: {listing(names[covariance.unidentified], 12)}.")
-        if (has_error := ~np.isnan(covariance.errors)).any():
-            notes.append(method_note(self._errors, self._degrees[has_error]))
+        has_error = ~np.isnan(covariance.errors)
+        if has_error.any():
+            notes.append(method_note(self.errors, self.degrees[has_error]))
         if covariance.noise is not None and sparse.issparse(covariance.noise.to_model):
             notes.append("With this many parameters, the errors take different origins as uncorrelated.")
         return notes

@@ -1,21 +1,26 @@
 """Cross-validation by unit."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
-from memarkov.arguments import require_panel, whole_number
-from memarkov.base.model import MODELS, PanelModel
-from memarkov.data.panel import AFTER_A_GAP, Panel
+from memarkov.arguments import reproducible, require_panel, whole_number
+from memarkov.base.interface import ModelInterface
+from memarkov.data.panel import AFTER_A_GAP
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
+from memarkov.estimation.counting import best_chain
+from memarkov.estimation.search import Effort
+from memarkov.likelihood.chain import ChainLikelihood, ChainSlots
+from memarkov.likelihood.events import ChainEvents
+from memarkov.likelihood.layout import LayoutBuilder
+from memarkov.likelihood.structure import read_structure
 from memarkov.numerics.arrays import Seed, bounds_of, divide, ranges, safe_log
 from memarkov.report.alerts import progress, warn
 from memarkov.report.text import listing
-from memarkov.results.fitted import Fitted
+from memarkov.results.fitted import AnyFit, Fitted
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,63 +40,71 @@ class CrossValidation:
     by_chain: dict[str, int] = field(default_factory=dict)
 
     def __repr__(self) -> str:
-        detail = (
-            f"{self.impossible} held-out unit(s) had no chance"
-            if self.impossible
-            else f"standard error {self.std_error:.4f}"
-        )
+        detail = f"standard error {self.std_error:.4f}"
+        if self.impossible:
+            detail = f"{self.impossible} held-out unit(s) had no chance"
         text = f"log score {self.log_score:.4f} per unit, {detail}, {self.folds} folds"
         if self.by_chain:
             text += f"; a plain chain scores {listing(f'{n:,} {kind}' for kind, n in self.by_chain.items())}"
         return f"<CrossValidation: {text}>"
 
 
-class _Remainder:
-    """The observations that a model's likelihood leaves out, scored by a first-order chain.
+class _UnusedMoves:
+    """The moves that arrive at no position in `used`, scored by a first-order chain that is fitted to all moves."""
 
-    Every observation lowers a log score, so without this a model would gain by leaving some out.
+    def __init__(self, model: ModelInterface, used: Array) -> None:
+        panel = model.panel
+        sequences = panel.sequences
+        structure = read_structure(panel, model.options["absorbing"], model.options["forbidden"])
+        builder = LayoutBuilder()
+        slots = ChainSlots.lay_out(builder, structure, first_shares=panel.first_shares).table
+        self._layout = builder.build()
+        self._everything = ChainLikelihood(ChainEvents(sequences, 1), slots)
+
+        is_unused = sequences.codes != GAP
+        seen = np.flatnonzero(is_unused)
+        is_unused[used] = False
+        is_unused[sequences.starts] = False
+        arrivals = np.flatnonzero(is_unused[seen])
+        starts = seen[arrivals - 1]
+        lengths = seen[arrivals] - starts + 1
+        # Each move is a sequence of its own, with its gap.
+        moves = Sequences(sequences.codes[ranges(starts, lengths)], bounds_of(lengths), sequences.n_states)
+        self._moves = ChainLikelihood(ChainEvents(moves, 1), slots)
+        self._units = sequences.owner(starts)
+
+    def logs(self, weights: Array, effort: Effort) -> Array:
+        """Each unit's log-probability of these moves, under the fit with these unit weights."""
+        x = best_chain(self._everything, self._layout, weights, effort).x
+        return np.bincount(self._units, self._moves.logpmf(x), minlength=len(weights))
+
+
+class _Remainder:
+    """The observations that a model's likelihood leaves out, which `counts` lists by kind.
+
+    Every observation lowers a log score, so without these a model would gain by leaving some out.
     """
 
-    def __init__(self, model: PanelModel) -> None:
-        self.panel = model.panel
-        self.first_states = model.conditional
-        left_out, used = model._left_out()
+    def __init__(self, model: ModelInterface) -> None:
+        left_out, used = model.coverage()
         self.counts = {kind: n for kind, n in left_out.items() if n}
-        if self.first_states:
-            self.counts["first states"] = self.panel.n_sequences
-        self.chain = None
-        if used is not None:
-            self.units, moves = _unused_moves(self.panel.sequences, used)
-            structure = {name: model.options[name] for name in ("absorbing", "forbidden")}
-            self.chain = MODELS["MarkovChain"](self.panel, conditional=True, **structure)
-            self.moves = self.chain._likelihood_of(Panel.from_codes(moves, self.panel.states))
+        self._moves = None if used is None else _UnusedMoves(model, used)
+        self._first = None
+        if model.conditional:
+            self._first = model.panel.sequences.first
+            self.counts["first states"] = model.panel.n_sequences
 
-    def logs(self, weights: Array, rng: np.random.Generator) -> Array:
-        """Each unit's log-probability of these observations, under the fit with these unit weights."""
+    def logs(self, weights: Array, effort: Effort) -> Array:
+        """Each unit's log-probability of them, under the fit with these unit weights."""
         logs = np.zeros(len(weights))
-        if self.first_states:
-            first = self.panel.sequences.first
-            logs += safe_log(np.bincount(first, weights) / weights.sum())[first]
-        if self.chain is not None:
-            x = self.chain._maximize(weights, None, rng, 300).x
-            logs += np.bincount(self.units, self.moves.logpmf(x), minlength=len(logs))
+        if self._first is not None:
+            logs += safe_log(np.bincount(self._first, weights) / weights.sum())[self._first]
+        if self._moves is not None:
+            logs += self._moves.logs(weights, effort)
         return logs
 
 
-def _unused_moves(sequences: Sequences, used: Array) -> tuple[Array, Sequences]:
-    """The moves that arrive at no position in `used`: their units, and each as a sequence with its gap."""
-    unused = sequences.codes != GAP
-    seen = np.flatnonzero(unused)
-    unused[used] = False
-    unused[sequences.starts] = False
-    arrivals = np.flatnonzero(unused[seen])
-    starts = seen[arrivals - 1]
-    lengths = seen[arrivals] - starts + 1
-    moves = Sequences(sequences.codes[ranges(starts, lengths)], bounds_of(lengths), sequences.n_states)
-    return sequences.owner(starts), moves
-
-
-def cross_validate(fit: Any, *, folds: int = 5, rng: Seed = None) -> CrossValidation:
+def cross_validate(fit: ModelInterface | AnyFit, *, folds: int = 5, rng: Seed = None) -> CrossValidation:
     """The held-out log score of a model, with whole units assigned to folds.
 
     Every model is scored on every observation of the panel, so that scores can be compared. What a model leaves
@@ -122,11 +135,11 @@ def cross_validate(fit: Any, *, folds: int = 5, rng: Seed = None) -> CrossValida
     >>> round(mm.cross_validate(mm.MarkovChain(panel)).log_score, 1)
     -3.2
     """
-    if not isinstance(fit, PanelModel | Fitted):
+    if not isinstance(fit, ModelInterface | Fitted):
         raise TypeError(f"cross_validate takes one model or one fit, not a {type(fit).__name__}.")
-    model = fit if isinstance(fit, PanelModel) else fit.model
+    model = fit if isinstance(fit, ModelInterface) else fit.model
     lost = model.panel.left_out.get(AFTER_A_GAP)
-    if lost and model.options.get("gaps") == "truncate":
+    if lost and model.options["gaps"] == "truncate":
         raise ValueError(
             f"gaps='truncate' leaves out {lost:,} observations after a gap, so this model would beat others by "
             "scoring fewer moves. Drop the option, or build every model that you compare on panel.truncated() "
@@ -135,36 +148,41 @@ def cross_validate(fit: Any, *, folds: int = 5, rng: Seed = None) -> CrossValida
     return held_out_scores(model, folds, rng)
 
 
-def held_out_scores(model: PanelModel, folds: int, rng: Seed) -> CrossValidation:
+def held_out_scores(model: ModelInterface, folds: int, rng: Seed) -> CrossValidation:
     """The log score on the observations that the model's panel still holds."""
     panel = model.panel
-    generator = np.random.default_rng(0 if rng is None else rng)
     require_panel(panel, "cross_validate")
-    if model._needs_units:
+    if model.needs_units:
         panel.require_units("cross_validate")
     if whole_number(folds, "folds", 2) > panel.n_sequences:
         raise ValueError(f"There are {folds} folds for {panel.n_sequences} sequence(s).")
+    effort = Effort(reproducible(rng))
+    copies = panel.copies
     # Dealing the copies of a unit out in turn treats a frequency weight as repeated rows.
-    order = generator.permutation(len(panel.units))
-    dealt = np.empty(len(order))
-    dealt[order] = panel.copies[order].cumsum()
-    total = np.zeros(len(order))
-    each = divide(panel.unit_weights, panel.copies)
+    order = effort.rng.permutation(len(copies))
+    dealt = np.empty(len(copies))
+    dealt[order] = copies[order].cumsum()
+    weight_of_copy = divide(panel.unit_weights, copies)
     remainder = _Remainder(model)
+
+    total = np.zeros(len(copies))
     for fold in progress(range(folds), "Cross-validation"):
-        held = (dealt + fold) // folds - (dealt - panel.copies + fold) // folds
-        training = each * (panel.copies - held)
-        optimum = model._maximize(training, None, generator, 300)
+        held = (dealt + fold) // folds - (dealt - copies + fold) // folds
+        training = weight_of_copy * (copies - held)
+        optimum = model.maximize(training, effort)
         if not optimum.converged:
             warn(f"The fit without fold {fold + 1} did not converge, so the log score may be too low.")
-        logs = model._sized(optimum.x)._likelihood.logpmf(optimum.x) + remainder.logs(training, generator)
+        logs = model.sized_for(optimum.x).likelihood.logpmf(optimum.x) + remainder.logs(training, effort)
         total += held * np.where(held > 0, logs, 0)
-    scores, weights = divide(total, panel.copies, np.nan), panel.unit_weights / panel.unit_weights.sum()
-    used = weights > 0
-    impossible = round(panel.copies[used & ~np.isfinite(scores)].sum())
-    mean = -np.inf if impossible else float(weights[used] @ scores[used])
-    error = (
-        np.nan if impossible else float(np.sqrt((weights[used] ** 2 / panel.copies[used]) @ (scores[used] - mean) ** 2))
-    )
+    scores = divide(total, copies, np.nan)
+
+    used = panel.unit_weights > 0
+    impossible = round(copies[used & ~np.isfinite(scores)].sum())
+    mean = -np.inf
+    error = np.nan
+    if not impossible:
+        shares = panel.unit_weights[used] / panel.unit_weights.sum()
+        mean = float(shares @ scores[used])
+        error = float(np.sqrt((shares**2 / copies[used]) @ (scores[used] - mean) ** 2))
     by_unit = pd.Series(scores, panel.units, name="log score")
     return CrossValidation(mean, error, by_unit, impossible, folds, remainder.counts)

@@ -1,52 +1,48 @@
-"""The outcome of a search over models, and what its criteria need."""
+"""The outcome of a search over models."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Generic, TypeVar
 
 import pandas as pd
 
+from memarkov.base.model import AnyModel
 from memarkov.data.panel import Panel
 from memarkov.report.summary import Summarised, Summary, Table
+from memarkov.results.likelihood import PanelResults
 
 _CHOSEN = "The best model was chosen from many. Its errors and p-values ignore the search."
+_ACRONYMS = ("aic", "bic", "icl")
+
+FitT = TypeVar("FitT", bound=PanelResults[AnyModel])
 
 
 @dataclass(frozen=True, repr=False)
-class Selection(Summarised):
+class Selection(Summarised, Generic[FitT]):
     """A search's winner, `best`, and its `table`. `method` says how it searched, and `fits` holds the fits kept."""
 
-    best: Any
+    best: FitT
     table: pd.DataFrame
     criterion: str
     method: str
-    fits: dict[Any, Any] = field(default_factory=dict)
+    fits: dict[int, FitT] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.best._details["notes"].append(_CHOSEN)
+        self.best.add_note(_CHOSEN)
 
     def summary(self) -> Summary:
         """The table, with how the search was done."""
-        name = self.criterion.upper() if len(self.criterion) == 3 else self.criterion
         facts = [
-            ("Model", self.best._facts["model"]),
-            ("Criterion", name),
+            ("Model", self.best.facts.model),
+            ("Criterion", self.criterion.upper() if self.criterion in _ACRONYMS else self.criterion),
             ("Parameters of the best", str(self.best.df_model)),
         ]
         notes = [f"Search: {self.method}.", *self.notes, _CHOSEN]
         return Summary("Model search", facts, [Table.from_frame(self.table, digits=3)], notes)
 
 
-def bic_size(panel: Panel) -> float:
-    """BIC's sample size: the larger of the number of sequences and their mean number of moves.
-
-    A move across a gap counts once. On one sequence or a count table this is the number of moves.
-    """
-    moves = panel.totals[len(panel.states) :].sum()
-    return float(max(panel.n_sequences, moves / panel.n_sequences))
-
-
 def check_criterion(criterion: str, choices: tuple[str, ...], panel: Panel) -> None:
+    """Refuse a criterion that is not offered, or that has no meaning for this panel."""
     if criterion not in choices:
         raise ValueError(f"criterion must be one of {', '.join(map(repr, choices))}, not {criterion!r}.")
     if criterion in ("bic", "icl") and panel.sampling_weights is not None:

@@ -58,7 +58,7 @@ def test_leverage_is_the_sum_of_each_units_squared_share():
     chances = special.expit(design @ fit.params.to_numpy())
     factor = np.linalg.qr(design * np.sqrt(chances * (1 - chances))[:, None])[0]
     shares = [factor[pairs["id"] == unit].T @ factor[pairs["id"] == unit] for unit in range(25)]
-    found = fit.model._evidence(fit._x, fit._model_based.root, Draws(fit.model.panel))
+    found = fit.model.evidence(fit.point, fit.uncertainty.model_based.root, Draws(fit.model.panel))
     assert found.leverage.sum() == pytest.approx(sum((share**2).sum() for share in shares))
 
 

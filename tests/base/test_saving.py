@@ -91,7 +91,7 @@ def test_other_files_are_refused(union, monkeypatch):
         with pytest.raises(ValueError, match="not a whole file"):
             mm.load(io.BytesIO(data))
     with monkeypatch.context() as patch:
-        patch.setattr("memarkov.saving.files.FORMAT_VERSION", 99)
+        patch.setattr("memarkov.results.saving.files.FORMAT_VERSION", 99)
         later = saved(fit)
     with pytest.raises(ValueError, match="Upgrade"):
         mm.load(later)

@@ -140,7 +140,7 @@ def test_a_formula_gives_patsys_design_on_fitted_and_new_data(formula):
 
     row = pairs.iloc[[7]]
     expected = theirs.predict(patsy.build_design_matrices([design.design_info], row)[0])[0]
-    at = {name: row[name].iloc[0] for name in ours.model._columns}
+    at = {name: row[name].iloc[0] for name in ours.model.covariate_names}
     assert ours.transition_matrix(at).loc[0, 1] == pytest.approx(expected)
     # One unit has one label in each column, here as plain values.
     new = pd.DataFrame({"id": 0, "t": [0, 1], "y": [0, 1], **at})

@@ -18,7 +18,7 @@ def words(text, **options):
 
 
 def fixed_at(fit, changes):
-    values = dict(zip(fit.model.exog_names, fit._x[fit.model.layout.free], strict=True))
+    values = dict(zip(fit.model.exog_names, fit.point[fit.model.layout.free], strict=True))
     return fit.model.fix(values | changes)
 
 

@@ -13,8 +13,9 @@ from memarkov.aliases import Array
 from memarkov.data.sequences import Sequences
 from memarkov.exchangeable.cells import Expansion
 from memarkov.likelihood.completions import complete, share_out
-from memarkov.likelihood.layout import selection, with_constants
-from memarkov.likelihood.products import floored, log_products
+from memarkov.likelihood.layout import read, selection
+from memarkov.likelihood.products import sum_logs
+from memarkov.likelihood.rows import FLOOR, floored
 from memarkov.numerics.arrays import Matrix, dense, safe_log, weighted_sum
 
 
@@ -64,7 +65,7 @@ class Ratios:
         return hessian
 
     def chain_logs(self, u: Array) -> Array:
-        return log_products(self.counts, np.array([u[0], 1 - u[0], 1 - u[1], u[1]]))
+        return sum_logs(self.counts, safe_log(np.array([u[0], 1 - u[0], 1 - u[1], u[1]])))
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Part:
     def derivatives(self, u: Array, terms: Array, weights: Array) -> tuple[float, Array, Array]:
         """The log-likelihood, each pattern's score (u by patterns), and the Hessian."""
         logs, ratios, shares = self._mixed(u, terms)
-        inverse, slopes = 1 / floored(ratios), self.ratios.slopes(u, terms)
+        inverse, slopes = 1 / np.where(ratios > 0, ratios, FLOOR), self.ratios.slopes(u, terms)
         scores = (slopes if shares is None else slopes @ shares.T) * inverse
         on_cells = weights * inverse if shares is None else (weights * inverse) @ shares
         hessian = self.ratios.curvature(u, terms, on_cells) - (scores * weights) @ scores.T
@@ -135,21 +136,20 @@ class AdditiveLikelihood:
         return _WholeObjective(self, self.weigh(weights))
 
     def pattern_logs(self, x: Array) -> Array:
-        table, logs = with_constants(x), np.full(len(self.first), -np.inf)
+        logs = np.full(len(self.first), -np.inf)
         for part, slots, terms in zip(self.parts, self.slots, self.terms, strict=True):
-            logs[part.patterns] = part.logs(table[slots], terms)
-        return logs + safe_log(table[self.initial])[self.first]
+            logs[part.patterns] = part.logs(read(x, slots), terms)
+        return logs + safe_log(read(x, self.initial))[self.first]
 
     def logpmf(self, x: Array) -> Array:
         return self.pattern_logs(x)[self.index]
 
     def derivatives(self, x: Array, weights: Array) -> tuple[Array, Array]:
         """Each pattern's score, and the weighted Hessian."""
-        table = with_constants(x)
-        scores = dense(selection(self.initial, len(x)))[self.first] / floored(table[self.initial])[self.first, None]
+        scores = dense(selection(self.initial, len(x)))[self.first] / floored(read(x, self.initial))[self.first, None]
         hessian = -(scores.T * weights) @ scores
         for part, slots, terms in zip(self.parts, self.slots, self.terms, strict=True):
-            _, own, curvature = part.derivatives(table[slots], terms, weights[part.patterns])
+            _, own, curvature = part.derivatives(read(x, slots), terms, weights[part.patterns])
             select = dense(selection(slots, len(x)))
             scores[part.patterns] += own.T @ select
             hessian += select.T @ curvature @ select

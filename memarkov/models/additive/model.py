@@ -9,12 +9,15 @@ import pandas as pd
 
 from memarkov import limits
 from memarkov.aliases import Array, Scenario
-from memarkov.arguments import whole_number
+from memarkov.arguments import reproducible, whole_number
+from memarkov.base.interface import ModelInterface, Nesting
+from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
+from memarkov.estimation.search import Effort, better, joined
 from memarkov.exchangeable.cells import binary_cells
-from memarkov.likelihood.layout import ONE, LayoutBuilder, selection, with_constants
+from memarkov.likelihood.layout import ONE, LayoutBuilder, read, selection, write
 from memarkov.models.additive.likelihood import AdditiveLikelihood, Ratios
-from memarkov.models.additive.optimum import best_fit, better
+from memarkov.models.additive.optimum import best_fit
 from memarkov.models.additive.problem import PartData, Problem
 from memarkov.models.additive.search import TermSearch, best_combinations
 from memarkov.models.additive.terms import read_terms
@@ -22,18 +25,21 @@ from memarkov.models.chain import MarkovChain
 from memarkov.numerics.arrays import Seed, dense
 from memarkov.numerics.covariance import Covariance, combine, of_proportions
 from memarkov.numerics.newton import Optimum
-from memarkov.population.law import LawModel
+from memarkov.population.law import Horizon, LawPopulation
 from memarkov.report.alerts import progress
 from memarkov.report.text import listing
+from memarkov.results.findings import bic_size
 from memarkov.results.likelihood import PanelResults
-from memarkov.selection.outcome import Selection, bic_size, check_criterion
+from memarkov.selection.outcome import Selection, check_criterion
 from memarkov.variance.draws import read_error_model
 
 
-class AdditiveResults(PanelResults, kind="additive"):
+class AdditiveResults(PanelResults["AdditiveME"], kind="additive"):
     """The results of an `AdditiveME`."""
 
-    model: "AdditiveME"
+    def _flat_directions(self) -> None:
+        # A step along one could leave the constraints, where the law has negative cells.
+        return None
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         return [("Ind.Ass. 1", "no" if self.model.by_start else "yes"), ("Valid to length", str(self.model.length))]
@@ -45,7 +51,7 @@ class AdditiveResults(PanelResults, kind="additive"):
         ]
         if self.model.by_start:
             notes[0] += " Each name begins with the state in which its units start."
-        if self._optimum is not None and (cells := self.model._binding_cells(self._x)):
+        if self.optimum is not None and (cells := self.model.binding_cells(self.point)):
             notes.append(
                 f"On a boundary: the constraint p >= 0 binds for {len(cells)} cell(s), (first, n00, n01, n10, n11) = "
                 f"{listing(cells, 4)}. The errors are conditional on this."
@@ -53,7 +59,7 @@ class AdditiveResults(PanelResults, kind="additive"):
         return notes
 
 
-class AdditiveME(LawModel):
+class AdditiveME(PanelModel[AdditiveResults]):
     """Di Cecco's additive model: a plain binary chain, plus the interactions Cov[k, r] of chosen terms.
 
     It includes laws that no mixture of chains gives. The fit is constrained to be a distribution up to `length`.
@@ -83,8 +89,7 @@ class AdditiveME(LawModel):
     """
 
     results_class = AdditiveResults
-    _likelihood: AdditiveLikelihood
-    _longer = "Fit it with length= set to what you need."
+    likelihood: AdditiveLikelihood
 
     def __init__(
         self,
@@ -110,7 +115,8 @@ class AdditiveME(LawModel):
             raise ValueError(
                 f"AdditiveME is limited to sequences of length {limits.BINARY_LAW_LENGTH}, not {self.length:,}. Use a mixture."
             )
-        self.starts = [[int(a)] for a in np.flatnonzero(self._first_shares)] if self.by_start else [[0, 1]]
+        self.horizon = Horizon(type(self).__name__, self.length, "Fit it with length= set to what you need.")
+        self.starts = [[int(a)] for a in np.flatnonzero(self.panel.first_shares)] if self.by_start else [[0, 1]]
         self.terms = read_terms(terms, max_order, self.by_start, self.panel, self.structure)
         self.options |= {"terms": self.terms, "by_start": by_start, "length": length}
         self._lay_out()
@@ -118,25 +124,25 @@ class AdditiveME(LawModel):
     def _lay_out(self) -> None:
         builder, structure = LayoutBuilder(), self.structure
         self.initial_slots = np.full(2, ONE) if self.conditional else structure.initial_slots(builder)
-        self.matrix_slots, self.slots, self._orders = [], [], []
+        self.matrix_slots, self.slots, self.orders = [], [], []
         for states in self.starts:
             own = [term for term in self.terms if not self.by_start or term[0] == states[0]]
             self.matrix_slots.append(structure.matrix_slots(builder, f"{states[0]}," * self.by_start))
             cov = builder.real([f"cov[{','.join(map(str, term))}]" for term in own])
             self.slots.append(np.append(self.matrix_slots[-1].diagonal(), cov))
-            self._orders.append(np.array([term[-2:] for term in own], dtype=np.int64).reshape(-1, 2).T)
+            self.orders.append(np.array([term[-2:] for term in own], dtype=np.int64).reshape(-1, 2).T)
         self._top_order = max((max(term[-2:]) for term in self.terms), default=0)
-        self._set_layout(builder.build())
+        self.set_layout(builder.build())
 
-    def _likelihood_of(self, panel: Panel) -> AdditiveLikelihood:
+    def likelihood_on(self, panel: Panel) -> AdditiveLikelihood:
         if panel is not self.panel:
-            self._check_length(panel.sequences.lengths.max())
+            self.horizon.check(panel.sequences.lengths.max())
         return AdditiveLikelihood.of(
             panel.sequences,
             self.structure.moves,
             self.starts,
             self.slots,
-            self._orders,
+            self.orders,
             self.initial_slots,
             self._top_order,
         )
@@ -145,7 +151,7 @@ class AdditiveME(LawModel):
     def _limit_cache(self) -> dict[tuple[Any, ...], tuple[Array, Ratios]]:
         return {}
 
-    def _limits(self, part: int, means: Array) -> tuple[Array, Ratios]:
+    def limit_cells(self, part: int, means: Array) -> tuple[Array, Ratios]:
         """The cells of the full length that a part's means leave possible, and their ratios."""
         ruled_out = (means[0] == 0, means[0] == 1, means[1] == 1, means[1] == 0)
         if (key := (part, *ruled_out)) not in self._limit_cache:
@@ -157,11 +163,11 @@ class AdditiveME(LawModel):
         return self._limit_cache[key]
 
     def _limit_ratios(self, part: int, means: Array) -> Ratios:
-        return self._limits(part, means)[1]
+        return self.limit_cells(part, means)[1]
 
     def _part_data(self, weights: Array | None, means: Iterable[Array]) -> list[PartData]:
-        by_pattern, free = self._likelihood.weigh(weights), np.asarray(self.structure.moves.all(axis=1))
-        pairs = enumerate(zip(self._likelihood.parts, means, strict=True))
+        by_pattern, free = self.likelihood.weigh(weights), np.asarray(self.structure.moves.all(axis=1))
+        pairs = enumerate(zip(self.likelihood.parts, means, strict=True))
         return [
             PartData(part, by_pattern[part.patterns], own, free, partial(self._limit_ratios, i))
             for i, (part, own) in pairs
@@ -169,7 +175,7 @@ class AdditiveME(LawModel):
 
     def _chain_means(self, weights: Array | None) -> list[Array]:
         """For each part, the staying probabilities of the plain chain."""
-        panel, rng, means = self.panel, np.random.default_rng(0), []
+        panel, effort, means = self.panel, Effort(maxiter=100), []
         chain = MarkovChain(
             panel, conditional=True, absorbing=self.options["absorbing"], forbidden=self.options["forbidden"]
         )
@@ -179,41 +185,40 @@ class AdditiveME(LawModel):
                 if self.by_start
                 else weights
             )
-            means.append(with_constants(chain._maximize(own, None, rng, 100).x)[chain.matrix_slots].diagonal())
+            means.append(read(chain.maximize(own, effort).x, chain.chain.matrix).diagonal())
         return means
 
     def _assemble(self, weights: Array | None, parts: Iterable[Array]) -> Array:
-        x = np.zeros(len(self.layout) + 2)
-        x[self.initial_slots] = (first := self.panel.sequences.totals(weights)[:2]) / first.sum()
+        x = np.zeros(len(self.layout))
+        first = self.panel.sequences.counts(weights).first
+        write(x, self.initial_slots, first / first.sum())
         for u, slots, matrix in zip(parts, self.slots, self.matrix_slots, strict=True):
-            x[slots], x[matrix[[0, 1], [1, 0]]] = u, 1 - u[:2]
-        return x[:-2]
+            write(x, slots, u)
+            write(x, matrix[[0, 1], [1, 0]], 1 - u[:2])
+        return x
 
-    def _start(self) -> Array:
+    def start(self) -> Array:
         means = self._chain_means(self.panel.weights)
         return self._assemble(
             self.panel.weights,
-            (np.pad(own, (0, orders.shape[1])) for own, orders in zip(means, self._orders, strict=True)),
+            (np.pad(own, (0, orders.shape[1])) for own, orders in zip(means, self.orders, strict=True)),
         )
 
-    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
+    def maximize(self, weights: Array | None, effort: Effort, start: Array | None = None) -> Optimum:
         optima = []
         for data, orders, slots in zip(
-            self._part_data(weights, self._chain_means(weights)), self._orders, self.slots, strict=True
+            self._part_data(weights, self._chain_means(weights)), self.orders, self.slots, strict=True
         ):
-            optima.append(best_fit(data, orders, None if start is None else with_constants(start)[slots], maxiter))
+            optima.append(best_fit(data, orders, None if start is None else read(start, slots), effort.maxiter))
         x = self._assemble(weights, (optimum.x for optimum in optima))
-        converged, residual = all(o.converged for o in optima), sum(o.residual for o in optima)
-        return Optimum(
-            x, self._objective_with(weights).value(x), converged, max(o.iterations for o in optima), residual
-        )
+        return joined(x, self.objective_with(weights).value(x), optima)
 
     def _problems_at(self, x: Array) -> list[tuple[Problem, Array]]:
-        points = [with_constants(x)[slots] for slots in self.slots]
+        points = [read(x, slots) for slots in self.slots]
         parts = self._part_data(self.panel.weights, (u[:2] for u in points))
-        return [(Problem(data, orders), u) for data, orders, u in zip(parts, self._orders, points, strict=True)]
+        return [(Problem(data, orders), u) for data, orders, u in zip(parts, self.orders, points, strict=True)]
 
-    def _covariance(self, x: Array) -> Covariance:
+    def covariance(self, x: Array) -> Covariance:
         parts = [] if self.conditional else [(self.initial_slots, of_proportions(self.panel.totals[:2]))]
         for (problem, u), slots, matrix in zip(self._problems_at(x), self.slots, self.matrix_slots, strict=True):
             # The probability of leaving falls as that of staying rises.
@@ -224,48 +229,47 @@ class AdditiveME(LawModel):
             parts.append((entries, problem.covariance(u, spread[:, entries].T)))
         return combine(len(x), parts)
 
-    def _binding_cells(self, x: Array) -> list[tuple[int, ...]]:
+    def binding_cells(self, x: Array) -> list[tuple[int, ...]]:
         table = binary_cells(self.length).table[:, 1:]
         problems = enumerate(self._problems_at(x))
         return [
             tuple(cell)
             for i, (problem, u) in problems
-            for cell in table[self._limits(i, u[:2])[0][problem.lagrangian(u)[2]]].tolist()
+            for cell in table[self.limit_cells(i, u[:2])[0][problem.lagrangian(u)[2]]].tolist()
         ]
 
-    def _nearest_valid(self, x: Array) -> Array:
-        table = with_constants(x)
-        for part, (slots, orders) in enumerate(zip(self.slots, self._orders, strict=True)):
-            u = table[slots]
+    def nearest_valid(self, x: Array) -> Array:
+        x = x.copy()
+        for part, (slots, orders) in enumerate(zip(self.slots, self.orders, strict=True)):
+            u = read(x, slots)
             u[2:] *= ((orders == 0) | ((u[:2] > 0) & (u[:2] < 1))[:, None]).all(axis=0)
-            table[slots[2:]] = u[2:] / (1 - min(self._limits(part, u[:2])[1].values(u, orders).min(), 0))
-        return table[:-2]
+            x[slots[2:]] = u[2:] / (1 - min(self.limit_cells(part, u[:2])[1].values(u, orders).min(), 0))
+        return x
 
-    def _initial(self, x: Array) -> Array:
-        return self._first_shares if self.conditional else with_constants(x)[self.initial_slots]
+    def population(self, x: Array, at: Scenario = None) -> "AdditivePopulation":
+        return AdditivePopulation(self, x, self.horizon)
 
-    def _matrix(self, x: Array, steps: int, at: Scenario) -> Array:
-        if steps > 1:
-            return super()._matrix(x, steps, at)
-        shares = np.array([self._initial(x)[states].sum() for states in self.starts])
-        return self.structure.masked(
-            np.tensordot(shares / shares.sum(), with_constants(x)[np.array(self.matrix_slots)], 1)
-        )
+    @property
+    def is_exchangeable(self) -> bool:
+        return True
 
-    def _cell_law(self, x: Array) -> tuple[Array, Array]:
-        cells = binary_cells(self.length)
-        chances = np.zeros(len(cells))
-        for part, (slots, orders) in enumerate(zip(self.slots, self._orders, strict=True)):
-            rows, ratios = self._limits(part, (u := with_constants(x)[slots])[:2])
-            chances[rows] = np.exp(ratios.chain_logs(u)) * np.maximum(ratios.values(u, orders), 0)
-        return cells.table, chances * cells.whittle
+    @property
+    def is_regular_law(self) -> bool:
+        return True
 
-    def _central_moments(self, x: Array, k: Array, r: Array, at: Scenario) -> Array:
-        moments = np.full((len(k), 2), np.nan)
-        for states, slots, orders in zip(self.starts, self.slots, self._orders, strict=True):
-            fitted = ((k[:, None] == orders[0]) & (r[:, None] == orders[1])) @ x[slots[2:]]
-            moments[:, states] = np.where(k + r < self.length, fitted, np.nan)[:, None]
-        return moments
+    @property
+    def is_plain_chain(self) -> bool:
+        return not self.terms and not self.by_start
+
+    def nests(self, smaller: ModelInterface) -> Nesting | None:
+        if smaller.is_plain_chain:
+            return Nesting.INTERIOR
+        if not isinstance(smaller, AdditiveME) or smaller.length != self.length or smaller.by_start > self.by_start:
+            return None
+        terms = smaller.terms
+        if self.by_start and not smaller.by_start:
+            terms = [(*start, *term) for term in terms for start in self.starts]
+        return Nesting.INTERIOR if set(terms) <= set(self.terms) else None
 
     @classmethod
     def select(
@@ -277,7 +281,7 @@ class AdditiveME(LawModel):
         criterion: str = "bic",
         rng: Seed = None,
         **options: Any,
-    ) -> Selection:
+    ) -> Selection[AdditiveResults]:
         """Search the sets of terms up to `max_order` for the best by BIC or AIC.
 
         With at most 12 candidate terms (for each first state, if `by_start`) the search is exhaustive.
@@ -301,13 +305,15 @@ class AdditiveME(LawModel):
         whole = cls(panel, max_order=max_order, by_start=by_start, **options)
         check_criterion(criterion, ("bic", "aic"), panel)
         weights, errors = whole.panel.weights, read_error_model(whole.panel, None, None)
-        generator = np.random.default_rng(0 if rng is None else rng)
+        generator = reproducible(rng)
         design_effect = (
-            1.0 if panel.sampling_weights is None else cls(panel, by_start=by_start, **options).fit()._design_effect
+            1.0
+            if panel.sampling_weights is None
+            else cls(panel, by_start=by_start, **options).fit().uncertainty.design_effect
         )
         penalty = np.log(bic_size(whole.panel)) if criterion == "bic" else 2 * design_effect
         with progress(None, "Sets of terms") as bar:
-            parts = zip(whole._part_data(weights, whole._chain_means(weights)), whole._orders, strict=True)
+            parts = zip(whole._part_data(weights, whole._chain_means(weights)), whole.orders, strict=True)
             searches = [TermSearch(data.opened(), orders, penalty, bar) for data, orders in parts]
             exhaustive = all([search.run(generator) for search in searches])  # noqa: C419
         fits = []
@@ -320,14 +326,14 @@ class AdditiveME(LawModel):
             ]
             model = cls(panel, terms=terms, by_start=by_start, **options)
             start = model._assemble(weights, (search.estimate(subset) for _, search, subset in picks))
-            optimum = model._maximize(weights, start, generator, 200)
+            optimum = model.maximize(weights, Effort(generator, 200), start)
             if rank < 3:
                 # The search climbs from neighbouring fits. The contenders also get a search of their own.
-                optimum = better(optimum, model._maximize(weights, None, generator, 200))
-            fits.append(model._results(optimum, errors))
-        fits.sort(key=lambda fit: fit._bic if criterion == "bic" else fit.aic)
+                optimum = better(optimum, model.maximize(weights, Effort(generator, 200)))
+            fits.append(model.results_from(optimum, errors))
+        fits.sort(key=lambda fit: fit.bic_for() if criterion == "bic" else fit.aic)
         rows = [
-            (" ".join(f"[{','.join(map(str, t))}]" for t in f.model.terms), f.llf, f.df_model, f.aic, f._bic)
+            (" ".join(f"[{','.join(map(str, t))}]" for t in f.model.terms), f.llf, f.df_model, f.aic, f.bic_for())
             for f in fits
         ]
         table = pd.DataFrame(
@@ -340,3 +346,36 @@ class AdditiveME(LawModel):
         )
         method = f"{how} ({sum(len(search.fits) for search in searches):,} fits)"
         return Selection(fits[0], table, criterion, method, dict(enumerate(fits, start=1)))
+
+
+class AdditivePopulation(LawPopulation):
+    """The plain chain's law, times each cell's ratio."""
+
+    model: AdditiveME
+
+    def initial(self) -> Array:
+        if self.model.conditional:
+            return self.model.panel.first_shares
+        return read(self.x, self.model.initial_slots)
+
+    def matrix(self, steps: int) -> Array:
+        if steps > 1:
+            return super().matrix(steps)
+        shares = np.array([self.initial()[states].sum() for states in self.model.starts])
+        matrices = read(self.x, np.array(self.model.matrix_slots))
+        return self.model.structure.masked(np.tensordot(shares / shares.sum(), matrices, 1))
+
+    def cell_law(self) -> tuple[Array, Array]:
+        cells = binary_cells(self.model.length)
+        chances = np.zeros(len(cells))
+        for part, (slots, orders) in enumerate(zip(self.model.slots, self.model.orders, strict=True)):
+            rows, ratios = self.model.limit_cells(part, (u := read(self.x, slots))[:2])
+            chances[rows] = np.exp(ratios.chain_logs(u)) * np.maximum(ratios.values(u, orders), 0)
+        return cells.table, chances * cells.whittle
+
+    def central_moments(self, k: Array, r: Array) -> Array:
+        moments = np.full((len(k), 2), np.nan)
+        for states, slots, orders in zip(self.model.starts, self.model.slots, self.model.orders, strict=True):
+            fitted = ((k[:, None] == orders[0]) & (r[:, None] == orders[1])) @ self.x[slots[2:]]
+            moments[:, states] = np.where(k + r < self.model.length, fitted, np.nan)[:, None]
+        return moments

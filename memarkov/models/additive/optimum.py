@@ -5,6 +5,7 @@ from scipy.ndimage import maximum_filter
 from scipy.optimize import minimize
 
 from memarkov.aliases import Array
+from memarkov.estimation.search import better
 from memarkov.models.additive.problem import PartData, Problem
 from memarkov.numerics.newton import Optimum
 
@@ -12,11 +13,6 @@ _GRID = np.array([0.02, 0.15, 0.32, 0.5, 0.68, 0.85, 0.98])
 _CLIMBS = 6
 _FEW = 10
 _LARGE_SAMPLE = 250
-
-
-def better(one: Optimum, other: Optimum) -> Optimum:
-    """The higher of two, with ties going to a verified one and then to the first."""
-    return other if other.value + 1e-5 * other.converged > one.value + 1e-5 * one.converged + 1e-6 else one
 
 
 def best_fit(data: PartData, terms: Array, start: Array | None, maxiter: int) -> Optimum:

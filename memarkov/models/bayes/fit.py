@@ -1,32 +1,32 @@
 """From a model and a prior to a posterior, piece by independent piece."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
+from memarkov import limits
 from memarkov.aliases import Array
+from memarkov.arguments import reproducible
 from memarkov.models.bayes.empirical import VANISHED, maximize_marginal
+from memarkov.models.bayes.groups import Groups
 from memarkov.models.bayes.priors import BlockPrior, ExponentialPrior, NormalPrior, Prior
-from memarkov.models.bayes.results import BayesResults
 from memarkov.models.bayes.target import Target
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.equations import FIRST_STATE, Block
 from memarkov.models.regression.likelihood import CovariateRows, Table
 from memarkov.models.regression.region import Region
 from memarkov.numerics.arrays import Seed
 from memarkov.numerics.monte_carlo import Sample
 from memarkov.report.alerts import progress
-
-if TYPE_CHECKING:
-    from memarkov.models.regression.model import RegressionTPM
-
-MAX_BLOCK = 300
+from memarkov.results.findings import Posterior, PriorChoice
 
 
 def fit_posterior(
-    model: "RegressionTPM", prior: Prior | None, by_group: bool, empirical: bool, rng: Seed
-) -> BayesResults:
+    model: AnyRegression, prior: Prior | None, by_group: bool, empirical: bool, rng: Seed
+) -> tuple[Coefficients, Array, Posterior]:
     prior = NormalPrior() if prior is None else prior
     if not isinstance(prior, NormalPrior | ExponentialPrior):
         raise TypeError(f"prior must be NormalPrior() or ExponentialPrior(rate), with the brackets, not {prior!r}.")
@@ -34,11 +34,14 @@ def fit_posterior(
         raise ValueError(
             "Sampling weights give a pseudo-likelihood, whose posterior would overstate precision. Use fit()."
         )
-    if (size := max((len(block.entries) for block in model.blocks), default=0)) > MAX_BLOCK:
-        raise ValueError(f"{size} coefficients depend on one another here, and a posterior is limited to {MAX_BLOCK}.")
-    generator, holder = np.random.default_rng(0 if rng is None else rng), model._with_prior(by_group)
-    priors, hyper = _block_priors(holder, prior, empirical)
-    targets = [target for block in model.blocks for target in _targets(holder, block, priors[block])]
+    if (size := max((len(block.entries) for block in model.blocks), default=0)) > limits.JOINT_POSTERIOR_COEFFICIENTS:
+        raise ValueError(
+            f"{size} coefficients depend on one another here, and a posterior is limited to {limits.JOINT_POSTERIOR_COEFFICIENTS}."
+        )
+    generator = reproducible(rng)
+    groups = Groups(model) if by_group else None
+    priors, hyper = _block_priors(model, groups, prior, empirical)
+    targets = [target for block in model.blocks for target in _targets(model, groups, block, priors[block])]
     shift = np.zeros(len(hyper))
     if empirical and (tuned := [t for t in targets if t.block.equations[0].origin != FIRST_STATE]):
         shift = maximize_marginal(tuned, generator)
@@ -51,15 +54,9 @@ def fit_posterior(
         hyper = (hyper / np.exp(shift)).where(shift > VANISHED + 1e-3, np.inf)
     else:
         hyper = pd.Series(np.where(is_scale, hyper * np.exp(shift), hyper + shift), hyper.index)
-    facts = {
-        "prior": type(prior).__name__,
-        "by_group": bool(by_group),
-        "empirical": empirical,
-        "hyperparameters": hyper.to_frame(),
-    }
-    if isinstance(prior, NormalPrior):
-        facts["scales"] = [prior.scale, prior.intercept_scale]
-    return _assemble(holder, targets, facts, generator)
+    scales = (prior.scale, prior.intercept_scale) if isinstance(prior, NormalPrior) else None
+    choice = PriorChoice(type(prior).__name__, bool(by_group), empirical, hyper, scales)
+    return _assemble(model, groups, targets, choice, generator)
 
 
 def _standardiser(block: Block, rows: CovariateRows, weights: Array | None, intercept: bool) -> Array:
@@ -79,7 +76,7 @@ def _standardiser(block: Block, rows: CovariateRows, weights: Array | None, inte
     return matrix
 
 
-def _rate_owners(model: "RegressionTPM", blocks: list[Block]) -> Array:
+def _rate_owners(groups: Groups | None, blocks: list[Block]) -> Array:
     """For each coefficient, the one whose rate it takes, which is usually itself.
 
     A rate fitted to one group alone cannot shrink it. So within a predictor, the coefficients of columns that
@@ -88,11 +85,9 @@ def _rate_owners(model: "RegressionTPM", blocks: list[Block]) -> Array:
     owners, start = [], 0
     for block in blocks:
         own = np.arange(len(block.entries))
-        if model._groups is not None:
-            single = ((model._groups.design != 0).sum(axis=1) == 1)[block.columns]
-            acts = np.vstack(
-                [e.mapping.reshape(-1, len(model._groups.design), len(own)).any(axis=1) for e in block.equations]
-            )
+        if groups is not None:
+            single = ((groups.design != 0).sum(axis=1) == 1)[block.columns]
+            acts = np.vstack([e.mapping.reshape(-1, len(groups.design), len(own)).any(axis=1) for e in block.equations])
             _, leader, family = np.unique(np.vstack([acts, single]), axis=1, return_index=True, return_inverse=True)
             own = np.where(single, leader[family.ravel()], own)
         owners.append(start + own)
@@ -100,21 +95,20 @@ def _rate_owners(model: "RegressionTPM", blocks: list[Block]) -> Array:
     return np.concatenate(owners)
 
 
-def _block_priors(model: "RegressionTPM", prior: Prior, empirical: bool) -> tuple[dict[Block, BlockPrior], pd.Series]:
+def _block_priors(
+    model: AnyRegression, groups: Groups | None, prior: Prior, empirical: bool
+) -> tuple[dict[Block, BlockPrior], pd.Series]:
     """Each block's prior, and the values of the hyperparameters that empirical Bayes may move."""
-    likelihood, design, by_group = model._likelihood, model.design, model._groups is not None
+    likelihood, design, by_group = model.likelihood, model.design, groups is not None
     moves = [block for block in model.blocks if block.equations[0].origin != FIRST_STATE]
     if not moves:
         raise ValueError("No origin has a choice of destinations, so there are no coefficients.")
     entries, columns = np.concatenate([b.entries for b in moves]), np.concatenate([b.columns for b in moves])
-    names, is_intercept = (
-        [(model._groups.base if model._groups else model.layout).names[i] for i in entries],
-        np.array(design.names)[columns] == "Intercept",
-    )
+    names, is_intercept = ([model.layout.names[i] for i in entries], np.array(design.names)[columns] == "Intercept")
     if isinstance(prior, ExponentialPrior):
         rates, owner = (
             prior.rates(names, columns, design.names),
-            _rate_owners(model, moves) if empirical else np.arange(len(names)),
+            _rate_owners(groups, moves) if empirical else np.arange(len(names)),
         )
         hyper = pd.Series(rates[owner], names)
         scales, scale_map, location_map = (
@@ -156,8 +150,8 @@ def _block_priors(model: "RegressionTPM", prior: Prior, empirical: bool) -> tupl
     return priors, hyper
 
 
-def _targets(model: "RegressionTPM", block: Block, prior: BlockPrior) -> list[Target]:
-    likelihood, groups = model._likelihood, model._groups
+def _targets(model: AnyRegression, groups: Groups | None, block: Block, prior: BlockPrior) -> list[Target]:
+    likelihood = model.likelihood
     tables = likelihood.tables(block, model.panel.weights)
     if groups is None or block.equations[0].origin == FIRST_STATE:
         return [Target(block.entries, block, tables, Region.of(block, likelihood.rows.design), prior)]
@@ -175,15 +169,16 @@ def _targets(model: "RegressionTPM", block: Block, prior: BlockPrior) -> list[Ta
 
 
 def _assemble(
-    model: "RegressionTPM", targets: list[Target], facts: dict[str, Any], rng: np.random.Generator
-) -> BayesResults:
-    size, slots = len(model.layout), model.initial_slots
+    model: AnyRegression, groups: Groups | None, targets: list[Target], prior: PriorChoice, rng: np.random.Generator
+) -> tuple[Coefficients, Array, Posterior]:
+    coefficients = groups or Coefficients(model.layout)
+    size, slots = len(coefficients.layout), model.initial_slots
     n_draws = int(np.clip(400_000 // size, 2_000, 20_000))
     mean, errors, draws = np.zeros(size), np.zeros(size), np.empty((n_draws, size))
     covariances, samples, exact_rows, log_marginal = [], list[Sample](), [], 0.0
     if (slots >= 0).any():
         # A uniform prior on the first state's probabilities is conjugate.
-        alpha = model._likelihood.first_counts(model.panel.weights) + 1
+        alpha = model.likelihood.first_counts(model.panel.weights) + 1
         mean[slots], draws[:, slots] = alpha / alpha.sum(), rng.dirichlet(alpha, n_draws)
         covariances.append((slots, (np.diag(mean[slots]) - np.outer(mean[slots], mean[slots])) / (alpha.sum() + 1)))
         log_marginal += special.gammaln(alpha).sum() - special.gammaln(alpha.sum()) + special.gammaln(len(alpha))
@@ -208,13 +203,15 @@ def _assemble(
         covariances.append((target.entries, posterior.covariance))
     order = np.argsort(np.concatenate([entries for entries, _ in covariances]))
     covariance = sparse.block_diag([sparse.coo_array(matrix) for _, matrix in covariances], "csr")[order][:, order]
-    facts |= {
-        "log_marginal_likelihood": float(log_marginal),
-        "log_marginal_error": float(np.sqrt(variance)),
-        "method": ", ".join(sorted({sample.method for sample in samples})) or "exact",
-        "effective_size": min((sample.effective_size for sample in samples), default=np.inf),
-        "group_probabilities": np.reshape(exact_rows, (-1, len(model._groups)))
-        if model._groups and not samples
-        else None,
-    }
-    return BayesResults(model, mean, covariance, draws, errors, facts)
+    summary = Posterior(
+        prior=prior,
+        covariance=covariance,
+        draws=draws,
+        mc_errors=errors,
+        log_marginal=float(log_marginal),
+        log_marginal_error=float(np.sqrt(variance)),
+        method=", ".join(sorted({sample.method for sample in samples})) or "exact",
+        effective_size=min((sample.effective_size for sample in samples), default=np.inf),
+        group_probabilities=np.reshape(exact_rows, (-1, len(groups))) if groups and not samples else None,
+    )
+    return coefficients, mean, summary

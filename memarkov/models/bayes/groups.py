@@ -1,27 +1,25 @@
 """A regression in which each distinct covariate row has its own coefficients."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
+from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.data.design.rows import row_keys
 from memarkov.data.frames import plain
 from memarkov.likelihood.layout import Layout, label_names
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.equations import FIRST_STATE, Block, Equation
 
-if TYPE_CHECKING:
-    from memarkov.models.regression.model import RegressionTPM
 
-MAX_GROUPS, MAX_COEFFICIENTS = 1_000, 50_000
-
-
-class Groups:
+class Groups(Coefficients):
     """The groups in order of their covariates. Each repeats the coefficients that follow the first state's."""
 
-    def __init__(self, model: "RegressionTPM") -> None:
-        rows, transitions, base = model._likelihood.rows, model._likelihood.transitions, model.layout
+    by_group = True
+
+    def __init__(self, model: AnyRegression) -> None:
+        rows, transitions, base = model.likelihood.rows, model.likelihood.transitions, model.layout
         example = np.flatnonzero(
             ~pd.Series(rows.spread(row_keys([rows.design.T.round(12)], rows.design.shape[1]))).duplicated()
         )
@@ -29,10 +27,10 @@ class Groups:
             (int(b.entries[0]) for b in model.blocks if b.equations[0].origin != FIRST_STATE), default=len(base)
         )
         self.base, self.width = base, len(base) - self.shared
-        if len(example) > MAX_GROUPS or len(example) * self.width > MAX_COEFFICIENTS:
+        if len(example) > limits.POSTERIOR_GROUPS or len(example) * self.width > limits.GROUP_COEFFICIENTS:
             raise ValueError(
                 f"by_group would fit {len(example):,} groups of {self.width:,} coefficients, and the limits are "
-                f"{MAX_GROUPS:,} groups and {MAX_COEFFICIENTS:,} coefficients in all. "
+                f"{limits.POSTERIOR_GROUPS:,} groups and {limits.GROUP_COEFFICIENTS:,} coefficients in all. "
                 "Use discrete covariates, or the joint posterior."
             )
         values = pd.DataFrame(
@@ -76,7 +74,9 @@ class Groups:
             )
         return found
 
-    def eta(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
+    def predictors(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
+        if equation.origin == FIRST_STATE:
+            return super().predictors(x, block, equation, design)
         return np.einsum(
             "...rkc,cr->...kr", equation.coefficients(x[..., self.entries(block, self.locate(design))]), design
         )

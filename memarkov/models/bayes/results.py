@@ -1,126 +1,194 @@
 """The results of a Bayesian regression."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array, Scenario
+from memarkov.aliases import Array, Scenario, UserValue
 from memarkov.arguments import check_alpha, whole_number
+from memarkov.base.model import AnyModel
 from memarkov.data.panel import Panel
-from memarkov.models.regression.reports import RegressionReports
-from memarkov.numerics.arrays import Matrix, dense
+from memarkov.likelihood.layout import Layout
+from memarkov.models.bayes.groups import Groups
+from memarkov.models.regression.base import AnyRegression, RegressionModel
+from memarkov.models.regression.coefficients import Coefficients
+from memarkov.models.regression.reports import RegressionReports, RegressionT
+from memarkov.models.regression.results import RegressionResults
+from memarkov.numerics.arrays import dense
+from memarkov.population.base import Population
+from memarkov.population.walks import Cast
 from memarkov.report.alerts import progress
 from memarkov.report.summary import Summary
-from memarkov.results import derive
-from memarkov.results.fitted import Fitted
-
-if TYPE_CHECKING:
-    from memarkov.models.regression.model import RegressionTPM
+from memarkov.results.derive import Derived, Quantity, from_draws
+from memarkov.results.findings import Posterior, Snapshot
 
 _AVERAGED_DRAWS = 1_000
 
 
-class BayesResults(RegressionReports, Fitted, kind="posterior"):
+class _UnderPrior(RegressionReports[RegressionT]):
+    """Results whose coefficients a prior determines, perhaps group by group. Their model is the user's own."""
+
+    def _coefficients_under(self, model: AnyRegression) -> Coefficients:
+        # Only groups give the coordinates other names than the model has.
+        is_joint = self.layout.names == model.layout.names
+        return Coefficients(model.layout) if is_joint else Groups(model)
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        return self._coefficients_under(self.model)
+
+    def _layout_under(self, model: AnyModel) -> Layout:
+        assert isinstance(model, RegressionModel)
+        return self._coefficients_under(model).layout
+
+    def _llf_under(self, model: AnyModel) -> float:
+        assert isinstance(model, RegressionModel)
+        coefficients = self._coefficients_under(model)
+        weights = model.panel.weights
+        value = model.likelihood.objective(weights).first_value(self.point)
+        for block in model.blocks:
+            for equation, table in zip(block.equations, model.likelihood.tables(block, weights), strict=True):
+                predictors = coefficients.predictors(self.point, block, equation, table.design)
+                value += float(block.link.values(predictors, table.counts))
+        return value
+
+
+class PlugInResults(_UnderPrior[RegressionT], RegressionResults[RegressionT], kind="plug-in"):
+    """A regression at one value of a posterior's coefficients, for its quantities. It has no errors."""
+
+    def __init__(self, model: RegressionT, point: Array, coefficients: Coefficients) -> None:
+        super().__init__(model, point, layout=coefficients.layout)
+        self._coefficients = coefficients
+
+
+class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
     """A posterior distribution. `params` are its means and `bse` its standard deviations.
 
     `transition_matrix` and the other quantities are posterior means of those quantities, and `derive` gives
     credible intervals. `plug_in()` gives results at the mean coefficients instead, as the paper does.
     """
 
-    model: "RegressionTPM"
-    _saved = (*Fitted._saved, "_cov", "_draws", "_mc_errors", "_posterior")
     converged = True
 
-    def __init__(
-        self, model: "RegressionTPM", mean: Array, cov: Matrix, draws: Array, mc_errors: Array, facts: dict[str, Any]
-    ) -> None:
-        super().__init__(model, mean)
-        self._cov, self._draws, self._mc_errors, self._posterior = cov, draws, mc_errors, facts
+    def __init__(self, model: RegressionT, coefficients: Coefficients, mean: Array, posterior: Posterior) -> None:
+        super().__init__(model, mean, coefficients.layout)
+        self._coefficients = coefficients
+        self._posterior = posterior
 
-    def _prepared(self, model: Any) -> Any:
-        return model._with_prior(self._posterior["by_group"])
+    def _snapshot(self) -> Snapshot:
+        return replace(super()._snapshot(), posterior=self._posterior)
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        super()._restore(snapshot)
+        if snapshot.posterior is None:
+            raise ValueError("It has no posterior.")
+        self._posterior = snapshot.posterior
 
     @property
     def log_marginal_likelihood(self) -> float:
         """The log-probability of the data, averaged over the prior."""
-        return self._posterior["log_marginal_likelihood"]
+        return self._posterior.log_marginal
 
     @property
     def log_marginal_likelihood_error(self) -> float:
         """Its Monte Carlo standard error, zero if it is exact."""
-        return self._posterior["log_marginal_error"]
+        return self._posterior.log_marginal_error
 
     @property
     def hyperparameters(self) -> pd.Series:
         """The exponential rates; or the normal prior's scale factor and any means. Empirical Bayes fits them."""
-        return self._posterior["hyperparameters"].iloc[:, 0].rename(None).copy()
+        return self._posterior.prior.hyperparameters.copy()
+
+    @property
+    def _deviations(self) -> Array:
+        return np.sqrt(self._posterior.covariance.diagonal())
 
     @property
     def bse(self) -> pd.Series:
         """Posterior standard deviations."""
-        return self._series(np.sqrt(self._cov.diagonal()))
+        return self.layout.series(self._deviations)
 
     @property
     def mc_error(self) -> pd.Series:
         """The Monte Carlo standard error of each posterior mean, zero where it is exact."""
-        return self._series(self._mc_errors)
+        return self.layout.series(self._posterior.mc_errors)
 
     @property
     def draws(self) -> pd.DataFrame:
         """Equally weighted draws from the posterior."""
-        return pd.DataFrame(self._draws[:, self._layout.free], columns=self._layout.param_names)
+        return pd.DataFrame(self._posterior.draws[:, self.layout.free], columns=self.layout.param_names)
 
     def cov_params(self) -> pd.DataFrame:
         """The posterior covariance."""
-        free, names = self._layout.free, self._layout.param_names
-        return pd.DataFrame(dense(self._cov[free][:, free]), names, names)
+        free = self.layout.free
+        names = self.layout.param_names
+        return pd.DataFrame(dense(self._posterior.covariance[free][:, free]), names, names)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Equal-tailed credible intervals."""
-        ends = np.quantile(self._draws[:, self._layout.free], [check_alpha(alpha) / 2, 1 - alpha / 2], axis=0)
-        return pd.DataFrame(ends.T, self._layout.param_names)
+        tail = check_alpha(alpha) / 2
+        ends = np.quantile(self._posterior.draws[:, self.layout.free], [tail, 1 - tail], axis=0)
+        return pd.DataFrame(ends.T, self.layout.param_names)
 
-    def plug_in(self) -> Any:
+    def _at_point(self, x: Array) -> PlugInResults[RegressionT]:
+        return PlugInResults(self.model, x, self._coefficients)
+
+    def plug_in(self) -> PlugInResults[RegressionT]:
         """Results at the posterior mean coefficients (the paper's equation 13), for their quantities."""
-        return self._moved(self._x)
+        return self._at_point(self.point)
 
     def plug_in_errors(self, at: Scenario = None) -> pd.DataFrame:
         """The paper's equation 14: errors of the plug-in matrix that ignore the coefficients' covariances."""
-        at, deviations = self._checked(at), np.sqrt(self._cov.diagonal())
-        steps = 1e-5 * np.diag(deviations)[~self._layout.space.bounded]
-        slopes = [
-            self.model._matrix(self._x + step, 1, at) - self.model._matrix(self._x - step, 1, at) for step in steps
-        ]
-        return self._by_origin(np.linalg.norm(slopes, axis=0) / 2e-5)
+        at = self._checked(at)
+        size = 1e-5
+        changes = []
+        for step in size * np.diag(self._deviations)[~self.layout.space.bounded]:
+            ahead = self._population(self.point + step, at).matrix(1)
+            behind = self._population(self.point - step, at).matrix(1)
+            changes.append(ahead - behind)
+        return self._by_origin(np.linalg.norm(changes, axis=0) / (2 * size))
 
     def _evaluate(self, function: Callable[[Array], Array]) -> Array:
-        return sum(map(function, self._draws[:_AVERAGED_DRAWS])) / _AVERAGED_DRAWS  # type: ignore[return-value]
+        draws = self._posterior.draws[:_AVERAGED_DRAWS]
+        return np.asarray(sum(map(function, draws))) / len(draws)
 
-    def _simulation_point(self, rng: np.random.Generator) -> Array:
-        return self._draws[rng.integers(len(self._draws))]
+    def _population_to_simulate(self, cast: Cast, at: Scenario, rng: np.random.Generator) -> Population:
+        draws = self._posterior.draws
+        return self._population(draws[rng.integers(len(draws))], at)
 
     def _logpmf(self, panel: Panel) -> Array:
-        return self.model._logpmf(self._draws[:_AVERAGED_DRAWS], panel)
+        return self._population(self._posterior.draws[:_AVERAGED_DRAWS], None).logpmf(panel)
 
     def transition_matrix(self, at: Scenario = None, *, steps: int = 1) -> pd.DataFrame:
         """The posterior mean of each transition probability `steps` on, origins by destinations."""
         if steps != 1:
             return super().transition_matrix(at, steps=steps)
-        model, at, exact = self.model, self._checked(at), self._posterior["group_probabilities"]
-        table = model._predictor.average(self._draws, at)
-        if exact is not None and model._groups is not None and model.order == 1:
-            for block, probabilities in zip(model.blocks, exact, strict=True):
-                (equation,) = block.equations
-                (design,), shares = model._predictor.at_risk(equation.origin, at)
-                p = probabilities[model._groups.locate(design)] @ shares
-                table[equation.origin, equation.destinations] = p, 1 - p
+        model = self.model
+        at = self._checked(at)
+        table = self._population(self._posterior.draws, at).matrix(1)
+        exact = self._posterior.group_probabilities
+        groups = self._coefficients
+        if exact is None or not isinstance(groups, Groups) or model.order > 1:
+            return self._by_origin(table)
+        # In the paper's own case the means have a closed form, which replaces that of the draws.
+        for block, probabilities in zip(model.blocks, exact, strict=True):
+            (equation,) = block.equations
+            (design,), shares = model.designs.at_risk(equation.origin, at)
+            mean = probabilities[groups.locate(design)] @ shares
+            table[equation.origin, equation.destinations] = (mean, 1 - mean)
         return self._by_origin(table)
 
     def derive(
-        self, func: Callable[[Any], Any], *, method: str = "posterior", alpha: float = 0.05, nrep: int = 2_000
-    ) -> derive.Derived:
+        self,
+        func: Callable[[PlugInResults[RegressionT]], UserValue],
+        *,
+        method: str = "posterior",
+        alpha: float = 0.05,
+        nrep: int = 2_000,
+    ) -> Derived:
         """The posterior mean, standard deviation and credible interval of any function of the results.
 
         `func` gets plain results at each of `nrep` draws. The estimate's Monte Carlo error is about the
@@ -128,58 +196,69 @@ class BayesResults(RegressionReports, Fitted, kind="posterior"):
         """
         if method != "posterior":
             raise ValueError(f"Bayesian results have only method='posterior', not {method!r}.")
-        quantity, points = derive.Quantity(self, func, alpha), self._draws[: whole_number(nrep, "nrep", 2)]
-        parts, failures = derive.from_draws(quantity, progress(points, "Posterior"), alpha / 2)
-        return quantity.derived(parts, f"posterior from {len(points):,} draws", failures)
+        check_alpha(alpha)
+        points = self._posterior.draws[: whole_number(nrep, "nrep", 2)]
+        quantity = Quantity(lambda x: func(self._at_point(x)), self.point, self.layout.space, self.model.nearest_valid)
+        spread, failures = from_draws(quantity, progress(points, "Posterior"), alpha / 2)
+        return quantity.derived(spread, f"posterior from {len(points):,} draws", alpha, failures)
+
+    def _prior_note(self) -> str:
+        scales = self._posterior.prior.scales
+        if scales is not None:
+            slope, intercept = scales
+            return f"Normal prior: scale {slope:g} for standardised slopes and {intercept:g} for centred intercepts."
+        note = "The exponential prior forces every coefficient above zero"
+        if self.model.link == "neglog":
+            note += ", so a covariate can only lower the modelled probability"
+        return f"{note}."
 
     def _notes(self) -> list[str]:
-        facts, notes = self._posterior, self._model_notes()
-        if facts["prior"] == "ExponentialPrior":
-            effect = ", so a covariate can only lower the modelled probability" * (self.model.link == "neglog")
-            notes.append(f"The exponential prior forces every coefficient above zero{effect}.")
-        else:
-            slope, intercept = facts["scales"]
-            notes.append(
-                f"Normal prior: scale {slope:g} for standardised slopes and {intercept:g} for centred intercepts."
-            )
-        if self.model.link != "logit":
+        model = self.model
+        notes = [*super()._notes(), self._prior_note()]
+        if model.link != "logit":
             notes.append("The prior is restricted to the coefficients that give valid probabilities, and renormalised.")
-        if not self.model.panel.counts_transitions and self.model.panel.max_length > 2:
+        if not model.panel.counts_transitions and model.panel.max_length > 2:
             notes.append("The posterior takes units with the same covariates as alike. The errors of fit() do not.")
-        if facts["empirical"]:
+        if self._posterior.prior.empirical:
             notes.append(
                 "The hyperparameters maximise the marginal likelihood. Neither it nor the intervals allow for that."
             )
-            notes += ["An infinite rate means that the coefficient is zero."] * bool(
-                np.isinf(self.hyperparameters).any()
-            )
+            if np.isinf(self.hyperparameters).any():
+                notes.append("An infinite rate means that the coefficient is zero.")
         return notes
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
-        name = "rate" if self._posterior["prior"] == "ExponentialPrior" else "value"
-        return [("Fitted hyperparameters", self.hyperparameters.to_frame(name))] * self._posterior["empirical"]
+        prior = self._posterior.prior
+        if not prior.empirical:
+            return []
+        name = "rate" if prior.family == "ExponentialPrior" else "value"
+        return [("Fitted hyperparameters", self.hyperparameters.to_frame(name))]
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The posterior's means, standard deviations, credible intervals and Monte Carlo errors."""
-        facts, ends, exact = self._posterior, self.conf_int(alpha), self._posterior["method"] == "exact"
-        head = [
-            ("Prior", facts["prior"]),
-            ("Posterior", "by group" if facts["by_group"] else "joint"),
-            ("Log marginal lik.", f"{self.log_marginal_likelihood:.3f}"),
-            ("Its MC error", "exact" if exact else f"{self.log_marginal_likelihood_error:.4f}"),
-        ]
+        posterior = self._posterior
+        ends = self.conf_int(alpha)
         table = pd.DataFrame(
             {"mean": self.params, "sd": self.bse, f"[{alpha / 2:g}": ends[0], f"{1 - alpha / 2:g}]": ends[1]}
         )
-        if exact:
+        if posterior.method == "exact":
+            error = "exact"
             note = (
                 "Means, deviations and the marginal likelihood are exact. "
-                f"Intervals come from {len(self._draws):,} independent draws."
+                f"Intervals come from {len(posterior.draws):,} independent draws."
             )
         else:
             table["MC error"] = self.mc_error
+            error = f"{posterior.log_marginal_error:.4f}"
             note = (
-                f"By {facts['method']}, with an effective sample of at least {facts['effective_size']:,.0f}. "
+                f"By {posterior.method}, with an effective sample of at least {posterior.effective_size:,.0f}. "
                 "The accuracy checks passed."
             )
-        return self._summary(f"RegressionTPM: {'empirical ' * facts['empirical']}Bayes", head, table, [note])
+        facts = [
+            ("Prior", posterior.prior.family),
+            ("Posterior", "by group" if posterior.prior.by_group else "joint"),
+            ("Log marginal lik.", f"{posterior.log_marginal:.3f}"),
+            ("Its MC error", error),
+        ]
+        title = "RegressionTPM: empirical Bayes" if posterior.prior.empirical else "RegressionTPM: Bayes"
+        return self._summary(title, facts, table, [note])

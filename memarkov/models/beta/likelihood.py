@@ -5,10 +5,11 @@ With mean m, dispersion d and r = 1 - d, the moves out of one state have probabi
     r^(destinations seen - 1) x prod over b of [m_b prod_{0 < i < n_b} (m_b r + i d)] / prod_{0 < i < n} (r + i d).
 
 So a unit enters only through a few *tallies*: its first state, each n_b, each n, and the destinations seen.
-A tally of k counts the factors 0 to k - 1 of its column once each.
+A tally of k counts the factors of levels 0 to k - 1 once each.
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,38 +18,107 @@ from scipy import sparse
 from memarkov.aliases import Array
 from memarkov.data.sequences import Patterns, Sequences
 from memarkov.likelihood.completions import Completions, complete
-from memarkov.likelihood.layout import ONE, with_constants
-from memarkov.likelihood.products import FactorDerivatives, ProductLikelihood
-from memarkov.numerics.arrays import Matrix, assemble, blocks, bounds_of, dense, ranges, safe_log
+from memarkov.likelihood.component import Component, Derivatives
+from memarkov.likelihood.layout import ONE, read, write
+from memarkov.likelihood.products import Completed, FactorDerivatives, Products
+from memarkov.likelihood.rows import CountedLikelihood, RowLikelihood, Weighted
+from memarkov.numerics.arrays import Matrix, Sparse, assemble, blocks, bounds_of, dense, ranges, safe_log
+
+# The kinds of tally, in the order of `_tallies`.
+_FIRST_STATE, _MOVES, _DEPARTURES, _DESTINATIONS = range(4)
 
 
-class BetaLikelihood(ProductLikelihood):
-    """Every factor is x[mean] * x[rest] + level * x[dispersion], for slots that may be constants."""
+@dataclass(frozen=True, eq=False)
+class BetaSlots:
+    """Where the parameters lie: the first state, the mean matrix, and each origin's dispersion and 1 less that."""
 
-    def __init__(self, sequences: Sequences, moves: Array, initial: Array, matrix: Array, dispersion: Array) -> None:
-        self.sequences, self.moves, self.n = sequences, moves, sequences.n_states
-        n, rest = self.n, dispersion[:, 0]
+    initial: Array
+    matrix: Array
+    dispersion: Array
+    rest: Array
+
+    def rows(self, x: Array) -> tuple[Array, Array]:
+        """The mean matrix and the dispersions."""
+        return read(x, self.matrix), read(x, self.dispersion)
+
+    def with_dispersion(self, x: Array, origins: Array | slice | int, value: float) -> Array:
+        """`x` with the dispersion of some origins set to a value."""
+        x = x.copy()
+        write(x, np.atleast_1d(self.dispersion[origins]), value)
+        write(x, np.atleast_1d(self.rest[origins]), 1 - value)
+        return x
+
+    def of_dispersions(self, origins: Array) -> Array:
+        """Both slots of some origins' dispersions."""
+        return np.append(self.dispersion[origins], self.rest[origins])
+
+
+@dataclass(frozen=True, eq=False)
+class _LinearFactors(Component):
+    """Factor i is x[mean[i]] * x[rest[i]] + level[i] * x[dispersion[i]], for slots that may be constants."""
+
+    mean: Array
+    rest: Array
+    dispersion: Array
+    level: Array
+
+    def _values(self, x: Array) -> Array:
+        return read(x, self.mean) * read(x, self.rest) + self.level * read(x, self.dispersion)
+
+    def logs(self, theta: Array) -> Array:
+        return safe_log(self._values(theta))
+
+    def derivatives(self, theta: Array) -> Derivatives:
+        size = len(theta)
+        slots = np.concatenate([self.mean, self.rest, self.dispersion])
+        slopes = np.concatenate([read(theta, self.rest), read(theta, self.mean), self.level])
+        free = np.flatnonzero(slots >= 0)
+        jacobian = assemble(slopes[free], free % len(self.mean), slots[free], (len(self.mean), size))
+
+        def second(weights: Array) -> Array:
+            both = (self.mean >= 0) & (self.rest >= 0)
+            half = dense(assemble(weights[both], self.mean[both], self.rest[both], (size, size)))
+            return half + half.T
+
+        return FactorDerivatives(self._values(theta), jacobian, second)
+
+
+class BetaLikelihood(CountedLikelihood):
+    """Without gaps this needs only the totals of the factors. With gaps it sums over the completions."""
+
+    def __init__(self, sequences: Sequences, moves: Array, slots: BetaSlots) -> None:
+        self.sequences = sequences
+        self._moves = moves
+        n = sequences.n_states
+        self._n = n
         histogram = self._histogram()
-        # Factor i of a column is in use if any tally exceeds i.
-        self.heights = np.array([np.flatnonzero(row).max(initial=0) for row in histogram])
-        column, level = np.repeat(np.arange(len(histogram)), self.heights), ranges(0, self.heights)
-        part = np.searchsorted([n, n + n * n, 2 * n + n * n], column, side="right")
-        origin = np.concatenate([np.arange(n), np.repeat(np.arange(n), n), np.arange(n), np.arange(n)])[column]
-        self.mean = np.concatenate([initial, matrix.ravel(), np.full(2 * n, ONE)])[column]
-        self.rest = np.where((level > 0) | (part == 3), rest[origin], ONE)
-        self.dispersion, self.level = dispersion[origin, 1], np.where(part == 3, 0, level)
-        self.sign = np.where(part == 2, -1.0, 1.0)
+        # The factor of level i is in use if any unit's tally exceeds i.
+        self._heights = np.array([np.flatnonzero(row).max(initial=0) for row in histogram])
+        tally = np.repeat(np.arange(len(histogram)), self._heights)
+        level = ranges(0, self._heights)
+
+        states = np.arange(n)
+        kind = np.repeat([_FIRST_STATE, _MOVES, _DEPARTURES, _DESTINATIONS], [n, n * n, n, n])[tally]
+        origin = np.concatenate([states, np.repeat(states, n), states, states])[tally]
+        mean = np.concatenate([slots.initial, slots.matrix.ravel(), np.full(2 * n, ONE)])[tally]
+        is_power_of_rest = kind == _DESTINATIONS
+        rest = np.where((level > 0) | is_power_of_rest, slots.rest[origin], ONE)
+        self._factors = _LinearFactors(mean, rest, slots.dispersion[origin], np.where(is_power_of_rest, 0, level))
         self._origin = origin
-        self._unweighted = self.sign * histogram[:, ::-1].cumsum(axis=1)[:, ::-1][column, level + 1]
+        self._sign = np.where(kind == _DEPARTURES, -1.0, 1.0)
+        at_least = histogram[:, ::-1].cumsum(axis=1)[:, ::-1]
+        self._unweighted_totals = self._sign * at_least[tally, level + 1]
 
     @cached_property
     def completions(self) -> Completions:
-        return complete(self.sequences, self.moves)
+        """The complete cells for which the patterns may stand."""
+        return complete(self.sequences, self._moves)
 
     def _tallies(self, counts: Array) -> Array:
-        """All the tallies (rows) of some units (columns), from their first states and move counts."""
-        moves = counts[self.n :].reshape(self.n, self.n, -1)
-        return np.concatenate([counts, moves.sum(axis=1), np.maximum((moves > 0).sum(axis=1) - 1, 0)])
+        """(tallies, units), from the units' first states and move counts, (events, units)."""
+        moves = counts[self._n :].reshape(self._n, self._n, -1)
+        further_destinations = np.maximum((moves > 0).sum(axis=1) - 1, 0)
+        return np.concatenate([counts, moves.sum(axis=1), further_destinations])
 
     def _cell_blocks(self) -> Iterator[Array]:
         cells = self.completions.cells
@@ -56,73 +126,77 @@ class BetaLikelihood(ProductLikelihood):
             yield np.ascontiguousarray(dense(cells[block]).T, dtype=np.int64)
 
     def _unit_blocks(self) -> Iterator[Array]:
-        sequences, width = self.sequences, self.n + self.n**2
-        for units, positions in sequences.chunks(width):
+        sequences = self.sequences
+        n_events = sequences.events.size
+        for units, positions in sequences.chunks(n_events):
             size = units.stop - units.start
-            places = (
-                np.repeat(np.arange(size), sequences.lengths[units])
-                + sequences.events.ids[positions].astype(np.int64) * size
-            )
-            yield np.bincount(places, minlength=width * size).reshape(width, size)
+            owners = np.repeat(np.arange(size), sequences.lengths[units])
+            places = owners + sequences.events.ids[positions].astype(np.int64) * size
+            yield np.bincount(places, minlength=n_events * size).reshape(n_events, size)
 
     def _histogram(self) -> Array:
-        """How many units have each value of each tally. Without gaps, this needs no patterns."""
-        size = int(self.sequences.lengths.max()) + 1
-        offsets = np.arange(3 * self.n + self.n**2)[:, None] * size
-        total = np.zeros(len(offsets) * size)
+        """How many units have each value of each tally, (tallies, values). Without gaps, this needs no patterns."""
+        n_values = int(self.sequences.lengths.max()) + 1
+        offsets = np.arange(3 * self._n + self._n**2)[:, None] * n_values
+        total = np.zeros(len(offsets) * n_values)
         for counts in self._cell_blocks() if self.sequences.has_gaps else self._unit_blocks():
             found = np.bincount((self._tallies(counts) + offsets).ravel())
             total[: len(found)] += found
-        return total.reshape(-1, size)
+        return total.reshape(-1, n_values)
 
     @cached_property
     def patterns(self) -> Patterns:
-        starts, parts = bounds_of(self.heights)[:-1], []
+        """Each complete cell's count of each factor. With gaps the index is still by pattern."""
+        starts = bounds_of(self._heights)[:-1]
+        parts = []
         for counts in self._cell_blocks():
             tallies = self._tallies(counts).T
-            cell, column = np.nonzero(tallies)
-            factors = ranges(starts[column], tallies[cell, column])
-            parts.append(
-                assemble(
-                    self.sign[factors], np.repeat(cell, tallies[cell, column]), factors, (len(tallies), len(self.sign))
-                )
-            )
-        counts = (
-            sparse.vstack(list(map(sparse.csr_array, parts)), format="csr")
-            if any(map(sparse.issparse, parts))
-            else np.vstack(parts)
-        )
-        return Patterns(counts, self.sequences.patterns.index)
-
-    @property
-    def paths(self) -> Matrix | None:
-        return self.completions.paths if self.sequences.has_gaps else None
+            cell, tally = np.nonzero(tallies)
+            factors = ranges(starts[tally], tallies[cell, tally])
+            rows = np.repeat(cell, tallies[cell, tally])
+            parts.append(assemble(self._sign[factors], rows, factors, (len(tallies), len(self._sign))))
+        index = self.sequences.patterns.index
+        if any(map(sparse.issparse, parts)):
+            return Patterns(sparse.vstack(list(map(sparse.csr_array, parts)), format="csr"), index)
+        return Patterns(np.vstack(parts), index)
 
     def totals(self, weights: Array | None) -> Array:
-        return self._unweighted if weights is None else super().totals(weights)
+        if weights is None:
+            return self._unweighted_totals
+        return self.patterns.weigh(weights) @ self.patterns.counts
 
-    def units_moving(self, x: Array, weights: Array | None, times: int) -> Array:
-        """By origin, the weight of the units that are expected to have moved from it at least `times` times."""
-        # Such a unit counts factor `times - 1` of the denominator once.
-        own = (self.sign < 0) & (self.level == times - 1)
-        return -np.bincount(self._origin[own], self.expected_totals(x, weights)[own], minlength=self.n)
+    def component(self, counts: Matrix) -> Component:
+        return Products(counts, self._factors)
 
-    def factors(self, x: Array) -> Array:
-        table = with_constants(x)
-        return table[self.mean] * table[self.rest] + self.level * table[self.dispersion]
+    def _completed(self) -> Completed:
+        return Completed(self.completions.paths, self.component(self.patterns.counts))
 
-    def log_factors(self, x: Array) -> Array:
-        return safe_log(self.factors(x))
+    def by_pattern(self) -> RowLikelihood[Component]:
+        if not self.sequences.has_gaps:
+            return super().by_pattern()
+        return RowLikelihood(self._completed(), self.patterns.index)
 
-    def factor_derivatives(self, x: Array) -> FactorDerivatives:
-        table, size = with_constants(x), len(x)
-        slots = np.concatenate([self.mean, self.rest, self.dispersion])
-        slopes = np.concatenate([table[self.rest], table[self.mean], self.level])
-        free, both = np.flatnonzero(slots >= 0), (self.mean >= 0) & (self.rest >= 0)
+    def objective(self, weights: Array | None) -> Weighted[Component]:
+        if not self.sequences.has_gaps:
+            return super().objective(weights)
+        return self.by_pattern().objective(weights)
 
-        def curvature(weights: Array) -> Array:
-            half = dense(assemble(weights[both], self.mean[both], self.rest[both], (size, size)))
-            return half + half.T
+    def cells_given_patterns(self, x: Array) -> Sparse:
+        """The probability of each completion given each pattern, (patterns, cells)."""
+        if not self.sequences.has_gaps:
+            return sparse.eye_array(self.completions.cells.shape[0], format="csr")
+        return self._completed().posterior(x)
 
-        jacobian = assemble(slopes[free], free % len(self.mean), slots[free], (len(self.mean), size))
-        return FactorDerivatives(self.factors(x), jacobian, curvature)
+    def units_moving(self, x: Array, weights: Array | None) -> tuple[Array, Array]:
+        """By origin, the weight of the units that are expected to have moved from it at least once, and twice."""
+        if self.sequences.has_gaps:
+            totals = np.bincount(self.patterns.index, weights) @ self.cells_given_patterns(x) @ self.patterns.counts
+        else:
+            totals = self.totals(weights)
+
+        def counting(level: int) -> Array:
+            own = (self._sign < 0) & (self._factors.level == level)
+            return -np.bincount(self._origin[own], totals[own], minlength=self._n)
+
+        # A unit that moved k times counts each level of the denominator below k once.
+        return counting(0), counting(1)

@@ -1,17 +1,19 @@
 """The mover-stayer model."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from memarkov.aliases import Label
 from memarkov.arguments import check_size
+from memarkov.base.interface import ModelInterface, Nesting
 from memarkov.data.panel import Panel
 from memarkov.models.classes.results import MixtureResults
 from memarkov.models.classes.searched import SearchedMixture
+from memarkov.models.classes.slots import ClassRules
 
 
-class MoverStayer(SearchedMixture):
+class MoverStayer(SearchedMixture[MixtureResults["MoverStayer"]]):
     """Two classes: "stayer", who never leave their first state, and "mover", who follow one chain.
 
     Each class has its own distribution of the first state. In a conditional fit, the parameters are the
@@ -39,20 +41,20 @@ class MoverStayer(SearchedMixture):
         panel: Panel,
         *,
         conditional: bool = False,
-        absorbing: Sequence[Any] | None = None,
-        forbidden: Sequence[tuple[Any, Any]] | None = None,
+        absorbing: Sequence[Label] | None = None,
+        forbidden: Sequence[tuple[Label, Label]] | None = None,
         gaps: str = "exact",
     ) -> None:
         super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
         if self.panel.max_length < 3:
             raise ValueError("Stayers can be told from movers only in sequences of three or more states.")
-        moves, n = self.structure.moves, len(panel.states)
+        moves = self.structure.moves
+        n = len(panel.states)
         check_size(n * n, "Merge rare states.")
         can_stay = moves.diagonal() & (moves.sum(axis=1) > 1)
         if not can_stay.any():
             raise ValueError("No state allows both staying and leaving, so there are no stayers to estimate.")
-        self._lay_out(
-            ["mover", "stayer"],
-            moves=[moves, np.eye(n, dtype=bool)],
-            starts=np.array([np.ones(n, dtype=bool), can_stay]),
-        )
+        self._lay_out([ClassRules("mover"), ClassRules("stayer", moves=np.eye(n, dtype=bool), starts=can_stay)])
+
+    def nests(self, smaller: ModelInterface) -> Nesting | None:
+        return Nesting.BOUNDARY if smaller.is_plain_chain or isinstance(smaller, MoverStayer) else None

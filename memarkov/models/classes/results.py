@@ -2,58 +2,59 @@
 
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.aliases import Array, Scenario
+from memarkov.aliases import Array, Label, Scenario, UserData
 from memarkov.arguments import whole_number
+from memarkov.base.model import Predicts
 from memarkov.data.frames import product_index
 from memarkov.data.sequences import distinct
-from memarkov.data.states import GAP
-from memarkov.likelihood.layout import with_constants
-from memarkov.models.classes.classes import ClassMixture
-from memarkov.models.undetermined import BlankingResults
+from memarkov.models.classes.base import ClassMixture
+from memarkov.models.classes.population import ClassPopulation
 from memarkov.numerics.arrays import divide
+from memarkov.population.base import Population
 from memarkov.report.text import listing, number
-from memarkov.results import derive
-from memarkov.results.fitted import with_errors
-from memarkov.results.likelihood import MAX_STATES_IN_SUMMARY
+from memarkov.results.derive import delta_errors
+from memarkov.results.likelihood import STATES_IN_SUMMARY, PanelResults, with_errors
+
+MixtureT = TypeVar("MixtureT", bound=ClassMixture[Predicts], covariant=True)
 
 
-class MixtureResults(BlankingResults, kind="finite mixture"):
+class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
     """The results of a finite mixture or a mover-stayer model."""
 
-    model: ClassMixture
+    def _population(self, x: Array, at: Scenario = None) -> ClassPopulation:
+        return self.model.population(x, at).without(self._undetermined)
+
+    def at_point(self, x: Array) -> Self:
+        if np.isnan(x).any():
+            return self._at_stand_ins(x, self.model.pooled())
+        return super().at_point(x)
 
     @property
     def _informed_rows(self) -> Array:
-        """Classes by origins: whether the class has an estimate of that row."""
-        return np.asarray(self._informed) & self.model.structure.known
-
-    def _moved(self, x: Array) -> Any:
-        if not np.isnan(x).any():
-            return super()._moved(x)
-        moved = self._moved_with_stand_ins(x, self.model._pooled())
-        moved._informed = ~np.isnan(self.model.slots.matrices(with_constants(x)[self.model.slots.tables])[..., 0])
-        return moved
+        """Whether each class has an estimate of each row, (classes, origins)."""
+        informed = self._population(self.point).informed()
+        assert informed is not None
+        return informed & self.model.structure.known
 
     @property
     def _fitted_shares(self) -> Array:
         """The shares at the point that the search reached, whether or not the data determine them."""
-        return self.model._joint(self._x, None).sum(axis=1)
+        return self._population(self.point).joint().sum(axis=1)
 
     def _class_index(self) -> pd.Index:
         return pd.Index(self.model.class_labels, name="class")
 
-    def _class_number(self, component: Any) -> int:
-        if component not in self.model.class_labels:
-            raise ValueError(
-                f"component= must be one of {listing(map(repr, self.model.class_labels))}, not {component!r}."
-            )
-        return self.model.class_labels.index(component)
+    def _class_number(self, component: Label) -> int:
+        labels = self.model.class_labels
+        if component not in labels:
+            raise ValueError(f"component= must be one of {listing(map(repr, labels))}, not {component!r}.")
+        return labels.index(component)
 
     @property
     def shares(self) -> pd.Series:
@@ -62,13 +63,12 @@ class MixtureResults(BlankingResults, kind="finite mixture"):
 
     def class_shares(self, at: Scenario = None) -> pd.Series:
         """The share of each class, at given membership covariates or averaged over the sample."""
-        at = self._checked(at)
-        shares = self._evaluate(lambda x: self.model._joint(x, at).sum(axis=1))
+        shares = self._ask(at, lambda population: population.ensemble().weights)
         return pd.Series(shares, self._class_index(), name="share")
 
     def _profile(self, x: Array) -> Array:
         """For each class, its share and then its distribution of the first state."""
-        joint = self.model._joint(x, None)
+        joint = self._population(x).joint()
         shares = joint.sum(axis=1, keepdims=True)
         return np.hstack([shares, divide(joint, shares, np.nan)])
 
@@ -78,7 +78,7 @@ class MixtureResults(BlankingResults, kind="finite mixture"):
         table = self._evaluate(self._profile)[:, 1:]
         return pd.DataFrame(table, self._class_index(), self.model.panel.state_index("first"))
 
-    def transition_matrix(self, at: Scenario = None, *, steps: int = 1, component: Any = None) -> pd.DataFrame:
+    def transition_matrix(self, at: Scenario = None, *, steps: int = 1, component: Label = None) -> pd.DataFrame:
         """The probabilities of each state `steps` on: the mean of the classes' own, or those of one `component`.
 
         A class's row is NaN if none of its members is expected to have left that state, and the mean is then
@@ -86,34 +86,35 @@ class MixtureResults(BlankingResults, kind="finite mixture"):
         """
         if component is None:
             return super().transition_matrix(at, steps=steps)
-        at = self._checked(at)
         steps = whole_number(steps, "steps")
-        h = self._class_number(component)
-        return self._by_origin(self._evaluate(lambda x: self._ensemble(x, at).member(h).matrix(steps)))
+        member = self._class_number(component)
+        return self._by_origin(self._ask(at, lambda population: population.ensemble().member(member).matrix(steps)))
 
-    def occupancy(self, steps: int, *, start: Any = None, at: Scenario = None, component: Any = None) -> pd.DataFrame:
+    def occupancy(
+        self, steps: int, *, start: Label = None, at: Scenario = None, component: Label = None
+    ) -> pd.DataFrame:
         """The share in each state at each step: of the population, or of one `component`."""
         table = super().occupancy(steps, start=start, at=at)
         if component is None:
             return table
-        h = self._class_number(component)
+        member = self._class_number(component)
         history = self._history(start)
 
-        def of_class(x: Array) -> Array:
-            member = self._ensemble(x, at).member(h)
-            shares = (member if history is None else member.starting_in(history)).occupancy(steps)
+        def of_class(population: Population) -> Array:
+            shares = population.ensemble().member(member).starting_in(history).occupancy(steps)
             # An empty class starts nowhere.
             return shares if shares.any() else np.full(shares.shape, np.nan)
 
-        table[:] = self._evaluate(of_class)
+        table[:] = self._ask(at, of_class)
         return table
 
-    def posterior(self, panel: Any = None) -> pd.DataFrame:
+    def posterior(self, panel: UserData = None) -> pd.DataFrame:
         """Each unit's class probabilities given its history, in `panel` or in the fitted data."""
         panel = self._new_panel(panel)
-        return pd.DataFrame(self._evaluate(lambda x: self.model._posterior(x, panel)), panel.units, self._class_index())
+        table = self._evaluate(lambda x: self._population(x).posterior(panel))
+        return pd.DataFrame(table, panel.units, self._class_index())
 
-    def classify(self, panel: Any = None) -> pd.Series:
+    def classify(self, panel: UserData = None) -> pd.Series:
         """Each unit's most probable class, missing if no class can produce its history or the data cannot say."""
         posterior = self.posterior(panel)
         known = np.nan_to_num(posterior.to_numpy())
@@ -121,12 +122,16 @@ class MixtureResults(BlankingResults, kind="finite mixture"):
         codes = np.where(known.max(axis=1) > undetermined, known.argmax(axis=1), -1)
         return pd.Series(pd.Categorical.from_codes(codes, self.model.class_labels), posterior.index, name="class")
 
-    def unit_matrices(self, panel: Any = None) -> pd.DataFrame:
+    def unit_matrices(self, panel: UserData = None) -> pd.DataFrame:
         """Each unit's posterior `mean` transition probabilities, with rows (unit, from, to)."""
         panel = self._new_panel(panel)
-        means = self._evaluate(lambda x: np.tensordot(self.model._posterior(x, panel), self.model._matrices(x), 1))
+
+        def means(x: Array) -> Array:
+            population = self._population(x)
+            return np.tensordot(population.posterior(panel), population.matrices(), 1)
+
         rows = product_index([panel.units, panel.states, panel.states], [panel.unit_name, "from", "to"])
-        return pd.DataFrame({"mean": means.ravel()}, rows)
+        return pd.DataFrame({"mean": self._evaluate(means).ravel()}, rows)
 
     def typical_sequences(self, n: int = 3) -> pd.DataFrame:
         """For each class, the `n` distinct sequences of its members that are most typical of it.
@@ -134,90 +139,116 @@ class MixtureResults(BlankingResults, kind="finite mixture"):
         They rank by the probability of each observed state under the class's chain (a geometric mean), times
         the posterior probability of the class.
         """
-        panel, likelihood, rows = self.model.panel, self.model._likelihood, []
-        sequences, labels = panel.sequences, np.array([*panel.states, None], dtype=object)
+        n = whole_number(n, "n")
+        panel = self.model.panel
+        sequences = panel.sequences
         example, index = distinct(sequences.keys)
-        copies, pattern = np.bincount(index, panel.copies), likelihood.index[example]
-        seen = np.add.reduceat(sequences.codes != GAP, sequences.starts, dtype=np.int64)[example]
-        posterior, logs = (likelihood.posterior(self._x)[0][:, pattern], likelihood.joint_logs(self._x)[:, pattern])
-        for h, (label, share) in enumerate(zip(self.model.class_labels, self._fitted_shares, strict=True)):
+        copies = np.bincount(index, panel.copies)
+        n_seen = sequences.n_observed()[example]
+        likelihood = self.model.likelihood
+        patterns = likelihood.index[example]
+        posterior = likelihood.component.posterior(self.point)[0][:, patterns]
+        joint_logs = likelihood.component.joint_logs(self.point)[:, patterns]
+        # The code of a gap is -1, which reads the None.
+        state_labels = np.array([*panel.states, None], dtype=object)
+
+        rows = []
+        for h, share in enumerate(self._fitted_shares):
             members = np.flatnonzero((posterior.argmax(axis=0) == h) & (posterior[h] > 0) & (copies > 0))
-            score = np.exp((logs[h, members] - np.log(max(share, 1e-300))) / seen[members]) * posterior[h, members]
-            for i in members[np.argsort(-score, kind="stable")[: whole_number(n, "n")]]:
-                codes = sequences.codes[sequences.bounds[example[i]] : sequences.bounds[example[i] + 1]]
-                rows.append((label, labels[codes].tolist(), round(copies[i]), posterior[h, i]))
+            given_class = joint_logs[h, members] - np.log(max(share, 1e-300))
+            score = np.exp(given_class / n_seen[members]) * posterior[h, members]
+            for i in members[np.argsort(-score, kind="stable")[:n]]:
+                states = state_labels[sequences.take(example[[i]]).codes].tolist()
+                rows.append((self.model.class_labels[h], states, round(copies[i]), posterior[h, i]))
         return pd.DataFrame(rows, columns=["class", "sequence", "units", "posterior"]).set_index("class")
 
     @cached_property
     def _class_entropy(self) -> float:
-        objective = self.model._objective
+        objective = self.model.objective
 
         def total(x: Array) -> Array:
-            return special.entr(objective.likelihood.posterior(x)[0]).sum(axis=0) @ objective.weights
+            posterior, _ = objective.component.posterior(x)
+            return special.entr(posterior).sum(axis=0) @ objective.weights
 
         return float(self._evaluate(total))
 
     @property
     def entropy(self) -> float:
         """Relative entropy: 1 when every unit's class is certain, 0 when the data say nothing of it."""
-        most = self.model._objective.weights.sum() * np.log(self.model.slots.n_classes)
+        most = self.model.objective.weights.sum() * np.log(self.model.slots.n_classes)
         return float(1 - self._class_entropy / most) if most else np.nan
 
     @property
     def icl(self) -> float:
         """The integrated completed likelihood criterion: BIC plus twice the entropy of the classification."""
-        return self._bic + 2 * self._class_entropy
+        return self.bic_for() + 2 * self._class_entropy
 
     def _terms(self) -> dict[str, Array]:
-        design, slots = getattr(self.model, "membership", None), self.model.slots.membership
-        columns = design.term_columns if design and slots.size else {}
-        return {term: np.searchsorted(self._layout.free, slots[:, where].ravel()) for term, where in columns.items()}
+        odds = self.model.slots.odds
+        if not odds.size:
+            return {}
+        terms = self.model.membership_terms()
+        return {term: np.searchsorted(self.layout.free, odds[:, columns].ravel()) for term, columns in terms.items()}
 
     def _extra_facts(self) -> list[tuple[str, str]]:
-        classes = self.model.slots.n_classes
-        return [("Classes", str(classes)), *([("Entropy", number(self.entropy, 3))] if classes > 1 else [])]
+        n_classes = self.model.slots.n_classes
+        facts = [("Classes", str(n_classes))]
+        if n_classes > 1:
+            facts.append(("Entropy", number(self.entropy, 3)))
+        return facts
+
+    def _class_table(self, states: list[Label]) -> pd.DataFrame:
+        """Each class's share, and its chance of starting in each of the first few states."""
+        slots = self.model.slots
+        columns = pd.Index(["share", *(f"first: {state}" for state in states)])
+        if not self.model.conditional and not slots.odds.size:
+            own = np.column_stack([slots.shares, slots.chains.opening])
+            return self._slot_table(own[:, : len(columns)], self._class_index(), columns)
+
+        # These values are no parameters here, so their errors come from the delta method.
+        def profile(x: Array) -> Array:
+            return self._profile(x)[:, : len(columns)]
+
+        quantity = self._quantity(profile)
+        errors, _ = delta_errors(quantity, self.uncertainty.covariance)
+        errors = quantity.shaped(np.where(errors > 0, errors, np.nan))
+        return with_errors(self._evaluate(profile), errors, self._class_index(), columns)
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
-        model, n = self.model, len(self.model.panel.states)
-        shown = n * (n <= MAX_STATES_IN_SUMMARY)
-
-        def profile(results: Any) -> Array:
-            return self._profile(results._x)[:, : 1 + shown]
-
-        index, columns = (
-            self._class_index(),
-            pd.Index(["share", *(f"first: {state}" for state in model.panel.states[:shown])]),
-        )
-        if model.conditional or model.slots.membership.size:
-            quantity = derive.Quantity(self, profile, 0.05)
-            errors = derive.delta_errors(quantity, self._covariance)[0]
-            errors = quantity.shaped(np.where(errors > 0, errors, np.nan))
-            classes = with_errors(self._evaluate(self._profile)[:, : 1 + shown], errors, index, columns)
-        else:
-            classes = self._slot_table(model.slots.tables[:, : 1 + shown], index, columns)
-        tables = [("Classes (standard errors)", classes)]
-        for h, slots in enumerate(model.slots.matrices(model.slots.tables) if shown else []):
+        model = self.model
+        if len(model.panel.states) > STATES_IN_SUMMARY:
+            return [("Classes (standard errors)", self._class_table([]))]
+        tables = [("Classes (standard errors)", self._class_table(model.panel.states))]
+        for label, slots, informed in zip(
+            model.class_labels, model.slots.chains.matrix, self._informed_rows, strict=True
+        ):
             if (slots >= 0).any():
-                table = self._slot_table(slots, self._origins(), model.panel.state_index(), self._informed_rows[h])
-                tables.append((f"Class {model.class_labels[h]}: transition matrix, origins by destinations", table))
+                table = self._slot_table(slots, self._origins(), model.panel.state_index(), informed)
+                tables.append((f"Class {label}: transition matrix, origins by destinations", table))
         return tables
 
+    def _search_notes(self) -> list[str]:
+        found = self.mle_retvals
+        if "starts" not in found or self.model.slots.n_classes == 1:
+            return []
+        note = (
+            f"The best value was found in {found['best_found']} of {found['starts'] + found['moves']} runs "
+            f"({found['starts']} from random starts, the rest from merge-and-resplit moves)."
+        )
+        if found["best_found"] == 1:
+            note += " A better one may exist: try a large n_starts."
+        return [note]
+
     def _notes(self) -> list[str]:
-        notes, found, labels = [], self.mle_retvals, self.model.class_labels
-        if "starts" in found and len(labels) > 1:
-            runs = (
-                f"{found['starts'] + found['moves']} runs ({found['starts']} from random starts, the rest from "
-                "merge-and-resplit moves)"
-            )
-            notes.append(f"The best value was found in {found['best_found']} of {runs}.")
-            if found["best_found"] == 1:
-                notes[-1] += " A better one may exist: try a large n_starts."
-        empty = self._fitted_shares * self.nobs < 1e-3
-        if empty.any():
-            notes.append(f"Empty class(es): {listing(np.array(labels)[empty])}. Fewer classes fit as well.")
-        matrices = self.model._matrices(self._x)
-        for g, h in combinations(np.flatnonzero(~empty), 2):
-            both = self._informed_rows[g] & self._informed_rows[h]
+        notes = self._search_notes()
+        labels = self.model.class_labels
+        is_empty = self._fitted_shares * self.nobs < 1e-3
+        if is_empty.any():
+            notes.append(f"Empty class(es): {listing(np.array(labels)[is_empty])}. Fewer classes fit as well.")
+        matrices = self._population(self.point).matrices()
+        informed = self._informed_rows
+        for g, h in combinations(np.flatnonzero(~is_empty), 2):
+            both = informed[g] & informed[h]
             if both.any() and np.abs(matrices[g] - matrices[h])[both].max() < 1e-3:
                 notes.append(
                     f"Classes {labels[g]} and {labels[h]} coincide: they have the same transition matrix. "

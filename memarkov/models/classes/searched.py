@@ -2,35 +2,38 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array
-from memarkov.arguments import whole_number
-from memarkov.estimation.class_search import search, search_again
-from memarkov.likelihood.mixture import MixtureObjective
-from memarkov.models.classes.classes import ClassMixture
-from memarkov.numerics.arrays import Seed
+from memarkov.aliases import Array, UserValue
+from memarkov.arguments import reproducible, whole_number
+from memarkov.base.interface import Refit
+from memarkov.base.model import ResultsT
+from memarkov.estimation.class_search import explore_classes
+from memarkov.estimation.em import ClassObjective
+from memarkov.estimation.search import MAXITER, Effort, Search
+from memarkov.likelihood.layout import mask_of
+from memarkov.models.classes.base import ClassMixture
+from memarkov.numerics.arrays import Seed, divide
 from memarkov.numerics.newton import Optimum
 from memarkov.variance.draws import read_error_model
 
 
-class SearchedMixture(ClassMixture):
+class SearchedMixture(ClassMixture[ResultsT]):
     """A class mixture whose `fit` searches for the best of many optima."""
 
     def fit(
         self,
-        start_params: Any = None,
+        start_params: UserValue = None,
         *,
         n_starts: int | None = None,
         cov_type: str | None = None,
-        cov_kwds: Mapping[str, Any] | None = None,
-        maxiter: int = 300,
+        cov_kwds: Mapping[str, UserValue] | None = None,
+        maxiter: int = MAXITER,
         rng: Seed = None,
         disp: bool = False,
-    ) -> Any:
+    ) -> ResultsT:
         """Search for the best fit, with an effort that adapts to the problem.
 
         Parameters
@@ -44,56 +47,56 @@ class SearchedMixture(ClassMixture):
             return super().fit(start_params, cov_type=cov_type, cov_kwds=cov_kwds, maxiter=maxiter, rng=rng)
         if start_params is not None:
             raise ValueError("Give start_params or n_starts, not both.")
-        errors, generator = (
-            read_error_model(self.panel, cov_type, cov_kwds),
-            np.random.default_rng(0 if rng is None else rng),
-        )
-        return self._results(
-            self._search(self.panel.weights, generator, maxiter, whole_number(n_starts, "n_starts")), errors
-        )
+        errors = read_error_model(self.panel, cov_type, cov_kwds)
+        effort = Effort(reproducible(rng), whole_number(maxiter, "maxiter", 0), whole_number(n_starts, "n_starts"))
+        return self.results_from(self.maximize(self.panel.weights, effort), errors)
 
-    def _maximize(self, weights: Array | None, start: Array | None, rng: np.random.Generator, maxiter: int) -> Optimum:
-        if start is None:
-            return self._search(weights, rng, maxiter)
-        return self._tidied(super()._maximize(weights, start, rng, maxiter), weights, maxiter)
+    @property
+    def mixes_chains(self) -> bool:
+        return self.is_exchangeable
 
-    def _search(
-        self,
-        weights: Array | None,
-        rng: np.random.Generator,
-        maxiter: int,
-        n_starts: int | None = None,
-        seeds: list[Array] | None = None,
-    ) -> Optimum:
-        objective: Any = self._objective_with(weights)
-        return self._tidied(search(objective, self.layout, rng, maxiter, n_starts, seeds or []), weights, maxiter)
+    def explore(self, search: Search) -> None:
+        explore_classes(search)
 
-    def _tidied(self, optimum: Optimum, weights: Array | None, maxiter: int) -> Optimum:
-        """Give the rows that a class never leaves the pooled values, and order the classes."""
-        objective: Any = self._objective_with(weights)
-        slots, space = self.slots.matrices(self.slots.tables), self.layout.space
-        idle = (objective.likelihood.departures(optimum.x, objective.weights) <= 1e-7)[..., None] & (slots >= 0)
-        if idle.any():
-            x = optimum.x.copy()
-            x[slots[idle]] = self._pooled()[slots[idle]]
-            again = super()._maximize(weights, space.normalise(x), np.random.default_rng(0), maxiter)
+    def maximize(self, weights: Array | None, effort: Effort, start: Array | None = None) -> Optimum:
+        """As in any model, but the rows that a class never leaves get the pooled values, and classes are ordered."""
+        optimum = super().maximize(weights, effort, start)
+        is_idle = self.undetermined(optimum.x, weights) & mask_of(self.slots.chains.matrix, len(self.layout))
+        if is_idle.any():
+            filled = self.layout.space.normalise(np.where(is_idle, self.pooled(), optimum.x))
+            again = super().maximize(weights, effort, filled)
             optimum = replace(again, iterations=optimum.iterations + again.iterations, details=optimum.details)
         return replace(optimum, x=self._ordered(optimum.x))
 
     def _ordered(self, x: Array) -> Array:
+        """`x` with its classes in their usual order, if they can trade places."""
         return x
 
-    def _matched(self, x: Array, reference: Array, objective: MixtureObjective) -> Array:
+    def _matched(self, x: Array, reference: Array, objective: ClassObjective) -> Array:
         """`x` with its classes renamed after those of `reference`, if they can trade places."""
         return x
 
-    def _refit(self, weights: Array, x: Array, rng: np.random.Generator) -> Optimum:
+    def refit(self, weights: Array, x: Array, effort: Effort) -> Refit:
         """A resample may peak far from the estimate. Climbing from there alone would hide that, so this searches."""
-        objective: Any = self._objective_with(weights)
-        optimum = search_again(objective, self.layout, rng, x)
-        point = self._matched(optimum.x, x, objective)
+        objective = self.likelihood.objective(weights)
+        search = Search(objective, self.layout, effort)
+        explore_classes(search, estimate=x)
+        point = self._matched(search.best.x, x, objective)
+        optimum = replace(search.best, x=point, undetermined=objective.unused(point, self.layout.space))
+        if self.slots.n_classes == 1:
+            return Refit(optimum)
         labels = pd.Index(self.class_labels, name="class")
-        details: dict[str, Any] = {"undetermined": self._unused(point, objective)}
-        if len(labels) > 1:
-            details["agreement"] = pd.Series(objective.agreement(x, point).diagonal(), labels)
-        return replace(optimum, x=point, details=details)
+        return Refit(optimum, pd.Series(agreement(objective, x, point).diagonal(), labels))
+
+
+def agreement(objective: ClassObjective, x: Array, other: Array) -> Array:
+    """Jaccard's index of each class under `x` with each under `other`: the members of both over those of either.
+
+    A unit is a member in the measure of its posterior probability. Two empty classes give NaN.
+    """
+    weights = objective.weights
+    ours, _ = objective.component.posterior(x)
+    theirs, _ = objective.component.posterior(other)
+    both = np.array([np.minimum(members, theirs) @ weights for members in ours])
+    either = np.add.outer(ours @ weights, theirs @ weights) - both
+    return divide(both, either, np.nan)

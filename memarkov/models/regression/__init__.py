@@ -1,1 +1,1 @@
-"""Regression for transition matrices."""
+"""The parts of the regression for transition matrices. `regression_tpm` puts them together."""

@@ -1,7 +1,6 @@
 """Average marginal effects as a function of the parameters. The designs are built once."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,24 +12,24 @@ from memarkov.data.frames import product_index
 from memarkov.models.regression.drivers import Driver, Drivers
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import check_valid
+from memarkov.models.regression.population import RegressionPopulation
 from memarkov.numerics.arrays import blocks, bounds_of
 from memarkov.report.alerts import warn
 from memarkov.report.text import listing
 
-if TYPE_CHECKING:
-    from memarkov.models.regression.model import RegressionTPM
-
 
 class MarginalEffects:
-    """The table of effects at any parameters. `estimate` is where the scenario `at` must be valid."""
+    """The table of effects at any parameters. The population is that of the estimate, under the scenario."""
 
-    def __init__(self, model: "RegressionTPM", estimate: Array, at: Any, by_origin: bool) -> None:
-        predictor = model._predictor
-        transitions = model._likelihood.transitions
-        origins = [origin for origin in model._equations if origin != FIRST_STATE]
+    def __init__(self, population: RegressionPopulation, by_origin: bool) -> None:
+        model = population.model
+        at = population.at or {}
+        predictor = model.designs
+        transitions = model.likelihood.transitions
+        origins = [origin for origin in model.equations if origin != FIRST_STATE]
         if not predictor.covariates or not origins:
             raise ValueError("The formula has no covariates, so there are no marginal effects.")
-        drivers = Drivers(model.design, transitions.columns, predictor.covariates, model._groups is not None)
+        drivers = Drivers(model.design, transitions.columns, predictor.covariates, population.coefficients.by_group)
         weights = transitions.weigh(model.panel.weights)
         weights = np.ones(len(transitions.origin)) if weights is None else weights
 
@@ -41,9 +40,9 @@ class MarginalEffects:
             columns = predictor.under(at, select_rows(transitions.columns, rows), len(rows))
             example, index = distinct_columns(columns, len(rows))
             totals = np.bincount(index, weights[rows]).astype(float)
-            self.origins.append(_OriginEffects(model, origin, drivers, select_rows(columns, example), totals))
+            self.origins.append(_OriginEffects(population, origin, drivers, select_rows(columns, example), totals))
             if at and self.origins[-1].slopes is not None:
-                predictor.row(estimate, origin, self.origins[-1].design)
+                population.row(origin, self.origins[-1].design)
 
         states = model.panel.states
         labels = [label for driver in drivers.drivers for label in driver.labels]
@@ -106,13 +105,17 @@ class _OriginEffects:
     the first two parts depend on the parameters.
     """
 
-    def __init__(self, model: "RegressionTPM", origin: int, drivers: Drivers, columns: Columns, weights: Array) -> None:
+    def __init__(
+        self, population: RegressionPopulation, origin: int, drivers: Drivers, columns: Columns, weights: Array
+    ) -> None:
+        model = population.model
         self.model = model
+        self.coefficients = population.coefficients
         self.weights = weights
-        self.block, self.equation = model._equations[origin]
+        self.block, self.equation = model.equations[origin]
         values = model.design.evaluate(columns)
         self.design = model.design.matrix(values, len(weights))
-        self._has_null = model._undetermined_rows(self.block, self.equation, np.eye(len(self.design))).any()
+        self._has_null = self.coefficients.undetermined(self.block, self.equation, np.eye(len(self.design))).any()
         self.undefined: list[str] = []
 
         bounds = bounds_of(np.array([len(driver.labels) for driver in drivers.drivers]))
@@ -159,7 +162,7 @@ class _OriginEffects:
         return design
 
     def _is_undetermined(self, design: Array) -> bool:
-        return bool(self.model._undetermined_rows(self.block, self.equation, design).any())
+        return bool(self.coefficients.undetermined(self.block, self.equation, design).any())
 
     def _slope_is_undetermined(self, positions: Array, pieces: Array) -> bool:
         if not self._has_null:
@@ -170,7 +173,7 @@ class _OriginEffects:
 
     def sums(self, x: Array) -> Array:
         """Effects by destinations. The delta method often moves only other origins' parameters, so it remembers."""
-        key = (x[self.block.entries] if self.model._groups is None else x).tobytes()
+        key = (x[self.block.entries] if not self.coefficients.by_group else x).tobytes()
         # The dict is kept in order of last use.
         table = self._remembered.pop(key, None)
         self._remembered[key] = table = self._compute(x) if table is None else table
@@ -180,12 +183,12 @@ class _OriginEffects:
 
     def _compute(self, x: Array) -> Array:
         own = np.zeros((len(self.unknown), len(self.equation.destinations)))
-        if self.model._groups is None:
+        if not self.coefficients.by_group:
             self._accumulate(own, self.equation.coefficients(x[self.block.entries]))
         else:
             for levels in self.levels:
                 designs = (self._design_with(levels.positions, *level) for level in levels.nonzero)
-                etas = [self.model._eta(x, self.block, self.equation, design) for design in designs]
+                etas = [self.coefficients.predictors(x, self.block, self.equation, design) for design in designs]
                 own[levels.effects] = self._changes(levels, etas, slice(None))
         table = np.zeros((len(own), len(self.model.panel.states)))
         table[:, self.equation.destinations] = own

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.base.interface import ModelInterface
 from memarkov.data.sequences import distinct
+from memarkov.models.regression.base import AnyRegression, RegressionModel
 from memarkov.models.regression.equations import FIRST_STATE, Equation
 from memarkov.models.regression.likelihood import CovariateRows
-from memarkov.models.regression.model import RegressionTPM
 from memarkov.numerics.arrays import divide
 from memarkov.numerics.rank import triangle
 
@@ -27,20 +28,20 @@ class _Wanted(NamedTuple):
     parameters: Array
 
 
-def embed(small: RegressionTPM | None, large: RegressionTPM) -> Array | None:
+def embed(small: AnyRegression | None, large: AnyRegression) -> Array | None:
     """The directions, large's coordinates by small's parameters, in which it moves. None if it is not nested.
 
     A plain chain is given as None. Both must allow the same moves.
     """
     size = 0 if small is None else len(small.layout)
     wanted = {}
-    for origin, (_, theirs) in large._equations.items():
-        if small is None or origin not in small._equations:
+    for origin, (_, theirs) in large.equations.items():
+        if small is None or origin not in small.equations:
             count = len(theirs.destinations) - 1
             wanted[origin] = _Wanted(None, np.eye(count)[:, None], size + np.arange(count))
             size += count
             continue
-        block, ours = small._equations[origin]
+        block, ours = small.equations[origin]
         if (slopes := _against_reference(ours, theirs, small.link)) is None:
             return None
         wanted[origin] = _Wanted(_same_observations(small, large, origin), slopes, block.entries)
@@ -70,13 +71,13 @@ def _against_reference(ours: Equation, theirs: Equation, link: str) -> Array | N
     return reordered[:-1] - reordered[-1]
 
 
-def _same_observations(small: RegressionTPM, large: RegressionTPM, origin: int) -> CovariateRows:
+def _same_observations(small: AnyRegression, large: AnyRegression, origin: int) -> CovariateRows:
     """The small model's design at the large one's observations."""
-    transitions = large._likelihood.transitions
-    if origin == FIRST_STATE or (transitions.units is not None and small._likelihood.transitions.units is not None):
+    transitions = large.likelihood.transitions
+    if origin == FIRST_STATE or (transitions.units is not None and small.likelihood.transitions.units is not None):
         if not np.array_equal(small.panel.sequences.codes, large.panel.sequences.codes):
             raise ValueError("The two regressions hold their units in different orders. Fit both to one panel.")
-        return small._likelihood.observed[origin].rows
+        return small.likelihood.observed[origin].rows
     # A Dask frame is merged into the distinct values of each model's own variables.
     if not set(small.design.variables) <= transitions.columns.keys():
         raise ValueError("On a Dask frame, the full formula must use every variable of the restricted one.")
@@ -85,9 +86,9 @@ def _same_observations(small: RegressionTPM, large: RegressionTPM, origin: int) 
     return CovariateRows.of(small.design, values, len(own.origin))
 
 
-def _linear_system(large: RegressionTPM, equation: Equation, wanted: _Wanted, size: int) -> tuple[Array, Array]:
+def _linear_system(large: AnyRegression, equation: Equation, wanted: _Wanted, size: int) -> tuple[Array, Array]:
     """Matrices A and B such that A J = B, if the large model's coefficients J give the wanted predictors."""
-    theirs = large._likelihood.observed[equation.origin].rows
+    theirs = large.likelihood.observed[equation.origin].rows
     if wanted.rows is None:
         both = np.vstack([theirs.design, np.ones(theirs.design.shape[1])])
     else:
@@ -100,3 +101,20 @@ def _linear_system(large: RegressionTPM, equation: Equation, wanted: _Wanted, si
     target = np.zeros((*system.shape[:2], size))
     target[:, :, wanted.parameters] = upper[:, width:] @ wanted.slopes
     return system.reshape(-1, system.shape[2]), target.reshape(-1, size)
+
+
+def nests(large: AnyRegression, small: ModelInterface) -> bool:
+    """Whether the large model can reproduce any predictors of the small one, on the observed transitions."""
+    if small.is_plain_chain:
+        return embed(None, large) is not None
+    if not isinstance(small, RegressionModel) or small.panel.states != large.panel.states:
+        return False
+    links = {small.link, large.link}
+    if (len(links) > 1 and links != {"log", "neglog"}) or not small.equations.keys() <= large.equations.keys():
+        return False
+    destinations = [(ours.destinations, large.equations[a][1].destinations) for a, (_, ours) in small.equations.items()]
+    if all(len(ours) == len(theirs) for ours, theirs in destinations):
+        return embed(small, large) is not None
+    # The small model forbids more moves, so its predictors are only limits of the large one's.
+    same_reference = all(ours[-1] == theirs[-1] for ours, theirs in destinations)
+    return same_reference and set(small.design.term_names) <= set(large.design.term_names)

@@ -10,8 +10,9 @@ from memarkov.aliases import Array
 from memarkov.data.design.formulas import Design
 from memarkov.data.design.rows import distinct_rows
 from memarkov.data.design.transitions import Transitions
-from memarkov.likelihood.layout import selection, with_constants
-from memarkov.likelihood.links import Link, pairs
+from memarkov.likelihood.layout import read, selection
+from memarkov.likelihood.linear import kron_gram
+from memarkov.likelihood.links import Link
 from memarkov.models.regression.equations import Block, Equation
 from memarkov.numerics.arrays import Matrix, blocks, dense, divide, safe_log, sum_by, weighted_sum
 
@@ -110,23 +111,6 @@ def observe_moves(
     return observed
 
 
-def kron_gram(design: Array, information: Array, m: int) -> Array:
-    """The sum over rows of (the row's m x m information) kron (the outer product of its covariates)."""
-    (k, j), width = pairs(m), len(design)
-    if 2 * len(k) < width:
-        sums = (information[:, None] * design).reshape(len(k) * width, design.shape[1]) @ design.T
-    else:
-        a, b = pairs(width)
-        products = np.empty((len(a), design.shape[1]))
-        for column, start in enumerate(np.flatnonzero(a == b)):
-            np.multiply(design[column], design[column:], out=products[start : start + width - column])
-        sums = np.empty((len(k), width, width))
-        sums[:, a, b] = sums[:, b, a] = information @ products.T
-    whole = np.empty((m, width, m, width))
-    whole[k, :, j] = whole[j, :, k] = sums.reshape(-1, width, width)
-    return whole.reshape(m * width, -1)
-
-
 @dataclass(frozen=True)
 class Table:
     """An equation's design and counts, with the map from the variables being optimised to its coefficients."""
@@ -205,8 +189,8 @@ class RegressionLikelihood:
     def first_counts(self, weights: Array | None) -> Array:
         return np.bincount(self.first, weights, minlength=len(self.initial)).astype(float)
 
-    def objective(self, weights: Array | None) -> "_WholeObjective":
-        return _WholeObjective(self, weights)
+    def objective(self, weights: Array | None) -> "RegressionObjective":
+        return RegressionObjective(self, weights)
 
     def _units(self, seen: Observed) -> Array:
         if seen.units is None:
@@ -214,7 +198,7 @@ class RegressionLikelihood:
         return seen.units
 
     def logpmf(self, x: Array, eta: Callable[[Array, Block, Equation, Array], Array] | None = None) -> Array:
-        logs = safe_log(with_constants(x)[self.initial])[self.first]
+        logs = safe_log(read(x, self.initial))[self.first]
         for block in self.blocks:
             for equation in block.equations:
                 seen = self.observed[equation.origin]
@@ -258,7 +242,7 @@ def check_valid(probabilities: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _WholeObjective:
+class RegressionObjective:
     likelihood: RegressionLikelihood
     weights: Array | None
 
@@ -273,14 +257,14 @@ class _WholeObjective:
     def _first(self) -> Array:
         return self.likelihood.first_counts(self.weights)
 
-    def _first_value(self, x: Array) -> float:
-        return weighted_sum(self._first, safe_log(with_constants(x)[self.likelihood.initial]))
+    def first_value(self, x: Array) -> float:
+        return weighted_sum(self._first, safe_log(read(x, self.likelihood.initial)))
 
     def value(self, x: Array) -> float:
-        return self._first_value(x) + sum(part.value(x[entries]) for entries, part in self._parts)
+        return self.first_value(x) + sum(part.value(x[entries]) for entries, part in self._parts)
 
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
-        value, gradient = (self._first_value(x), divide(self._first @ selection(self.likelihood.initial, len(x)), x))
+        value, gradient = (self.first_value(x), divide(self._first @ selection(self.likelihood.initial, len(x)), x))
         hessian = np.diag(-divide(gradient, x))
         for entries, part in self._parts:
             own, gradient[entries], hessian[np.ix_(entries, entries)] = part.derivatives(x[entries])

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import optimize
 
 from memarkov.aliases import Array
+from memarkov.likelihood.linear import kron_gram
 from memarkov.likelihood.links import Log, Ordinal, pairs
 from memarkov.models.regression.equations import Block
-from memarkov.models.regression.likelihood import kron_gram
 from memarkov.numerics.arrays import softmax
 
 

@@ -1,144 +1,151 @@
 """What regression results offer, whether by maximum likelihood or from a posterior."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array, Scenario
-from memarkov.data.design.rows import distinct_rows
+from memarkov import limits
+from memarkov.aliases import Array, Label, Scenario, UserValue
+from memarkov.data.design.rows import distinct_columns
 from memarkov.data.frames import plain
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.coefficients import Coefficients
+from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.effects import MarginalEffects
 from memarkov.models.regression.equations import FIRST_STATE
+from memarkov.models.regression.population import RegressionPopulation
 from memarkov.numerics.arrays import bounds_of
 from memarkov.results.derive import Derived
+from memarkov.results.fitted import AnyFit, Fitted
 
-if TYPE_CHECKING:
-    from memarkov.models.regression.model import RegressionTPM
-    from memarkov.results.fitted import Fitted
+RegressionT = TypeVar("RegressionT", bound=AnyRegression, covariant=True)
 
-    _Base = Fitted
-else:
-    _Base = object
-
-MAX_GROUPS = 1_000
+# A curve has at most this many points, unless the covariate has levels.
+_CURVE_POINTS = 20
 
 
-class RegressionReports(_Base):
+class RegressionReports(Fitted[RegressionT]):
     """Tables by covariate group, ratios and marginal effects."""
 
-    model: "RegressionTPM"
-    derive: Callable[..., Derived]
-    conf_int: Callable[..., pd.DataFrame]
-    bse: Any
+    @property
+    def _coefficients(self) -> Coefficients:
+        return self.model.coefficients
+
+    def _population(self, x: Array, at: Scenario) -> RegressionPopulation:
+        return RegressionPopulation(self.model, x, at, self._coefficients)
 
     def groups(self) -> pd.DataFrame:
         """The distinct combinations of covariates in the transitions that were fitted."""
-        return self.model._predictor.remember("groups", self._find_groups).copy()
+        return self.model.designs.remember("groups", None, self._find_groups).copy()
 
     def _find_groups(self) -> pd.DataFrame:
-        variables, transitions = self.model._predictor.covariates, self.model._likelihood.transitions
+        variables = self.model.designs.covariates
         if not variables or len({variable.name for variable in variables}) < len(variables):
             raise ValueError("Groups need a formula with covariates, each at one time only. Use at= instead.")
-        example = distinct_rows([pd.factorize(transitions.columns[v])[0] for v in variables], len(transitions.origin))[
-            0
-        ]
-        if len(example) > MAX_GROUPS:
+        transitions = self.model.likelihood.transitions
+        columns = {variable: transitions.columns[variable] for variable in variables}
+        example, _ = distinct_columns(columns, len(transitions.origin))
+        if len(example) > limits.COVARIATE_GROUPS:
             raise ValueError(
-                f"The covariates form {len(example):,} groups, and the limit is {MAX_GROUPS:,}. "
+                f"The covariates form {len(example):,} groups, and the limit is {limits.COVARIATE_GROUPS:,}. "
                 "Use at= for those that you need."
             )
-        frame = pd.DataFrame({v.name: transitions.columns[v].iloc[example] for v in variables})
+        frame = pd.DataFrame({variable.name: column.iloc[example] for variable, column in columns.items()})
         return frame.sort_values(list(frame.columns), ignore_index=True)
 
-    def _by_group(self, function: Callable[[dict[Hashable, Any]], Any]) -> Any:
+    def _by_group(self, function: Callable[[Scenario], pd.DataFrame]) -> pd.DataFrame:
         groups = self.groups()
-        rows = [tuple(map(plain, row)) for row in groups.astype(object).to_numpy()]
-        return pd.concat(
-            {row: function(dict(zip(groups.columns, row, strict=True))) for row in rows}, names=list(groups.columns)
-        )
+        tables = {}
+        for row in groups.astype(object).to_numpy():
+            values = tuple(map(plain, row))
+            tables[values] = function(dict(zip(groups.columns, values, strict=True)))
+        return pd.concat(tables, names=list(groups.columns))
 
-    def transition_matrices(self, **options: Any) -> pd.DataFrame:
+    def transition_matrices(self, *, steps: int = 1) -> pd.DataFrame:
         """The transition matrix of each covariate group, stacked. Pass it to `derive` for errors."""
-        return self._by_group(lambda at: self.transition_matrix(at, **options))
+        return self._by_group(lambda at: self.transition_matrix(at, steps=steps))
 
     def stationary_distributions(self) -> pd.DataFrame:
         """The stationary distribution of each covariate group, one to a row."""
         return self._by_group(lambda at: self.stationary_distribution(at).to_frame().T).droplevel(-1)
 
     def transition_ratio(
-        self, origin: Any, destination: Any, *, at: Scenario, versus: Scenario, **options: Any
+        self, origin: Label, destination: Label, *, at: Scenario, versus: Scenario, **options: UserValue
     ) -> Derived:
         """The ratio of one transition probability under two scenarios. The options are `derive`'s."""
-        row, column = self._history(origin), self.model.structure.code(destination, "destination")
-        at, versus = self._checked(at), self._checked(versus)
-        return self.derive(
-            lambda r: r._matrix(r._x, 1, at)[row, column] / r._matrix(r._x, 1, versus)[row, column], **options
-        )
+        move = (self._history(origin), self.model.structure.code(destination, "destination"))
+
+        def ratio(results: AnyFit) -> Array:
+            return results.population(at).matrix(1)[move] / results.population(versus).matrix(1)[move]
+
+        return self.derive(ratio, **options)
 
     def effect_curve(
         self,
         covariate: Hashable,
         *,
-        origin: Any = None,
-        values: Sequence[Any] | None = None,
+        origin: Label = None,
+        values: Sequence[Label] | None = None,
         at: Scenario = None,
-        **options: Any,
+        **options: UserValue,
     ) -> Derived:
         """The probability of each move from one origin at values of a covariate, with intervals.
 
         `values` defaults to its levels, or a grid from its 1st to its 99th percentile. The options are `derive`'s.
         """
-        model, at = self.model, self._checked({**(at or {}), covariate: None}) or {}
-        if all(variable.name != covariate for variable in model._predictor.covariates):
+        model = self.model
+        others = self._checked({**(at or {}), covariate: None}) or {}
+        if all(variable.name != covariate for variable in model.designs.covariates):
             raise ValueError(f"{covariate!r} acts on the first state only, so it has no effect on a move.")
-        history = (
-            next(a for a in model._equations if a != FIRST_STATE) if origin is None else self._history(origin) or 0
-        )
-        state, transitions = history % len(model.panel.states), model._likelihood.transitions
-        if state not in model._equations:
+        history = self._history(origin)
+        if history is None:
+            history = next(code for code in model.equations if code != FIRST_STATE)
+        state = history % len(model.panel.states)
+        if state not in model.equations:
             raise ValueError(f"The moves from {origin!r} have no coefficients.")
         if values is None:
-            column = next(c for v, c in transitions.columns.items() if v.name == covariate)[transitions.origin == state]
-            numeric = column.dtype.kind in "if" and model.design.levels_of(covariate) is None and column.nunique() > 20
-            values = list(
-                np.linspace(column.quantile(0.01), column.quantile(0.99), 20)
-                if numeric
-                else map(plain, column.drop_duplicates().sort_values())
-            )
-        points = [model._predictor.at_risk(state, {**at, covariate: value}) for value in values]
-        design = np.hstack([designs[history % len(designs)] for designs, _ in points])
-        shares, bounds = (
-            np.concatenate([own for _, own in points]),
-            bounds_of(np.array([len(own) for _, own in points])),
-        )
-        moves = np.sort(model._equations[state][1].destinations)
-        index, columns = (
-            pd.Index(values, name=covariate),
-            model.panel.state_index(f"from {self._origins()[history]}")[moves],
-        )
+            values = self._curve_values(covariate, state)
 
-        def curve(r: Any) -> pd.DataFrame:
-            return pd.DataFrame(
-                np.add.reduceat(model._predictor.row(r._x, state, design)[moves] * shares, bounds[:-1], axis=1).T,
-                index,
-                columns,
-            )
+        # The rows of all the points side by side, so that each parameter value needs one pass.
+        points = [model.designs.at_risk(state, {**others, covariate: value}) for value in values]
+        design = np.hstack([of_history(point.designs, history) for point in points])
+        shares = np.concatenate([point.shares for point in points])
+        starts = bounds_of(np.array([len(point.shares) for point in points]))[:-1]
+        _, equation = model.equations[state]
+        destinations = np.sort(equation.destinations)
+        index = pd.Index(values, name=covariate)
+        columns = model.panel.state_index(f"from {self._origins()[history]}")[destinations]
+
+        def curve(results: AnyFit) -> pd.DataFrame:
+            probabilities = self._population(results.point, None).row(state, design)[destinations]
+            return pd.DataFrame(np.add.reduceat(probabilities * shares, starts, axis=1).T, index, columns)
 
         return self.derive(curve, **options)
 
+    def _curve_values(self, covariate: Hashable, origin: int) -> list[Label]:
+        transitions = self.model.likelihood.transitions
+        column = next(column for (name, _), column in transitions.columns.items() if name == covariate)
+        column = column[transitions.origin == origin]
+        is_number = column.dtype.kind in "if" and self.model.design.levels_of(covariate) is None
+        if is_number and column.nunique() > _CURVE_POINTS:
+            return list(np.linspace(column.quantile(0.01), column.quantile(0.99), _CURVE_POINTS))
+        return list(map(plain, column.drop_duplicates().sort_values()))
+
     def _ratios(self, name: str, links: tuple[str, ...], other: str, alpha: float) -> pd.DataFrame:
         # The summary's facts outlast remove_data, and the model does not.
-        link = dict(self._details["facts"])["Link"]
+        link = dict(self._details.facts)["Link"]
         if link not in links:
             raise ValueError(f"With link={link!r} the exponentiated coefficients are {other}().")
-        table = pd.concat([self.params.where(self.bse.notna()), self.conf_int(alpha)], axis=1)
-        slopes = [n for n in table.index if n.startswith(("b[", "pooled[", "shift[")) and not n.endswith("Intercept]")]
-        values = table.loc[slopes].to_numpy()
+        estimate = self.params.where(self.bse.notna())
+        lower, upper = (ends for _, ends in self.conf_int(alpha).items())
+        table = pd.DataFrame({name: estimate, "lower": lower, "upper": upper})
+        if link == "neglog":
+            table = -pd.DataFrame({name: estimate, "lower": upper, "upper": lower})
+        slopes = [label for label in table.index if _is_slope(label)]
         with np.errstate(over="ignore"):
-            ratios = np.exp(-values[:, [0, 2, 1]] if link == "neglog" else values)
-        return pd.DataFrame(ratios, slopes, [name, "lower", "upper"])
+            return pd.DataFrame(np.exp(table.loc[slopes].to_numpy()), slopes, table.columns)
 
     def odds_ratios(self, alpha: float = 0.05) -> pd.DataFrame:
         """The factor by which a unit rise multiplies the odds against the reference, or of a later state."""
@@ -148,7 +155,7 @@ class RegressionReports(_Base):
         """The factor by which a unit rise multiplies a transition probability, for the two log links."""
         return self._ratios("risk_ratio", ("log", "neglog"), "odds_ratios", alpha)
 
-    def marginal_effects(self, at: Scenario = None, *, by_origin: bool = True, **options: Any) -> Derived:
+    def marginal_effects(self, at: Scenario = None, *, by_origin: bool = True, **options: UserValue) -> Derived:
         """Average marginal effects on each transition probability, with errors.
 
         A numeric covariate's effect is a derivative, through every term that uses it. A categorical one's is
@@ -156,50 +163,46 @@ class RegressionReports(_Base):
         as a column of its own. The average is over the transitions observed from each origin, or over all of
         them if not `by_origin`. The options are `derive`'s.
         """
-        effects = MarginalEffects(self.model, self._x, self._checked(at) or {}, by_origin)
-        return self.derive(lambda r: effects(r._x), **options)
-
-    def _terms(self) -> dict[str, Array]:
-        model = self.model
-        blocks = [block for block in model.blocks if block.equations[0].origin != FIRST_STATE]
-        entries, columns = (
-            np.concatenate([np.zeros(0, dtype=np.int64), *(getattr(b, name) for b in blocks)])
-            for name in ("entries", "columns")
-        )
-        positions = np.searchsorted(self._layout.free, entries)
-        return {
-            term: positions[(columns >= where.start) & (columns < where.stop)]
-            for term, where in model.design.term_columns.items()
-        }
+        effects = MarginalEffects(self._population(self.point, self._checked(at)), by_origin)
+        return self.derive(lambda results: effects(results.point), **options)
 
     def _extra_facts(self) -> list[tuple[str, str]]:
-        model, transitions = self.model, self.model._likelihood.transitions
-        copies = transitions.weigh(model.panel.frequencies)
+        model = self.model
         facts = [("Link", model.link)]
         if model.link != "ordinal":
-            facts.append(
-                ("Reference", "staying" if model.options["reference"] is None else str(model.options["reference"]))
-            )
-        used = len(transitions.origin) if copies is None else copies.sum()
-        return facts + [("Transitions used", f"{used:,.0f}")] * (not model.panel.counts_transitions)
+            reference = model.options["reference"]
+            facts.append(("Reference", "staying" if reference is None else str(reference)))
+        if not model.panel.counts_transitions:
+            transitions = model.likelihood.transitions
+            copies = transitions.weigh(model.panel.frequencies)
+            n_used = len(transitions.origin) if copies is None else copies.sum()
+            facts.append(("Transitions used", f"{n_used:,.0f}"))
+        return facts
 
-    def _model_notes(self) -> list[str]:
-        model, reference = self.model, self.model.options["reference"]
+    def _notes(self) -> list[str]:
+        model = self.model
+        names = model.structure.names
         meaning = {
             "logit": "b[origin,destination,term] acts on the log-odds of the destination against the reference.",
             "log": "The probability of each destination but the reference is exp(z b).",
             "neglog": "The probability of each destination but the reference is exp(-z b).",
             "ordinal": "P(destination <= k) = logistic(threshold - shift - z b), with the states in the order "
-            f"{', '.join(model.structure.names)}.",
+            f"{', '.join(names)}.",
         }
-        pooled = f"; pooled: {model.options['pooled']}" if model.options["pooled"] else ""
-        notes = [f"Formula: {model.formula}{pooled}. {meaning[model.link]}"]
-        for origin, (_, equation) in model._equations.items() if model.link != "ordinal" else ():
+        formula = model.formula
+        if model.options["pooled"]:
+            formula += f"; pooled: {model.options['pooled']}"
+        notes = [f"Formula: {formula}. {meaning[model.link]}"]
+        if model.link == "ordinal":
+            return notes
+        reference = model.options["reference"]
+        for origin, (_, equation) in model.equations.items():
             wanted = origin if reference is None else model.structure.code(reference, "reference=")
-            if origin != FIRST_STATE and equation.destinations[-1] != wanted:
-                names = model.structure.names
-                notes.append(
-                    f"From {names[origin]} the usual reference is forbidden, so it is "
-                    f"{names[equation.destinations[-1]]}."
-                )
+            actual = equation.destinations[-1]
+            if origin != FIRST_STATE and actual != wanted:
+                notes.append(f"From {names[origin]} the usual reference is forbidden, so it is {names[actual]}.")
         return notes
+
+
+def _is_slope(name: str) -> bool:
+    return name.startswith(("b[", "pooled[", "shift[")) and not name.endswith("Intercept]")

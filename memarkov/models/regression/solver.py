@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.likelihood.linear import kron_gram
 from memarkov.models.regression.equations import Block
-from memarkov.models.regression.likelihood import Table, TablesObjective, kron_gram
+from memarkov.models.regression.likelihood import Table, TablesObjective
 from memarkov.models.regression.region import Region
 from memarkov.numerics.constrained import active_set, maximize_constrained, restore
 from memarkov.numerics.covariance import Covariance, under_constraints

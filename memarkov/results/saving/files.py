@@ -13,9 +13,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from memarkov._version import VERSION
-from memarkov.saving.encoding import decode, encode
-from memarkov.saving.migration import migrate, migrate_records
+from memarkov.results.saving.encoding import decode, encode
+from memarkov.results.saving.migration import migrate, migrate_records
+from memarkov.version import VERSION
 
 FORMAT_VERSION = 2
 

@@ -13,7 +13,7 @@ import pandas as pd
 import scipy
 from scipy import integrate, interpolate, linalg, ndimage, optimize, special, stats
 
-from memarkov.saving.encoding import encode
+from memarkov.results.saving.encoding import encode
 
 Entry = tuple[Any, ...]
 

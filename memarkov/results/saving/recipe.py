@@ -7,27 +7,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from memarkov.base.model import PanelModel
+from memarkov.base.interface import ModelInterface
 from memarkov.data.columns import SAVED_ROWS
 from memarkov.data.panel import Panel
-from memarkov.saving.namespace import live_names, saved_names
-
-# A dict of "panel" and "options".
-Recipe = dict[str, Any]
+from memarkov.results.findings import Recipe
+from memarkov.results.saving.namespace import live_names, saved_names
 
 
-def recipe_of(model: PanelModel) -> Recipe:
+def recipe_of(model: ModelInterface) -> Recipe:
     """A model's recipe, without the columns that it does not read, which may be large or private."""
     covariates = model.panel.covariates
-    needed = [name for name in covariates.frame.columns if name in model._columns]
+    needed = [name for name in covariates.frame.columns if name in model.covariate_names]
     covariates = replace(covariates, frame=covariates.frame[needed])
-    panel = replace(model.panel, source=model._saved_source(), covariates=covariates)
-    return {"panel": panel, "options": model.options}
+    panel = replace(model.panel, source=model.saved_source(), covariates=covariates)
+    return Recipe(panel, model.options)
 
 
 def saved_recipe(recipe: Recipe, gives_the_fit: Callable[[Recipe], bool]) -> Recipe:
     """A recipe as a file holds it. `gives_the_fit` says whether a reduced recipe still has the same likelihood."""
-    panel = recipe["panel"]
+    panel = recipe.panel
     if panel.is_count_table:
         # The rows of a count table are no units, so their labels are only the table's index.
         panel = replace(panel, units=pd.RangeIndex(len(panel.units)))
@@ -35,23 +33,23 @@ def saved_recipe(recipe: Recipe, gives_the_fit: Callable[[Recipe], bool]) -> Rec
     for name in _with_unused_labels(panel):
         reduced = _without_unused_labels(panel, name)
         # A formula can read a label that no row has, as `grade >= "C"` and `grade.cat.codes` do.
-        if gives_the_fit(recipe | {"panel": reduced}):
+        if gives_the_fit(replace(recipe, panel=reduced)):
             panel = reduced
-    options = dict(recipe["options"])
+    options = dict(recipe.options)
     if options.get("namespace") is not None:
         formulas = " ".join(option for option in options.values() if isinstance(option, str))
         options["namespace"] = saved_names(options["namespace"], formulas)
-    return {"panel": panel, "options": options}
+    return Recipe(panel, options)
 
 
 def live_recipe(saved: Recipe, namespace: dict[str, Any]) -> Recipe:
     """A recipe from a file, with the names in the user's `namespace` over those that were saved."""
-    if not isinstance(saved["panel"], Panel):
+    if not isinstance(saved.panel, Panel):
         raise TypeError("The recipe has no panel.")
-    options = dict(saved["options"])
+    options = dict(saved.options)
     if options.get("namespace") is not None:
         options["namespace"] = live_names(options["namespace"]) | namespace
-    return {"panel": saved["panel"], "options": options}
+    return Recipe(saved.panel, options)
 
 
 def _saved_frame(panel: Panel) -> pd.DataFrame:

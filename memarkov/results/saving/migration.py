@@ -11,7 +11,7 @@ from memarkov.data.clock import DAY
 from memarkov.data.design.factors import FORMAT_1
 from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import Layout
-from memarkov.saving.namespace import MODULES
+from memarkov.results.saving.namespace import MODULES
 
 Content = dict[str, Any]
 

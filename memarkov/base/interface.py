@@ -1,0 +1,256 @@
+"""What a model supplies. Results, tests and plots know a model only by what is here."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from enum import Enum
+from functools import cached_property
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Array, Label, Scenario, UserValue
+from memarkov.arguments import reproducible, require_panel
+from memarkov.base.copying import shared_copy
+from memarkov.data.design.transitions import Transitions
+from memarkov.data.panel import Panel
+from memarkov.estimation.search import Effort, Search
+from memarkov.likelihood.layout import Layout
+from memarkov.likelihood.rows import Likelihood
+from memarkov.likelihood.structure import read_structure
+from memarkov.numerics.arrays import Matrix
+from memarkov.numerics.covariance import Covariance, invert
+from memarkov.numerics.newton import Objective, Optimum
+from memarkov.numerics.robust import Evidence
+from memarkov.population.base import Population
+from memarkov.statsmodels_bases import GenericLikelihoodModel
+from memarkov.variance.draws import Draws
+from memarkov.variance.evidence import from_scores
+from memarkov.variance.flat import with_undetermined
+
+
+class Nesting(Enum):
+    """Where a smaller model lies in a larger one. Only in the interior is a likelihood ratio chi-squared."""
+
+    INTERIOR = "interior"
+    BOUNDARY = "boundary"
+
+
+class Coverage(NamedTuple):
+    """Which of the panel's observations a likelihood uses.
+
+    Attributes
+    ----------
+    left_out : dict
+        The number that it does not use, by reason.
+    used : int array, optional
+        The positions whose arrival it uses, if not all.
+    """
+
+    left_out: dict[str, int]
+    used: Array | None = None
+
+
+class Refit(NamedTuple):
+    """The optimum for a resample, and for a model with classes how well each recurs there, from 0 to 1."""
+
+    optimum: Optimum
+    agreement: pd.Series | None = None
+
+
+class ModelInterface(GenericLikelihoodModel):
+    """A model calls `set_layout`, and supplies `likelihood_on` and `population`. The rest has safe defaults.
+
+    Attributes
+    ----------
+    panel : Panel
+    structure : Structure
+    layout : Layout
+    options : dict
+        The keyword arguments from which `clone` and a saved fit build the model again. A subclass adds its own.
+    """
+
+    layout: Layout
+    df_model: float
+    df_resid: float
+
+    def __init__(
+        self,
+        panel: Panel,
+        *,
+        conditional: bool = False,
+        absorbing: Sequence[Label] | None = None,
+        forbidden: Sequence[tuple[Label, Label]] | None = None,
+        gaps: str = "exact",
+    ) -> None:
+        require_panel(panel, None if self.takes_count_tables else type(self).__name__)
+        if gaps not in self.gap_choices:
+            *others, last = map(repr, self.gap_choices)
+            raise ValueError(f"gaps= must be {', '.join(others)} or {last}, not {gaps!r}.")
+        if np.isscalar(absorbing):
+            absorbing = [absorbing]
+        absorbing = [] if absorbing is None else list(absorbing)
+        forbidden = [] if forbidden is None else list(forbidden)
+        self.panel = panel.truncated() if gaps == "truncate" else panel
+        if self.panel.max_length < 2:
+            raise ValueError("No unit is observed twice, so there are no transitions. Check the unit and time columns.")
+        self.conditional = bool(conditional) or panel.is_count_table
+        self.structure = read_structure(self.panel, absorbing, forbidden)
+        self.options: dict[str, UserValue] = {
+            "conditional": conditional,
+            "absorbing": absorbing,
+            "forbidden": forbidden,
+            "gaps": gaps,
+        }
+        super().__init__(self.panel.sequences.codes)
+        self.data.ynames = str(panel.state_name)
+
+    def set_layout(self, layout: Layout, df_model: float | None = None) -> None:
+        """Give the model its coordinates. `df_model` is the number of parameters, unless the data determine fewer."""
+        self.layout = layout
+        self.data.xnames = list(layout.param_names)
+        self.data.param_names = self.data.xnames
+        self.nparams = len(layout.free)
+        self.nobs = self.panel.nobs
+        self.df_model = self.nparams if df_model is None else df_model
+        self.df_resid = self.nobs - self.df_model
+
+    # What every model supplies.
+
+    def likelihood_on(self, panel: Panel) -> Likelihood:
+        """The likelihood of any panel in the model's states, as a function of the coordinates."""
+        raise NotImplementedError
+
+    def population(self, x: Array, at: Scenario = None) -> Population:
+        """What the model says at coordinates `x`, with the covariate values in `at`."""
+        raise NotImplementedError
+
+    # What a model declares. The default is always "no".
+
+    # How many states a history holds.
+    order = 1
+    # The option that takes the right-hand side of a formula.
+    formula_option: ClassVar[str | None] = None
+    takes_count_tables: ClassVar[bool] = False
+    gap_choices: ClassVar[tuple[str, ...]] = ("exact", "truncate")
+
+    @property
+    def covariate_names(self) -> list[Hashable]:
+        """The columns that the model's formulas read."""
+        return []
+
+    @property
+    def needs_units(self) -> bool:
+        """Whether units with the same sequence can differ in their likelihood."""
+        return bool(self.covariate_names)
+
+    @property
+    def is_exchangeable(self) -> bool:
+        """Whether a sequence's probability depends only on its first state and its counts of each move."""
+        return False
+
+    @property
+    def is_plain_chain(self) -> bool:
+        """Whether the model is one first-order chain, in whatever parameters."""
+        return False
+
+    @property
+    def mixes_chains(self) -> bool:
+        """Whether it is a parametric mixture of first-order chains, without covariates."""
+        return False
+
+    @property
+    def is_regular_law(self) -> bool:
+        """Whether it is exchangeable, and lies in the interior of the saturated model."""
+        return False
+
+    def nests(self, smaller: "ModelInterface") -> Nesting | None:
+        """Where another model with the same allowed moves lies in this one, or None if it does not."""
+        return None
+
+    def coverage(self) -> Coverage:
+        """Which observations the likelihood uses."""
+        return Coverage({})
+
+    # How a model is fitted. The default is Newton's method from one start.
+
+    def start(self) -> Array:
+        """Valid coordinates. They are uneven, so that the classes of a mixture differ."""
+        space = self.layout.space
+        return space.normalise(space.bounded * reproducible(None).uniform(0.5, 1.5, len(self.layout)))
+
+    def explore(self, search: Search) -> None:
+        """Give a search its starts."""
+        search.climb(self.start())
+
+    def maximize(self, weights: Array | None, effort: Effort, start: Array | None = None) -> Optimum:
+        """The maximum under some unit weights: the one nearest to `start`, or else the best that a search finds."""
+        search = Search(self.objective_with(weights), self.layout, effort)
+        if start is None:
+            self.explore(search)
+        else:
+            search.climb(start)
+        return search.finish()
+
+    def refit(self, weights: Array, x: Array, effort: Effort) -> Refit:
+        """The maximum for a resample, with the labels of the estimate `x`."""
+        optimum = self.maximize(weights, effort, x)
+        return Refit(replace(optimum, undetermined=self.undetermined(optimum.x, weights)))
+
+    def nearest_valid(self, x: Array) -> Array:
+        """A point near `x` that meets the model's constraints other than those on single probabilities."""
+        return x
+
+    def sized_for(self, x: Array) -> Self:
+        """The model whose layout `x` has. That is this one, unless the number of parameters is itself estimated."""
+        return self
+
+    # How its errors are found. The default is from the exact Hessian and the units' scores.
+
+    def undetermined(self, x: Array, weights: Array | None) -> Array | None:
+        """The mask of the coordinates of which the data say nothing, or None to leave it to the Hessian."""
+        return None
+
+    def covariance(self, x: Array) -> Covariance:
+        """The inverse of the information, on the directions in which `x` is free to move."""
+        space = self.layout.space
+        basis = space.directions(x, ~space.bounded | (x > 0))
+        hessian = self.objective.derivatives(x)[2]
+        covariance = invert(basis, -(basis.T @ (hessian @ basis)))
+        return with_undetermined(covariance, space, x, self.undetermined(x, self.panel.weights))
+
+    def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
+        """What robust errors rest on, given a root of the model's own covariance."""
+        return from_scores(self.likelihood.scores(x), root, draws)
+
+    def saved_source(self) -> Transitions | None:
+        """What a saved fit keeps in place of a Dask frame, if it needs more than the patterns."""
+        return None
+
+    # What follows for every model.
+
+    @cached_property
+    def likelihood(self) -> Likelihood:
+        """The likelihood of the model's own panel."""
+        return self.likelihood_on(self.panel)
+
+    def likelihood_for(self, panel: Panel) -> Likelihood:
+        """`likelihood_on`, without building that of the model's own panel again."""
+        return self.likelihood if panel is self.panel else self.likelihood_on(panel)
+
+    @cached_property
+    def objective(self) -> Objective:
+        """The log-likelihood under the panel's own weights."""
+        return self.likelihood.objective(self.panel.weights)
+
+    def objective_with(self, weights: Array | None) -> Objective:
+        """The log-likelihood under any unit weights."""
+        return self.objective if weights is self.panel.weights else self.likelihood.objective(weights)
+
+    def with_panel(self, panel: Panel) -> Self:
+        """This model, with its layout and whatever it learned, on other sequences of the same kind."""
+        other = shared_copy(self)
+        other.panel = panel
+        vars(other).pop("likelihood", None)
+        vars(other).pop("objective", None)
+        return other

@@ -1,0 +1,235 @@
+"""The one forward pass: the probability of partly seen steps under any kernel, with its exact derivatives.
+
+With first history probabilities a, and M[t] the matrix of step t with the columns that its evidence rules out set to
+zero, a stretch has probability
+
+    p = a M[1] M[2] ... M[T] 1.
+
+Write alpha[t] for the product up to step t and beta[t] for the rest, scaled so that alpha[t] beta[t] = 1. Then
+
+    d(p) / p  = sum over t of alpha[t - 1] dM[t] beta[t],
+    d2(p) / p = sum over t of alpha[t - 1] d2M[t] beta[t] + C + C',   C = sum over t of d(alpha[t - 1]) dM[t] beta[t].
+
+The scale is set piece by piece, so time and memory are linear in the length, and nothing underflows.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.likelihood.component import ALL_ROWS, Component, Derivatives
+from memarkov.likelihood.kernels import Kernel
+from memarkov.likelihood.stretches import Batch, Seams, Step, Stretches, batches
+from memarkov.numerics import chains
+from memarkov.numerics.arrays import divide, safe_log
+
+# The derivatives of alpha, for all the pieces of one batch, have about this many entries.
+_BATCH_ENTRIES = 1 << 20
+
+
+class Forward(Component):
+    """The probabilities of stretches.
+
+    `theta` holds the probability of each first history, and then the kernel's parameters, history by history.
+    `logs` and `gradient` also take a stack of them.
+
+    Parameters
+    ----------
+    kernel : Kernel
+    stretches : Stretches
+    """
+
+    def __init__(self, kernel: Kernel, stretches: Stretches) -> None:
+        self.kernel = kernel
+        self.stretches = stretches
+        self.size = kernel.n_histories * (1 + kernel.width)
+        self._batches = batches(stretches, max(_BATCH_ENTRIES // (self.size * kernel.n_histories), 1))
+
+    def __len__(self) -> int:
+        return len(self.stretches)
+
+    @property
+    def work(self) -> int:
+        """Roughly the operations in one call of `logs`."""
+        return len(self.stretches.contexts) * self.size
+
+    def _passes(self, theta: Array) -> list["_Pass"]:
+        return [_Pass(self.kernel, batch, theta.reshape(-1, self.size)) for batch in self._batches]
+
+    def logs(self, theta: Array) -> Array:
+        logs = np.empty((len(self), theta.size // self.size))
+        for one in self._passes(theta):
+            logs[one.batch.members] = one.logs
+        return logs.T.reshape(*theta.shape[:-1], len(self))
+
+    def gradient(self, theta: Array, weights: Array) -> Array:
+        """The gradient of the weighted sum of `logs`, where `weights` has their shape."""
+        gradient = np.zeros((theta.size // self.size, self.size))
+        weights = weights.reshape(len(gradient), len(self))
+        for one in self._passes(theta):
+            gradient += np.einsum("ms,smp->mp", weights[:, one.batch.members], one.scores())
+        return gradient.reshape(theta.shape)
+
+    def derivatives(self, theta: Array) -> Derivatives:
+        return _ForwardDerivatives(self._passes(theta), (len(self), self.size))
+
+
+class _ForwardDerivatives(Derivatives):
+    def __init__(self, passes: list["_Pass"], shape: tuple[int, int]) -> None:
+        self._passes = passes
+        self._scores = np.empty(shape)
+        for one in passes:
+            self._scores[one.batch.members] = one.scores()[:, 0]
+
+    def scores(self, rows: slice = ALL_ROWS) -> Array:
+        return self._scores[rows]
+
+    def curvature(self, weights: Array) -> Array:
+        size = self._scores.shape[1]
+        total = np.zeros((size, size))
+        for one in self._passes:
+            total += one.curvature(weights[one.batch.members])
+        return total
+
+
+class _Pass:
+    """One batch under a stack of parameters. The arrays are (pieces, members, ...) unless they say otherwise."""
+
+    def __init__(self, kernel: Kernel, batch: Batch, theta: Array) -> None:
+        self.kernel = kernel
+        self.batch = batch
+        n_histories = kernel.n_histories
+        self._initial = theta[:, :n_histories]
+        self._rows = theta[:, n_histories:].reshape(len(theta), n_histories, kernel.width)
+        self._shape = (len(batch.owner), len(theta), n_histories)
+        self._successor = np.arange(n_histories * kernel.n_states).reshape(n_histories, -1) % n_histories
+        self._matrices = [kernel.matrices(self._rows, step.contexts) for step in batch.steps]
+
+        # (stretches, members, histories)
+        opening = batch.first[:, None] * np.where(batch.opens[:, None, None], self._initial, 1.0)
+        if len(batch.rounds) > 1:
+            self._seams: Seams | None = Seams(batch, self._transfers(), safe_log(opening))
+            self.logs = self._seams.logs
+        else:
+            self._seams = None
+            joint = opening * self._backward[0]
+            total = joint.sum(axis=-1)
+            self._first_history = divide(joint, total[..., None])
+            self.logs = safe_log(total)
+
+    def _advance(self, rows: Array, matrices: Array) -> Array:
+        """Rows over histories, (pieces, members, rows, histories), one step on and before its evidence."""
+        square = chains.lift(matrices)
+        if square.shape[:2] != (1, 1):
+            return rows @ square
+        # One large product is several times faster than many small ones.
+        return (rows.reshape(-1, rows.shape[-1]) @ square[0, 0]).reshape(rows.shape)
+
+    def _arrival(self, step: Step) -> Array:
+        """The histories in which a step may end, (pieces, 1, histories)."""
+        return np.tile(step.evidence, self.kernel.n_histories // self.kernel.n_states)[:, None]
+
+    def _transfers(self) -> Array:
+        transfers = np.tile(np.eye(self.kernel.n_histories), (*self._shape[:2], 1, 1))
+        for step, matrices in zip(self.batch.steps, self._matrices, strict=True):
+            moved = self._advance(transfers[: step.size], matrices)
+            transfers[: step.size] = moved * self._arrival(step)[:, :, None]
+        return safe_log(transfers)
+
+    @cached_property
+    def _ends(self) -> tuple[Array, Array]:
+        """As `Seams.ends`."""
+        if self._seams is None:
+            return self._first_history, np.ones(self._shape)
+        return self._seams.ends()
+
+    @cached_property
+    def _backward(self) -> tuple[Array, list[Array]]:
+        """Beta at the start of each piece, and for each step the beta that follows each (history, next state)."""
+        beta = np.ones(self._shape) if self._seams is None else self._ends[1].copy()
+        onward = []
+        for step, matrices in zip(reversed(self.batch.steps), reversed(self._matrices), strict=True):
+            following = beta[: step.size, :, self._successor] * step.evidence[:, None, None]
+            beta[: step.size] = np.einsum("...s,...s->...", following, matrices)
+            onward.append(following)
+        return beta, onward[::-1]
+
+    @cached_property
+    def _alphas(self) -> list[Array]:
+        """Alpha at the start of each piece, and after each step but the last."""
+        alphas = [divide(self._ends[0], self._backward[0])]
+        for step, matrices in zip(self.batch.steps[:-1], self._matrices, strict=False):
+            joint = alphas[-1][: step.size, :, :, None] * matrices
+            # The oldest state of a history is forgotten, and it is the leading digit of its number.
+            by_oldest = joint.reshape(step.size, -1, self.kernel.n_states, self.kernel.n_histories)
+            alphas.append(by_oldest.sum(axis=2) * self._arrival(step))
+        return alphas
+
+    def _opening_slopes(self) -> Array:
+        """The slope of alpha in the probability of the same history, for the first piece of each stretch."""
+        first = self._alphas[0][self.batch.rounds[0]]
+        return divide(first, self._initial) * self.batch.opens[:, None, None]
+
+    def scores(self) -> Array:
+        """(stretches, members, parameters)."""
+        beta, onward = self._backward
+        by_piece = np.zeros((*self._shape, self.kernel.width))
+        for step, alpha, following in zip(self.batch.steps, self._alphas, onward, strict=False):
+            flows = alpha[: step.size, :, :, None] * following
+            by_piece[: step.size] += self.kernel.pull_back(self._rows, step.contexts, flows)
+        first, *later = self.batch.rounds
+        by_stretch = by_piece[first]
+        for pieces in later:
+            by_stretch[self.batch.owner[pieces]] += by_piece[pieces]
+        opening = self._opening_slopes() * beta[first]
+        return np.concatenate([opening, by_stretch.reshape(*opening.shape[:2], -1)], axis=-1)
+
+    def curvature(self, weights: Array) -> Array:
+        """For a stack of one: the sum of d2(p) / p, with a weight for each stretch."""
+        n_histories = self.kernel.n_histories
+        size = n_histories * (1 + self.kernel.width)
+        weights = weights[self.batch.owner]
+        history = np.arange(n_histories)
+
+        tangent = np.zeros((len(weights), 1, size, n_histories))
+        tangent[self.batch.rounds[0][:, None], 0, history, history] = self._opening_slopes()[:, 0]
+        if self._seams is not None:
+            # A first walk finds what each piece adds to the derivative of alpha, which the later pieces inherit.
+            added = self._walk(tangent.copy(), weights)[0] * self._ends[1][:, :, None]
+            tangent += divide(self._seams.carry(0.0, added), self._backward[0][:, :, None])
+        cross = np.zeros((size, size))
+        cross[:, n_histories:] = self._walk(tangent, weights)[1]
+
+        own = np.zeros((n_histories, self.kernel.width, self.kernel.width))
+        for step, alpha, following in zip(self.batch.steps, self._alphas, self._backward[1], strict=False):
+            flows = (alpha[: step.size] * weights[: step.size, None, None])[..., None] * following
+            own += self.kernel.curvature(self._rows, step.contexts, flows)
+        total = cross + cross.T
+        rows = self._row_parameters
+        total[rows[:, :, None], rows[:, None]] += own
+        return total
+
+    @property
+    def _row_parameters(self) -> Array:
+        """The positions in `theta` of each history's parameters, (histories, width)."""
+        n_histories = self.kernel.n_histories
+        return n_histories + np.arange(n_histories * self.kernel.width).reshape(n_histories, -1)
+
+    def _walk(self, tangent: Array, weights: Array) -> tuple[Array, Array]:
+        """Take the derivative of alpha, (pieces, 1, parameters, histories), through every piece, in place.
+
+        Returns it at their ends, and the weighted sum C, (parameters, the kernel's parameters).
+        """
+        kernel = self.kernel
+        cross = np.zeros((kernel.n_histories, tangent.shape[2], kernel.width))
+        inflow = (slice(None), slice(None), self._row_parameters[:, None], self._successor[:, :, None])
+        steps = zip(self.batch.steps, self._matrices, self._alphas, self._backward[1], strict=False)
+        for step, matrices, alpha, following in steps:
+            current = tangent[: step.size]
+            ahead = kernel.pull_back(self._rows, step.contexts, following)[:, 0] * weights[: step.size, None, None]
+            cross += np.ascontiguousarray(current[:, 0].T) @ ahead.transpose(1, 0, 2)
+            moved = self._advance(current, matrices)
+            moved[inflow] += alpha[: step.size, :, :, None, None] * kernel.jacobian(self._rows, step.contexts)
+            np.multiply(moved, self._arrival(step)[:, :, None], out=current)
+        return tangent, cross.transpose(1, 0, 2).reshape(tangent.shape[2], -1)

@@ -1,0 +1,199 @@
+"""Runs of steps whose states are not all seen, and how they are cut up for the forward pass."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.data.sequences import Sequences
+from memarkov.data.states import GAP
+from memarkov.numerics.arrays import bounds_of, ranges, softmax
+
+# The least probability that a fit gives a possible move is 1e-13, whose 16th power is still in range.
+PIECE = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Stretches:
+    """What is known of some runs of steps. The steps of stretch `i` are `bounds[i]:bounds[i + 1]`.
+
+    Attributes
+    ----------
+    first : bool array (stretches, histories)
+        The histories from which each may start.
+    opens : bool array (stretches,)
+        Whether it begins a sequence, so that its first history is drawn and not given.
+    evidence : bool array (steps, states)
+        The states in which each step may end: one, some or all.
+    contexts : int array (steps,)
+        What the kernel is told of each step.
+    bounds : int array (stretches + 1,)
+    """
+
+    first: Array
+    opens: Array
+    evidence: Array
+    contexts: Array
+    bounds: Array
+
+    @classmethod
+    def of(cls, symbols: Sequences, opens: Array, order: int) -> "Stretches":
+        """A stretch for each sequence, whose first `order` symbols are its history. A context is a position."""
+        n = symbols.n_states
+        first = np.ones((len(symbols), 1), dtype=bool)
+        for position in range(order):
+            # A sequence that ends within its opening leaves the rest of that unseen.
+            codes = np.full(len(symbols), GAP)
+            is_inside = position < symbols.lengths
+            codes[is_inside] = symbols.codes[symbols.starts[is_inside] + position]
+            joint = first[:, :, None] & _fitting_states(codes, n)[:, None]
+            first = joint.reshape(len(symbols), n ** (position + 1))
+        n_steps = np.maximum(symbols.lengths - order, 0)
+        positions = ranges(symbols.starts + order, n_steps)
+        return cls(first, opens, _fitting_states(symbols.codes[positions], n), positions, bounds_of(n_steps))
+
+    def __len__(self) -> int:
+        return len(self.opens)
+
+    @property
+    def n_steps(self) -> Array:
+        """The length of each."""
+        return np.diff(self.bounds)
+
+
+def _fitting_states(codes: Array, n_states: int) -> Array:
+    return (codes[:, None] == GAP) | (codes[:, None] == np.arange(n_states))
+
+
+class Step(NamedTuple):
+    """One step of all the pieces that last so long, which are the first `size`."""
+
+    size: int
+    evidence: Array
+    contexts: Array
+
+
+class Batch:
+    """Some stretches, cut into pieces that are too short to underflow.
+
+    The pieces are in order of falling length, and all take their steps at once. So however long a stretch is, only
+    one step in `PIECE` is taken in turn.
+
+    Attributes
+    ----------
+    members : int array
+        The stretches.
+    owner : int array (pieces,)
+        Each piece's place in `members`.
+    steps : list of Step
+    rounds : list of int arrays
+        Round k holds piece k of every stretch that has one, in the order of `members`.
+    """
+
+    def __init__(self, stretches: Stretches, members: Array) -> None:
+        self.members = members
+        self.first = stretches.first[members]
+        self.opens = stretches.opens[members]
+
+        n_steps = stretches.n_steps[members]
+        n_pieces = np.maximum(-(-n_steps // PIECE), 1)
+        owner = np.repeat(np.arange(len(members)), n_pieces)
+        rank = ranges(0, n_pieces)
+        lengths = np.minimum(n_steps[owner] - rank * PIECE, PIECE)
+        starts = stretches.bounds[members][owner] + rank * PIECE
+
+        by_length = np.argsort(-lengths, kind="stable")
+        self.owner = owner[by_length]
+        self.steps = []
+        for step in range(lengths.max()):
+            positions = starts[by_length[: np.count_nonzero(lengths > step)]] + step
+            self.steps.append(Step(len(positions), stretches.evidence[positions], stretches.contexts[positions]))
+        by_rank = np.argsort(by_length)[np.argsort(rank, kind="stable")]
+        self.rounds = np.split(by_rank, bounds_of(np.bincount(rank))[1:-1])
+
+
+def batches(stretches: Stretches, size: int) -> list[Batch]:
+    """All the stretches in batches of about `size` pieces. Those of one piece are kept apart, as they need no seams."""
+    n_steps = stretches.n_steps
+    by_length = np.argsort(-n_steps, kind="stable")
+    is_long = n_steps[by_length] > PIECE
+    found = []
+    for members in (by_length[is_long], by_length[~is_long]):
+        pieces_so_far = np.cumsum(n_steps[members] // PIECE + 1)
+        cuts = np.flatnonzero(np.diff(pieces_so_far // size)) + 1
+        found += [Batch(stretches, part) for part in np.split(members, cuts) if len(part)]
+    return found
+
+
+class Seams:
+    """Joins the pieces of long stretches, in logarithms.
+
+    Given all the evidence, the histories at the seams are again a chain. Its probabilities stay in range however
+    unlikely the evidence is, so everything is carried forward on that chain.
+
+    Parameters
+    ----------
+    batch : Batch
+    transfers : array (pieces, members, histories, histories)
+        The log-probability of each piece's evidence and last history, from each first history.
+    opening : array (stretches, members, histories)
+        The log-probability of each first history.
+
+    Attributes
+    ----------
+    logs : array (stretches, members)
+    first_history : array (stretches, members, histories)
+        Its probabilities given the evidence.
+    """
+
+    def __init__(self, batch: Batch, transfers: Array, opening: Array) -> None:
+        self._batch = batch
+        # The log-probability of all that follows a piece, less a scale that keeps it near zero, where it has most digits.
+        rest = np.zeros(opening.shape)
+        scale = np.zeros(opening.shape[:-1])
+        self._rest_after = np.empty(transfers.shape[:-1])
+        for pieces in reversed(batch.rounds):
+            owners = batch.owner[pieces]
+            after = rest[owners]
+            self._rest_after[pieces] = after
+            before = np.logaddexp.reduce(transfers[pieces] + after[..., None, :], axis=-1)
+            # An impossible stretch has no largest term, and any finite shift will do.
+            shift = before.max(axis=-1, initial=-1e100)
+            rest[owners] = before - shift[..., None]
+            scale[owners] += shift
+        self.first_history, total = softmax(opening + rest, axis=-1)
+        self.logs = total + scale
+        self._across = softmax(transfers + self._rest_after[..., None, :], axis=-1)[0]
+
+    def carry(self, first: Array | float, added: Array) -> Array:
+        """Move rows over histories along the chain, from each stretch's `first` rows, with what each piece adds.
+
+        Both `added` and the result, which holds the rows at the start of each piece, are (pieces, members, rows,
+        histories).
+        """
+        current = np.zeros((len(self.logs), *added.shape[1:])) + first
+        entering = np.empty_like(added)
+        for pieces in self._batch.rounds:
+            owners = self._batch.owner[pieces]
+            rows = current[owners]
+            entering[pieces] = rows
+            current[owners] = rows @ self._across[pieces] + added[pieces]
+        return entering
+
+    def ends(self) -> tuple[Array, Array]:
+        """What each piece needs to know of the others. Both are (pieces, members, histories).
+
+        Returns
+        -------
+        entering : array
+            The probability of its first history, given all the evidence.
+        rest : array
+            The probability of all that follows from its last history, up to a factor.
+        """
+        nothing = np.zeros_like(self._rest_after)[:, :, None]
+        entering = self.carry(self.first_history[:, :, None], nothing)
+        leaving = (entering @ self._across)[:, :, 0]
+        # A history that is never reached may have by far the likeliest future, and must not set the factor.
+        rest = softmax(np.where(leaving > 1e-100, self._rest_after, -np.inf), axis=-1)[0]
+        return entering[:, :, 0], rest

@@ -1,0 +1,85 @@
+"""The units of a model with latent classes."""
+
+from typing import Protocol
+
+import numpy as np
+
+from memarkov.aliases import Array, Scenario
+from memarkov.data.panel import Panel
+from memarkov.likelihood.chain import Chain
+from memarkov.likelihood.layout import read
+from memarkov.likelihood.mixture import Mixture
+from memarkov.likelihood.rows import RowLikelihood
+from memarkov.models.classes.slots import ClassSlots
+from memarkov.numerics.arrays import draw_categories
+from memarkov.population.base import Source
+from memarkov.population.chains import ChainPopulation
+from memarkov.population.ensemble import power
+from memarkov.population.walks import Cast, draw_within, rows_of, walk
+
+
+class ClassSource(Source, Protocol):
+    """What the population needs to know of a model with classes."""
+
+    slots: ClassSlots
+    likelihood: RowLikelihood[Mixture[Chain]]
+
+    def likelihood_on(self, panel: Panel) -> RowLikelihood[Mixture[Chain]]:
+        """The likelihood of some sequences."""
+
+    def membership_design(self, panel: Panel, at: Scenario = None, first: Array | None = None) -> Array | None:
+        """(units, columns), if the class shares depend on covariates."""
+
+
+class ClassPopulation(ChainPopulation):
+    """Classes of chains, whose shares may depend on covariates."""
+
+    model: ClassSource
+
+    def __init__(self, model: ClassSource, x: Array, at: Scenario) -> None:
+        super().__init__(model, x, model.slots.chains, model.slots.shares)
+        self.at = at
+
+    def _priors(self, design: Array) -> Array:
+        """(classes, units)."""
+        return np.exp(self.model.slots.prior(design).logs(self.x))
+
+    def joint(self) -> Array:
+        panel = self.model.panel
+        design = self.model.membership_design(panel, self.at)
+        if design is None:
+            return super().joint()
+        members = self._priors(design) * (panel.unit_weights / panel.unit_weights.sum())
+        if self.model.conditional:
+            return np.array([np.bincount(panel.sequences.first, own, minlength=self.n_states) for own in members])
+        return members.sum(axis=1, keepdims=True) * read(self.x, self.chains.opening)
+
+    def posterior(self, panel: Panel) -> Array:
+        """Each unit's class probabilities, (units, classes), NaN for a unit that no class can produce."""
+        model = self.model
+        likelihood = model.likelihood if panel is model.panel else model.likelihood_on(panel)
+        posterior, logs = likelihood.component.posterior(self.x)
+        return np.where(np.isinf(logs), np.nan, posterior).T[likelihood.index]
+
+    def forecast(self, panel: Panel, steps: int) -> Array:
+        if self.at:
+            raise ValueError("Class membership uses each unit's own covariates, so at= has no place in predict.")
+        last = panel.sequences.last
+        table = np.zeros((len(last), self.n_states))
+        for share, ahead in zip(self.posterior(panel).T[..., None], power(self.matrices(), steps), strict=True):
+            table += np.where(share == 0, 0, share * ahead[last])
+        return table
+
+    def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
+        design = self.model.membership_design(cast.units, self.at, cast.first)
+        if design is None:
+            return super().draw(cast, rng)
+        priors = self._priors(design).T
+        openings = read(self.x, self.chains.opening)
+        if cast.first is None:
+            member = draw_categories(priors, rng)
+            first = draw_within(openings, member, rng)
+        else:
+            first = cast.first
+            member = draw_categories(priors * openings.T[first], rng)
+        return walk(cast.positions.bounds, first[:, None], self.n_states, rows_of(self.matrices(), member), rng)

@@ -1,0 +1,89 @@
+"""What a regression refuses, each with its cause and remedy."""
+
+from collections.abc import Hashable
+
+import numpy as np
+
+from memarkov import limits
+from memarkov.aliases import Label
+from memarkov.data.design.formulas import Design, sides
+from memarkov.data.design.transitions import Transitions
+from memarkov.data.design.variables import Variable
+from memarkov.data.panel import Panel
+from memarkov.likelihood.links import LINKS
+from memarkov.models.regression.equations import FIRST_STATE
+from memarkov.models.regression.likelihood import RegressionLikelihood
+from memarkov.numerics.rank import check_rank
+from memarkov.report.text import listing
+
+
+def check_formula(panel: Panel, formula: str) -> None:
+    """The formula is text, whose left side, if it has one, is the panel's state."""
+    if not isinstance(formula, str):
+        raise TypeError(f"The formula is text such as 'x + z', not a {type(formula).__name__}.")
+    left, _ = sides(formula)
+    if left and left != str(panel.state_name) and not panel.is_count_table:
+        raise ValueError(
+            f"The formula's left side is {left!r}, but the panel's state is {panel.state_name!r}. "
+            "Give only the right side."
+        )
+
+
+def check_link(panel: Panel, link: str, reference: Label, thresholds: str) -> None:
+    """The link exists, and suits the other options and the states."""
+    if link not in LINKS:
+        raise ValueError(f"link must be one of {listing(map(repr, LINKS))}, not {link!r}.")
+    if thresholds not in ("by_origin", "shared") or (thresholds == "shared" and link != "ordinal"):
+        raise ValueError("thresholds must be 'by_origin' or 'shared', and belongs to link='ordinal'.")
+    if link == "ordinal" and reference is not None:
+        raise ValueError("The ordinal link has no reference: it uses the order of the states.")
+    if link == "ordinal" and not panel.ordered_states:
+        raise ValueError(
+            f"The ordinal link needs the order of the states, and {listing(map(repr, panel.states))} have "
+            "none. List them from lowest to highest in states=, or use an ordered categorical."
+        )
+
+
+def order_of(panel: Panel, design: Design) -> int:
+    """The longest lag of the state in a formula, which may not hold the destination or the plain origin."""
+    name = panel.state_name
+    lags = [variable.lag for variable in design.variables if variable.name == name]
+    repeats_the_origin = Variable(name, 1) in design.plain_terms and "Intercept" in design.term_names
+    if 0 in lags or repeats_the_origin:
+        raise ValueError(
+            f"{name!r} is the destination and lag({name}) the origin, which every origin's own intercept already "
+            f"covers, so they are collinear. For second-order dependence write lag({name}, 2)."
+        )
+    order = max(lags, default=1)
+    if len(panel.states) ** order > limits.LAGGED_HISTORIES:
+        raise ValueError(f"lag({name}, {order}) gives more than the limit of {limits.LAGGED_HISTORIES} histories.")
+    return order
+
+
+def check_any_moves(panel: Panel, transitions: Transitions, covariates: list[Hashable]) -> None:
+    """Some pair of states is left to fit."""
+    if len(transitions.origin):
+        return
+    frame = panel.covariates.frame
+    empty = [name for name in covariates if name in frame.columns and frame[name].isna().all()]
+    suspects = empty or covariates or [panel.state_name]
+    raise ValueError(f"No adjacent pair of states has complete covariates. Check {listing(map(repr, suspects))}.")
+
+
+def check_collinearity(
+    panel: Panel, likelihood: RegressionLikelihood, design: Design, initial_design: Design | None
+) -> None:
+    """Columns that are dependent in all the data are a mistake. From one origin alone, they are only flagged."""
+    weights = likelihood.rows.weigh(likelihood.transitions.weigh(panel.weights))
+    check_rank(likelihood.rows.design[:, weights > 0], design.names, "the formula")
+    by_origin = [seen.rows.design for origin, seen in likelihood.observed.items() if origin != FIRST_STATE]
+    constant = np.flatnonzero(np.all([np.ptp(own, axis=1) == 0 for own in by_origin], axis=0))
+    has_own_intercepts = design.names[0] == "Intercept" and not design.is_pooled[0]
+    if len(by_origin) > 1 and len(constant) > 1 and has_own_intercepts:
+        raise ValueError(
+            f"{listing(design.names[column] for column in constant[1:])}: collinear within every origin. "
+            "Each origin has its own intercept, so the previous state is already in the model. "
+            f"For the one before, write lag({panel.state_name}, 2)."
+        )
+    if initial_design:
+        check_rank(likelihood.observed[FIRST_STATE].rows.design, initial_design.names, "initial=")

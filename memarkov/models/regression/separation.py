@@ -1,0 +1,84 @@
+"""Separation, in words: which moves a regression gives no chance, and at which covariate values."""
+
+from typing import NamedTuple
+
+from memarkov.aliases import Array
+from memarkov.data.frames import plain
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.equations import FIRST_STATE
+from memarkov.report.text import listing
+
+_WITHOUT_VALUES = (
+    "Separation: some moves are never seen at some covariate values, which were removed with the data. "
+    "Some coefficients are therefore infinite and have no errors; the others keep theirs."
+)
+# A covariate marks out some rows if they have at most this many of its values, and no other row has those.
+_FEW_VALUES = 4
+
+
+class SeparationNote(NamedTuple):
+    """The note, and what it says once the data are removed. The values that it quotes may be a single unit's."""
+
+    text: str
+    redacted: str
+
+
+def separation_note(model: AnyRegression, x: Array) -> SeparationNote | None:
+    """The note for an estimate, if it has any separation."""
+    names = model.structure.names
+    cells = []
+    quotes_values = False
+    for origin, destination, rows in _emptied(model, x):
+        values = ""
+        if origin == FIRST_STATE:
+            cell = f"{names[destination]} as the first state"
+        else:
+            cell = f"{names[origin]} -> {names[destination]}"
+            values = "" if rows.all() else _marking_values(model, origin, rows)
+        if values:
+            cell += f" where {values}"
+            quotes_values = True
+        elif not rows.all():
+            cell += " for some covariate values"
+        cells.append(cell)
+    if not cells:
+        return None
+    remedy = "fit_bayes"
+    if model.panel.sampling_weights is not None:
+        remedy = "pooled= terms (fit_bayes takes no sampling weights)"
+    verb = "is" if len(cells) == 1 else "are"
+    text = (
+        f"Separation: never seen, and fitted with probability 0, {verb} {listing(cells, 6)}. "
+        "Some coefficients are therefore infinite and have no errors; the others keep theirs. "
+        f"Use {remedy} for finite estimates, or forbidden= if a move cannot happen."
+    )
+    return SeparationNote(text, _WITHOUT_VALUES if quotes_values else text)
+
+
+def _emptied(model: AnyRegression, x: Array) -> list[tuple[int, int, Array]]:
+    """Each origin and destination that has no chance at some covariate rows, with the mask of those."""
+    found = []
+    for solver in model.solvers:
+        separation = solver.separation(solver.v(x[solver.block.entries]))
+        for equation, cells in zip(solver.block.equations, separation.cells, strict=False):
+            for destination, rows in zip(equation.destinations, cells, strict=True):
+                # No covariate separates a state that nobody is ever in. The summary has a note for it.
+                if rows.any() and model.structure.occurs[destination]:
+                    found.append((equation.origin, destination, rows))
+    return found
+
+
+def _marking_values(model: AnyRegression, origin: int, rows: Array) -> str:
+    """The covariate values that mark out some of an origin's rows, or "" if none do."""
+    transitions = model.likelihood.transitions
+    is_chosen = model.likelihood.observed[origin].rows.spread(rows)
+    shared = []
+    for (name, lag), column in transitions.columns.items():
+        label = f"lag({name}, {lag})" if lag else str(name)
+        column = column[transitions.origin == origin]
+        inside = column[is_chosen].unique()
+        if len(inside) <= _FEW_VALUES and not column[~is_chosen].isin(inside).any():
+            return f"{label} = {' or '.join(str(plain(value)) for value in inside)}"
+        if len(inside) == 1 and column.nunique() > 1:
+            shared.append(f"{label} = {plain(inside[0])}")
+    return " and ".join(shared)

@@ -1,0 +1,116 @@
+"""Regression for transition matrices, by maximum likelihood or with a prior."""
+
+from typing import Self
+
+from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
+
+from memarkov.aliases import Array, Scenario
+from memarkov.base.interface import ModelInterface, Nesting
+from memarkov.data.design.transitions import Transitions
+from memarkov.models.bayes.fit import fit_posterior
+from memarkov.models.bayes.priors import Prior
+from memarkov.models.bayes.results import BayesResults
+from memarkov.models.regression import embedding
+from memarkov.models.regression.base import RegressionModel
+from memarkov.models.regression.population import RegressionPopulation
+from memarkov.models.regression.results import RegressionResults
+from memarkov.models.regression.separation import separation_note
+from memarkov.numerics.arrays import Seed
+from memarkov.numerics.newton import Optimum
+from memarkov.report.alerts import warn
+from memarkov.variance.draws import ErrorModel
+
+
+class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
+    """A chain whose transition probabilities depend on covariates.
+
+    It uses the observed adjacent pairs that have complete covariates. The covariates in the row of time t
+    drive the move from t - 1 to t.
+
+    Parameters
+    ----------
+    panel : Panel
+    formula : str
+        A patsy right-hand side. `lag(x)` is the unit's value at t - 1, `lag(state, 2)` gives second-order
+        dependence, and `elapsed` counts the steps since the unit's first observation.
+    link : {"logit", "log", "neglog", "ordinal"}
+        Multinomial logit, exp(z b), the paper's exp(-z b), or cumulative logit for ordered states.
+    reference : state, optional
+        The destination that takes the remaining probability. None means staying put.
+    pooled : str or list of str, optional
+        Terms whose coefficients are the same from every origin. Except with the ordinal link, they need a `reference`.
+    thresholds : {"by_origin", "shared"}
+        For the ordinal link: each origin's own, or one set that each origin shifts.
+    initial : str, optional
+        A formula for the first state, as a multinomial logit.
+    conditional, absorbing, forbidden
+        As in `MarkovChain`.
+    gaps : {"exact", "pairs", "truncate"}
+        With the first two, the moves across a gap are left out and counted. "truncate" also leaves out the pairs
+        after a unit's first gap.
+    missing : {None, "drop"}
+        With either, the moves that lack a covariate are left out and counted.
+    namespace : dict, optional
+        Functions and constants for the formulas, beyond those visible to the caller.
+
+    Examples
+    --------
+    >>> import memarkov as mm
+    >>> model = mm.RegressionTPM.from_formula("union ~ married", mm.datasets.load_union(), unit="nr", time="year")
+    >>> model.fit().params.index.tolist()
+    ['initial[1]', 'b[0,1,Intercept]', 'b[0,1,married]', 'b[1,0,Intercept]', 'b[1,0,married]']
+    """
+
+    results_class = RegressionResults
+
+    def population(self, x: Array, at: Scenario = None) -> RegressionPopulation:
+        return RegressionPopulation(self, x, at, self.coefficients)
+
+    def nests(self, smaller: ModelInterface) -> Nesting | None:
+        return Nesting.INTERIOR if embedding.nests(self, smaller) else None
+
+    def results_from(self, optimum: Optimum, errors: ErrorModel) -> RegressionResults["RegressionTPM"]:
+        if errors.kind != "nonrobust" and isinstance(self.panel.source, Transitions):
+            raise ValueError(
+                "Robust errors need the units, and a saved regression keeps only the counts of its Dask frame. "
+                "Fit to the frame again, or pass cov_type='nonrobust'."
+            )
+        if not errors.corrected:
+            self.panel.require_units("A regression with use_correction=False")
+        results = super().results_from(optimum, errors)
+        if self.panel.source is not None:
+            # The errors read the frame again, whose files or cluster may be gone by the time that they are asked for.
+            _ = results.bse
+        note = None if optimum.undetermined is None else separation_note(self, optimum.x)
+        if note:
+            warn(note.text, PerfectSeparationWarning)
+        return results
+
+    def fit_bayes(self, prior: Prior | None = None, *, by_group: bool = False, rng: Seed = None) -> BayesResults[Self]:
+        """The posterior distribution of the coefficients.
+
+        Parameters
+        ----------
+        prior : NormalPrior or ExponentialPrior, optional
+            By default `NormalPrior()`. It is restricted to the coefficients that give valid probabilities.
+        by_group : bool
+            Give each distinct covariate row its own coefficients, as the paper's equations 8 to 12 do.
+        rng : Generator or int, optional
+            Fits are reproducible without it.
+
+        Returns
+        -------
+        BayesResults
+        """
+        return BayesResults(self, *fit_posterior(self, prior, by_group, empirical=False, rng=rng))
+
+    def fit_empirical_bayes(
+        self, prior: Prior | None = None, *, by_group: bool = False, rng: Seed = None
+    ) -> BayesResults[Self]:
+        """The posterior under the prior of that family which has the highest marginal likelihood.
+
+        For `ExponentialPrior` this fits one rate per coefficient. For `NormalPrior` it fits the slopes' scale,
+        or with `by_group` the common intercepts and the spread of the groups around them. The groups share
+        these, so thin ones shrink toward the others. The arguments are those of `fit_bayes`.
+        """
+        return BayesResults(self, *fit_posterior(self, prior, by_group, empirical=True, rng=rng))

@@ -1,0 +1,120 @@
+"""Simulated sequences, drawn for all units at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from memarkov import limits
+from memarkov.aliases import Array
+from memarkov.arguments import whole_number
+from memarkov.data.panel import Panel
+from memarkov.data.sequences import Sequences
+from memarkov.numerics.arrays import blocks, draw_categories
+from memarkov.population.ensemble import UnknownRowError
+
+# From some units, the step and their histories to the probabilities of their next state, (units, states).
+Rows = Callable[[Array, int, Array], Array]
+
+
+@dataclass(frozen=True)
+class Cast:
+    """Whom to simulate.
+
+    Attributes
+    ----------
+    units : Panel
+        One unit for each sequence to draw, with its covariates.
+    positions : Sequences
+        The lengths and gaps that they will have.
+    first : int array (units,), optional
+        Their first states, unless the model draws those.
+    """
+
+    units: Panel
+    positions: Sequences
+    first: Array | None = None
+
+    @classmethod
+    def of(cls, panel: Panel, n_units: int | None, length: int | None, rng: np.random.Generator) -> "Cast":
+        """The panel's own units and positions, or with either number complete sequences of that many or that long."""
+        size = panel.n_sequences if n_units is None else whole_number(n_units, "n_units")
+        steps = panel.max_length if length is None else whole_number(length, "length")
+        keeps_positions = n_units is None and length is None
+        mean_length = panel.sequences.lengths.mean() if keeps_positions else steps
+        if size * mean_length > limits.SIMULATED_OBSERVATIONS:
+            raise ValueError(
+                f"A simulation is limited to {limits.SIMULATED_OBSERVATIONS:,} observations. Give n_units and length."
+            )
+        if n_units is not None:
+            chosen = rng.choice(len(panel.units), size, p=panel.unit_weights / panel.unit_weights.sum())
+            panel = replace(_as_new_units(panel, chosen), sampling_weights=None)
+        elif panel.frequencies is not None:
+            panel = _as_new_units(panel, np.repeat(np.arange(len(panel.units)), panel.frequencies.astype(np.int64)))
+        panel = replace(panel, source=None, has_units=True)
+        if keeps_positions:
+            return cls(panel, panel.sequences)
+        blank = Sequences(np.zeros(size * steps, dtype=np.int16), np.arange(size + 1) * steps, len(panel.states))
+        return cls(replace(panel, is_count_table=False), blank)
+
+    @property
+    def keeps_positions(self) -> bool:
+        """Whether each unit is simulated at the steps at which it was observed."""
+        return self.positions is self.units.sequences
+
+    def first_states(self, shares: Array, rng: np.random.Generator) -> Array:
+        """`first`, or if there is none, draws from these shares."""
+        if self.first is not None:
+            return self.first
+        return rng.choice(len(shares), len(self.positions), p=shares)
+
+
+def _as_new_units(panel: Panel, chosen: Array) -> Panel:
+    panel = panel.take(chosen)
+    covariates = replace(panel.covariates, n_supplied=len(chosen), rank=None, interleaved=False)
+    units = pd.RangeIndex(len(chosen), name=panel.units.name)
+    # The columns that identified the old units no longer say how to read the new ones.
+    return replace(panel, units=units, frequencies=None, covariates=covariates, reading=None)
+
+
+def rows_of(matrices: Array, member: Array) -> Rows:
+    """For `walk`, where each unit keeps to one member's matrix."""
+    return lambda units, _, history: matrices[member[units], history]
+
+
+def walk(bounds: Array, opening: Array, n_states: int, rows: Rows, rng: np.random.Generator) -> Array:
+    """The codes of units with these bounds, drawn one step at a time after their `opening`, (units, order)."""
+    lengths = np.diff(bounds)
+    order = opening.shape[1]
+    codes = np.empty(bounds[-1], dtype=np.int16)
+    for block in blocks(len(lengths), budget=1 << 15):
+        # With the longest first, those still going are always the first few.
+        units = block.start + np.argsort(-lengths[block], kind="stable")
+        falling_lengths = -lengths[units]
+        starts = bounds[units]
+        history = np.zeros(len(units), dtype=np.int64)
+        for step in range(lengths[units[0]]):
+            active = np.searchsorted(falling_lengths, -step)
+            if step < order:
+                state = opening[units[:active], step]
+            else:
+                probabilities = rows(units[:active], step, history[:active])
+                if np.isnan(probabilities[:, 0]).any():
+                    raise UnknownRowError
+                state = draw_categories(probabilities, rng)
+            codes[starts[:active] + step] = state
+            history = state if order == 1 else (history[:active] * n_states + state) % n_states**order
+    return codes
+
+
+def draw_within(table: Array, rows: Array, rng: np.random.Generator) -> Array:
+    """For each entry of `rows`, a column drawn in proportion to that row of a table of weights."""
+    drawn = np.zeros(len(rows), dtype=np.int64)
+    for row in np.flatnonzero(np.bincount(rows)):
+        total = table[row].sum()
+        if not total > 0:
+            raise ValueError("The fitted model has nobody who starts in that state, so it cannot simulate from there.")
+        chosen = rows == row
+        drawn[chosen] = rng.choice(table.shape[1], chosen.sum(), p=table[row] / total)
+    return drawn

@@ -1,0 +1,228 @@
+"""What results hold apart from their model. A saved file keeps all of it, so it shows a fit without refitting."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Array, UserValue
+from memarkov.base.interface import ModelInterface
+from memarkov.data.panel import Panel
+from memarkov.data.states import GAP
+from memarkov.likelihood.layout import Layout
+from memarkov.numerics.arrays import Matrix, ranges, scramble
+from memarkov.numerics.covariance import Covariance
+from memarkov.numerics.newton import Optimum
+from memarkov.variance.draws import ErrorModel
+
+
+def bic_size(panel: Panel) -> float:
+    """BIC's sample size: the larger of the number of sequences and their mean number of moves.
+
+    A move across a gap counts once. On one sequence or a count table this is the number of moves.
+    """
+    return float(max(panel.n_sequences, panel.counts.all_moves.sum() / panel.n_sequences))
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What was fitted to what.
+
+    Attributes
+    ----------
+    model, state : str
+        The names of the model's class and of the state column.
+    nobs : int
+    counts : {"sequences", "transitions"}
+        What `nobs` counts.
+    bic_size : float
+    df_model : int or NaN
+    conditional : bool
+    weighted : bool
+        Whether there are sampling weights.
+    """
+
+    model: str
+    state: str
+    nobs: int
+    counts: str
+    bic_size: float
+    df_model: float
+    conditional: bool
+    weighted: bool
+
+    @classmethod
+    def of(cls, model: ModelInterface) -> "Facts":
+        """The facts of a model on its own panel."""
+        panel = model.panel
+        return cls(
+            model=type(model).__name__,
+            state=str(panel.state_name),
+            nobs=panel.nobs,
+            counts="transitions" if panel.counts_transitions else "sequences",
+            bic_size=bic_size(panel),
+            df_model=model.df_model,
+            conditional=model.conditional,
+            weighted=panel.sampling_weights is not None,
+        )
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """What `compare` checks. `hash` is equal for the same observations in any order, layout or weighting."""
+
+    hash: float
+    left_out: dict[str, int]
+
+    @classmethod
+    def of(cls, model: ModelInterface) -> "Fingerprint":
+        """The fingerprint of the observations that a model's likelihood uses."""
+        left_out, used = model.coverage()
+        value = _hash_observations(model.panel, used)
+        if used is None:
+            # A Dask frame keeps no positions, so there only the numbers left out tell fits apart.
+            value += sum(left_out.values())
+        return cls(value, model.panel.left_out | left_out)
+
+
+def _hash_observations(panel: Panel, used: Array | None) -> float:
+    """A weighted sum of one pseudo-random number for each unit's sequence, and for the moves that are `used`."""
+    sequences = panel.sequences
+    n = len(panel.states)
+    # Ranking the labels that occur makes the hash the same under any `states=`.
+    order = sorted(np.flatnonzero(panel.occurs(panel.weights)), key=lambda code: str(panel.states[code]))
+    rank = np.full(n + 1, GAP, dtype=np.int16)
+    rank[order] = np.arange(len(order))
+    if not np.array_equal(rank[:n], np.arange(n)):
+        sequences = replace(sequences, codes=rank[sequences.codes])
+    keys = sequences.keys
+    if used is not None:
+        is_unused = np.ones(len(sequences.codes), dtype=bool)
+        is_unused[used] = False
+        is_unused[sequences.starts] = False
+        keys = keys + np.add.reduceat(scramble(~ranges(0, sequences.lengths)) * is_unused, sequences.starts)
+    return float(panel.unit_weights @ (scramble(keys) / 2.0**64 - 0.5))
+
+
+@dataclass(frozen=True)
+class Details:
+    """The parts of a summary that need the model.
+
+    Attributes
+    ----------
+    facts : list of (name, text)
+    tables : list of (caption, DataFrame)
+    notes : list of str
+    redactions : dict
+        For a note that quotes the data, what it says once they are removed.
+    """
+
+    facts: list[tuple[str, str]]
+    tables: list[tuple[str, pd.DataFrame]]
+    notes: list[str]
+    redactions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """What is particular to a maximum likelihood fit.
+
+    Attributes
+    ----------
+    optimum : Optimum, optional
+        None if the parameters were fixed.
+    errors : ErrorModel
+    covariance : Covariance
+    design_effect : float
+    zero_costs : array (2, coordinates)
+    term_positions : dict
+        The positions in `params` of each formula term's coefficients.
+    """
+
+    optimum: Optimum | None
+    errors: ErrorModel
+    covariance: Covariance
+    design_effect: float
+    zero_costs: Array
+    term_positions: dict[str, Array]
+
+
+@dataclass(frozen=True)
+class PriorChoice:
+    """The prior of a Bayesian fit.
+
+    Attributes
+    ----------
+    family : {"NormalPrior", "ExponentialPrior"}
+    by_group, empirical : bool
+    hyperparameters : Series
+    scales : (slopes', intercepts'), optional
+        For a normal prior.
+    """
+
+    family: str
+    by_group: bool
+    empirical: bool
+    hyperparameters: pd.Series
+    scales: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """What is particular to a Bayesian fit.
+
+    Attributes
+    ----------
+    prior : PriorChoice
+    covariance : sparse matrix (coordinates, coordinates)
+    draws : array (draws, coordinates)
+    mc_errors : array (coordinates,)
+    log_marginal, log_marginal_error : float
+    method : str
+        How it was integrated, or "exact".
+    effective_size : float
+    group_probabilities : array (origins, groups), optional
+        The exact posterior mean probability of each group's modelled move, where there is a closed form.
+    """
+
+    prior: PriorChoice
+    covariance: Matrix
+    draws: Array
+    mc_errors: Array
+    log_marginal: float
+    log_marginal_error: float
+    method: str
+    effective_size: float
+    group_probabilities: Array | None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The panel and keyword arguments from which a model is built again."""
+
+    panel: Panel
+    options: dict[str, UserValue]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """All of some results, as they are handed to a file and back. It has either a `maximum` or a `posterior`."""
+
+    kind: str
+    point: Array
+    layout: Layout
+    llf: float
+    facts: Facts
+    fingerprint: Fingerprint
+    details: Details
+    recipe: Recipe | None = None
+    maximum: Maximum | None = None
+    posterior: Posterior | None = None
+
+    def without_units(self) -> "Snapshot":
+        """The same, less whatever describes a unit."""
+        notes = [self.details.redactions.get(note, note) for note in self.details.notes]
+        maximum = self.maximum
+        if maximum is not None:
+            maximum = replace(maximum, errors=replace(maximum.errors, clusters=None))
+        return replace(self, details=replace(self.details, notes=notes, redactions={}), recipe=None, maximum=maximum)

@@ -1,0 +1,31 @@
+from memarkov.aliases import Array, UserValue
+
+class _ModelData:
+    xnames: list[str]
+    param_names: list[str]
+    ynames: str
+
+class GenericLikelihoodModel:
+    data: _ModelData
+    endog: Array
+    exog: None
+    k_constant: int
+    def __init__(self, endog: Array) -> None: ...
+    @property
+    def endog_names(self) -> str: ...
+    @property
+    def exog_names(self) -> list[str]: ...
+    def nloglike(self, params: UserValue) -> float: ...
+
+class GenericLikelihoodModelResults:
+    def cov_params(
+        self,
+        r_matrix: UserValue = None,
+        column: UserValue = None,
+        scale: float | None = None,
+        cov_p: UserValue = None,
+        other: UserValue = None,
+    ) -> UserValue: ...
+    def f_test(self, r_matrix: UserValue, cov_p: UserValue = None, invcov: UserValue = None) -> UserValue: ...
+
+class ResultsWrapper: ...
