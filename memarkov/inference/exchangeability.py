@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,11 +19,16 @@ from memarkov.inference.hypothesis import HypothesisTest
 from memarkov.numerics.arrays import Matrix, Seed, blocks, bounds_of, dense, divide
 from memarkov.report.alerts import progress
 
+# The time since a unit's entry is cut into at most this many periods.
 _PERIODS = 12
 # Calendar steps are pooled only past this many counts, since pooling dilutes a shock in one of them.
-_MAX_CALENDAR_COUNTS = 4_000
-_MAX_ENUMERATED = 1 << 19
-_USUAL_STEPS, _MAX_STEPS = 6e7, 3e10
+_POOL_ABOVE_COUNTS = 4_000
+# Listing every possible sequence, for every time of entry, is quick up to this many.
+_ENUMERATE_UP_TO = 1 << 19
+# The default number of replicates redraws about this many observations in all.
+_USUAL_STEPS = 6e7
+# Statistics that differ by less than this are tied.
+_TIE = 1e-9
 _ALTERNATIVES = ["second-order dependence", "a trend over time", "differences between periods"]
 _CALENDAR_ALTERNATIVES = [
     "a trend over calendar time",
@@ -64,55 +70,82 @@ def exchangeability_test(panel: Panel, *, nrep: int | None = None, rng: Seed = N
     require_panel(panel, "exchangeability_test")
     if len(panel.states) > limits.EXCHANGEABILITY_STATES:
         raise ValueError(f"exchangeability_test is limited to {limits.EXCHANGEABILITY_STATES} states. Merge rare ones.")
-    runs, times, copies = _unbroken_runs(panel)
+    runs = _unbroken_runs(panel)
     if nrep is None:
-        nrep = int(np.clip(_USUAL_STEPS // (copies @ runs.lengths) // 100 * 100, 200, 1_000)) - 1
-    tally = _Tally.of(runs, times)
+        n_observations = runs.copies @ runs.sequences.lengths
+        # One less than whole hundreds makes the p-values round.
+        nrep = int(np.clip(_USUAL_STEPS // n_observations // 100 * 100, 200, 1_000)) - 1
+    tally = _Tally.of(runs)
     random = reproducible(rng)
-    tables = np.zeros((whole_number(nrep, "nrep") + 1, tally.size))
-    for length in progress(np.unique(runs.lengths), "Exchangeability test"):
-        own = np.flatnonzero(runs.lengths == length)
-        rows = runs.take(own).codes.reshape(-1, length)
-        tables[0] += copies[own] @ tally.by_sequence(rows.T, times[own])
-        n_enumerated = runs.n_states ** float(min(length, 60)) * len(np.unique(times[own], axis=0))
-        if n_enumerated <= min(_MAX_ENUMERATED, nrep * copies[own].sum() / 20):
-            tables[1:] += _by_enumeration(rows, times[own], copies[own], tally, nrep, random)
+    observed = np.zeros(tally.size)
+    redrawn = np.zeros((whole_number(nrep, "nrep"), tally.size))
+    for length in progress(np.unique(runs.sequences.lengths), "Exchangeability test"):
+        rows = runs.of_length(length)
+        observed += rows.copies @ tally.by_sequence(rows.states.T, rows.times)
+        if _is_quicker_to_enumerate(rows, tally.n_states, nrep):
+            redrawn += _by_enumeration(rows, tally, nrep, random)
         else:
-            tables[1:] += _by_redrawing(rows, times[own], copies[own], tally, nrep, random)
-    scores = tally.scores(tables)
+            redrawn += _by_redrawing(rows, tally, nrep, random)
+
+    # The data's own table comes first.
+    scores = tally.scores(np.vstack([observed, redrawn]))
     if not np.ptp(scores, axis=0).any():
         raise ValueError(
             "No sequence can be rearranged without changing its counts, so these data cannot test exchangeability."
         )
-    table = pd.DataFrame({"z": scores[0], "pvalue": (scores >= scores[0] - 1e-9).mean(axis=0)}, tally.alternatives)
+    pvalues = (scores >= scores[0] - _TIE).mean(axis=0)
     largest = scores.max(axis=1)
-    hypothesis = "sequences with the same first state and transition counts are equally likely"
-    method = f"exact Monte Carlo, {nrep:,} uniform redraws"
     return HypothesisTest(
-        "Exchangeability test",
-        hypothesis,
-        float(largest[0]),
-        float((largest >= largest[0] - 1e-9).mean()),
-        None,
-        method,
-        table,
+        name="Exchangeability test",
+        hypothesis="sequences with the same first state and transition counts are equally likely",
+        statistic=float(largest[0]),
+        pvalue=float((largest >= largest[0] - _TIE).mean()),
+        df=None,
+        method=f"exact Monte Carlo, {nrep:,} uniform redraws",
+        table=pd.DataFrame({"z": scores[0], "pvalue": pvalues}, tally.alternatives),
     )
 
 
-def _unbroken_runs(panel: Panel) -> tuple[Sequences, Array, Array]:
-    """The distinct runs of four or more observed states, their times, and their frequencies.
+class _Rows(NamedTuple):
+    """Runs of one length: their `states`, runs by steps, with `times` and `copies` as in `_Runs`."""
 
-    The times are two columns: the steps to the run's start from its unit's entry, and from the earliest entry.
+    states: Array
+    times: Array
+    copies: Array
+
+
+class _Runs(NamedTuple):
+    """Distinct unbroken runs of observed states.
+
+    Attributes
+    ----------
+    sequences : Sequences
+    times : array (runs, 2)
+        The steps to a run's start from its unit's entry, and from the earliest entry.
+    copies : array (runs,)
+        How often each occurs.
     """
+
+    sequences: Sequences
+    times: Array
+    copies: Array
+
+    def of_length(self, length: int) -> _Rows:
+        chosen = np.flatnonzero(self.sequences.lengths == length)
+        states = self.sequences.take(chosen).codes.reshape(-1, length)
+        return _Rows(states, self.times[chosen], self.copies[chosen])
+
+
+def _unbroken_runs(panel: Panel) -> _Runs:
+    """The runs of four or more observed states. A shorter one cannot be rearranged."""
     sequences = panel.sequences
     seen = sequences.codes != GAP
-    begins = seen & ~np.roll(seen, 1)
-    begins[sequences.starts] = True
-    positions = np.flatnonzero(begins)
-    runs, units = (
-        Sequences(sequences.codes[seen], np.append(np.flatnonzero(begins[seen]), seen.sum()), sequences.n_states),
-        sequences.owner(positions),
-    )
+    begins_run = seen & ~np.roll(seen, 1)
+    begins_run[sequences.starts] = True
+    positions = np.flatnonzero(begins_run)
+    bounds = np.append(np.flatnonzero(begins_run[seen]), seen.sum())
+    runs = Sequences(sequences.codes[seen], bounds, sequences.n_states)
+    units = sequences.owner(positions)
     copies = panel.copies[units]
     kept = np.flatnonzero((runs.lengths > 3) & (copies > 0))
     if not len(kept):
@@ -121,9 +154,11 @@ def _unbroken_runs(panel: Panel) -> tuple[Sequences, Array, Array]:
     entry = panel.entry[units[kept]]
     # Units need not share a grid, as with weekly visits on different weekdays. The slack is for fractional times.
     delay = np.floor((entry - entry.min()) / panel.step + 1e-3).astype(np.int64)
-    example, index = distinct(runs.keys[kept] + (elapsed + (delay << 32)).astype(np.uint64))
+    # Runs are merged only if both of their times agree too.
+    time_keys = (elapsed + (delay << 32)).astype(np.uint64)
+    example, index = distinct(runs.keys[kept] + time_keys)
     times = np.column_stack([elapsed, elapsed + delay])
-    return runs.take(kept[example]), times[example], np.bincount(index, copies[kept]).astype(np.int64)
+    return _Runs(runs.take(kept[example]), times[example], np.bincount(index, copies[kept]).astype(np.int64))
 
 
 @dataclass(frozen=True)
@@ -144,64 +179,92 @@ class _Tally:
     The first scale is the time since the unit's entry. The second, if entries differ, is calendar time.
     """
 
-    n: int
+    n_states: int
     scales: list[_Periods]
 
     @classmethod
-    def of(cls, runs: Sequences, times: Array) -> "_Tally":
-        n = runs.n_states
-        since_entry, calendar = ((times + runs.lengths[:, None]).max(axis=0) - 1).tolist()
-        scales = [_Periods(since_entry, min(_PERIODS, since_entry))]
-        if (times[:, 0] != times[:, 1]).any():
-            most = max(_PERIODS, _MAX_CALENDAR_COUNTS // n**2)
-            scales.append(_Periods(calendar, min(most, calendar)))
-        return cls(n, scales)
+    def of(cls, runs: _Runs) -> "_Tally":
+        n_states = runs.sequences.n_states
+        ends = runs.times + runs.sequences.lengths[:, None] - 1
+        moves_since_entry, calendar_moves = ends.max(axis=0).tolist()
+        scales = [_Periods(moves_since_entry, min(_PERIODS, moves_since_entry))]
+        since_entry, calendar = runs.times.T
+        if (since_entry != calendar).any():
+            most = max(_PERIODS, _POOL_ABOVE_COUNTS // n_states**2)
+            scales.append(_Periods(calendar_moves, min(most, calendar_moves)))
+        return cls(n_states, scales)
 
     @property
     def alternatives(self) -> list[str]:
-        return _ALTERNATIVES if len(self.scales) == 1 else _ALTERNATIVES + _CALENDAR_ALTERNATIVES
+        if len(self.scales) == 1:
+            return _ALTERNATIVES
+        return _ALTERNATIVES + _CALENDAR_ALTERNATIVES
 
     @property
     def bounds(self) -> list[int]:
         """The column at which each scale's counts start, and then the size of the table."""
-        return list(accumulate((scale.count * self.n**2 for scale in self.scales), initial=self.n**3))
+        widths = [scale.count * self.n_states**2 for scale in self.scales]
+        return list(accumulate(widths, initial=self.n_states**3))
 
     @property
     def size(self) -> int:
         return self.bounds[-1]
 
     def columns(self, steps: Array, times: Array) -> Array:
-        """The columns that each sequence (steps by sequences) counts, one to a row."""
-        moves = steps[:-1].astype(np.int32) * self.n + steps[1:]
-        parts = [moves[:-1] * self.n + steps[2:]]
+        """The columns of the table that some sequences count, as counts by sequences.
+
+        Parameters
+        ----------
+        steps : array (steps, sequences)
+            Their states.
+        times : array (sequences, 2)
+            As in `_Runs`, or one row for all.
+        """
+        moves = steps[:-1].astype(np.int32) * self.n_states + steps[1:]
+        triples = moves[:-1] * self.n_states + steps[2:]
+        parts = [triples]
         for k, scale in enumerate(self.scales):
             period = scale.of(times[:, k] + np.arange(len(moves))[:, None])
-            parts.append(self.bounds[k] + period * self.n**2 + moves)
+            parts.append(self.bounds[k] + period * self.n_states**2 + moves)
         return np.vstack(parts)
 
     def by_sequence(self, steps: Array, times: Array) -> Matrix:
-        columns = self.columns(steps, times).T
-        return sparse.csr_array(
-            (np.ones(columns.size), columns.ravel(), np.arange(len(columns) + 1) * columns.shape[1]),
-            (len(columns), self.size),
-        )
+        """Each sequence's table, as sequences by columns. The arguments are those of `columns`."""
+        return _count_rows(self.columns(steps, times).T, self.size)
 
     def scores(self, tables: Array) -> Array:
-        """The statistics of each table. Standardising on all the tables, the data's too, keeps the test exact."""
+        """The standardised statistics of each table.
+
+        Standardising on all the tables, the data's too, keeps the test exact.
+
+        Returns
+        -------
+        array (tables, alternatives)
+        """
         triples, *by_scale = np.split(tables, self.bounds[:-1], axis=1)
         statistics = [_squared_residuals(triples).sum(axis=1)]
         for scale, counts in zip(self.scales, by_scale, strict=True):
             by_period = counts.reshape(len(tables), scale.count, -1)
-            position = np.linspace(-1, 1, scale.count)
-            trends = np.array([position, position**2 - (position**2).mean()]) @ by_period
+            linear = np.linspace(-1, 1, scale.count)
+            quadratic = linear**2 - (linear**2).mean()
+            trends = np.array([linear, quadratic]) @ by_period
             statistics.append(_squared_residuals(trends).sum(axis=(1, 2)))
             residuals = _squared_residuals(by_period)
             statistics.append(residuals.sum(axis=(1, 2)))
         if len(self.scales) > 1:
-            # Among many calendar periods, the sum would bury one that stands out.
+            # The last residuals are by calendar period. Among many periods, their sum would bury one that stands out.
             statistics.append(residuals.sum(axis=2).max(axis=1))
         sums = np.column_stack(statistics)
-        return divide(sums - sums.mean(axis=0), sums.std(axis=0).round(9)).round(9)
+        # Rounding gives a statistic that never varies a spread of exactly 0.
+        spread = sums.std(axis=0).round(9)
+        return divide(sums - sums.mean(axis=0), spread).round(9)
+
+
+def _count_rows(columns: Array, width: int) -> Matrix:
+    """A sparse matrix whose row i counts how often each number below `width` occurs in `columns[i]`."""
+    n_rows, per_row = columns.shape
+    bounds = np.arange(n_rows + 1) * per_row
+    return sparse.csr_array((np.ones(columns.size), columns.ravel(), bounds), (n_rows, width))
 
 
 def _squared_residuals(counts: Array) -> Array:
@@ -209,59 +272,83 @@ def _squared_residuals(counts: Array) -> Array:
     return (counts - counts.mean(axis=0)) ** 2 / (counts.var(axis=0) + 0.1)
 
 
-def _by_redrawing(
-    rows: Array, times: Array, copies: Array, tally: _Tally, nrep: int, rng: np.random.Generator
-) -> Array:
-    n, length = tally.n, rows.shape[1]
-    patterns = Sequences.from_rows(rows, n).patterns
-    counts = dense(patterns.counts)[:, n:].reshape(-1, n, n).astype(np.int32)
-    if float(nrep) * copies.sum() * length * n > _MAX_STEPS:
+def _is_quicker_to_enumerate(rows: _Rows, n_states: int, nrep: int) -> bool:
+    length = rows.states.shape[1]
+    n_cohorts = len(np.unique(rows.times, axis=0))
+    # The cap on the power keeps it within a float.
+    n_enumerated = n_states ** float(min(length, 60)) * n_cohorts
+    n_redrawn = nrep * rows.copies.sum()
+    return bool(n_enumerated <= min(_ENUMERATE_UP_TO, n_redrawn / 20))
+
+
+def _by_redrawing(rows: _Rows, tally: _Tally, nrep: int, rng: np.random.Generator) -> Array:
+    """The tables of `nrep` replicates, in each of which every copy of every run is redrawn."""
+    states, times, copies = rows
+    n_states = tally.n_states
+    length = states.shape[1]
+    if float(nrep) * copies.sum() * length * n_states > limits.EXCHANGEABILITY_STEPS:
         raise ValueError(
             f"{nrep} redraws of this panel would take too long. Lower nrep, or test a sample of the units."
         )
+    patterns = Sequences.from_rows(states, n_states).patterns
+    # Without gaps, a pattern has its first state and then its moves.
+    _, move_counts = np.split(dense(patterns.counts), [n_states], axis=1)
+    counts = move_counts.reshape(-1, n_states, n_states).astype(np.int32)
+    first_states = states[:, 0]
+
     # A sequence that never switches is the only one of its kind.
-    still = (rows == rows[:, :1]).all(axis=1)
-    tables = np.tile((copies * still) @ tally.by_sequence(rows.T, times), (nrep, 1)).astype(float)
-    units = np.repeat(np.arange(len(rows)), copies * ~still)
-    for part in blocks(nrep * len(units), max(length, n * n), budget=1 << 21):
-        replicate, own = np.divmod(np.arange(part.start, part.stop), len(units))
-        own, low = units[own], replicate[0]
-        columns = (
-            tally.columns(redraw(rows[own, 0], counts[patterns.index[own]], rng), times[own])
-            + (replicate - low) * tally.size
-        )
-        tables[low : replicate[-1] + 1] += np.bincount(
-            columns.ravel(), minlength=(replicate[-1] + 1 - low) * tally.size
-        ).reshape(-1, tally.size)
+    still = (states == first_states[:, None]).all(axis=1)
+    table_of_still = np.where(still, copies, 0) @ tally.by_sequence(states.T, times)
+    tables = np.tile(table_of_still, (nrep, 1)).astype(float)
+    movers = np.repeat(np.arange(len(states)), np.where(still, 0, copies))
+
+    for part in blocks(nrep * len(movers), max(length, n_states**2), budget=1 << 21):
+        replicate, mover = np.divmod(np.arange(part.start, part.stop), len(movers))
+        run = movers[mover]
+        steps = redraw(first_states[run], counts[patterns.index[run]], rng)
+        start = replicate[0]
+        stop = replicate[-1] + 1
+        places = tally.columns(steps, times[run]) + (replicate - start) * tally.size
+        flat = np.bincount(places.ravel(), minlength=(stop - start) * tally.size)
+        tables[start:stop] += flat.reshape(-1, tally.size)
     return tables
 
 
-def _by_enumeration(
-    rows: Array, times: Array, copies: Array, tally: _Tally, nrep: int, rng: np.random.Generator
-) -> Array:
-    """With far more units than sequences, deal each cell's units out among its sequences instead."""
-    n, length, tables = tally.n, rows.shape[1], np.zeros((nrep, tally.size))
-    powers = n ** np.arange(length)[::-1]
-    every = np.arange(n**length)[:, None] // powers % n
-    cell = Sequences.from_rows(every, n).patterns.index
-    members = np.split(np.argsort(cell, kind="stable"), bounds_of(np.bincount(cell))[1:-1])
+def _by_enumeration(rows: _Rows, tally: _Tally, nrep: int, rng: np.random.Generator) -> Array:
+    """The same with far more units than sequences, by dealing each cell's units out among its sequences.
+
+    A cell holds the sequences that have one first state and one set of counts.
+    """
+    states, times, copies = rows
+    n_states = tally.n_states
+    length = states.shape[1]
+    # A sequence is numbered by reading its states as digits.
+    place_values = n_states ** np.arange(length)[::-1]
+    every_sequence = np.arange(n_states**length)[:, None] // place_values % n_states
+    cell_of_sequence = Sequences.from_rows(every_sequence, n_states).patterns.index
+    cell_bounds = bounds_of(np.bincount(cell_of_sequence))
+    members = np.split(np.argsort(cell_of_sequence, kind="stable"), cell_bounds[1:-1])
+
+    tables = np.zeros((nrep, tally.size))
     for time in np.unique(times, axis=0):
         cohort = (times == time).all(axis=1)
-        sizes = np.bincount(cell[rows[cohort] @ powers], copies[cohort]).astype(np.int64)
-        by_sequence = tally.by_sequence(every.T, time[None])
+        cells = cell_of_sequence[states[cohort] @ place_values]
+        units_in_cell = np.bincount(cells, copies[cohort]).astype(np.int64)
+        by_sequence = tally.by_sequence(every_sequence.T, time[None])
         # A cohort sees only a few of the calendar periods.
         used = np.flatnonzero(np.bincount(by_sequence.indices))
         by_sequence = by_sequence[:, used]
         dealt = np.zeros((nrep, len(used)))
-        for c in np.flatnonzero(sizes):
-            own = by_sequence[members[c]]
-            if sizes[c] > len(members[c]):
-                dealt += rng.multinomial(sizes[c], np.full(len(members[c]), 1 / len(members[c])), nrep) @ dense(own)
-            else:
-                picks = rng.integers(len(members[c]), size=nrep * sizes[c])
-                dealt += dense(
-                    sparse.csr_array((np.ones(len(picks)), picks, np.arange(nrep + 1) * sizes[c]), (nrep, own.shape[0]))
-                    @ own
-                )
+        for cell in np.flatnonzero(units_in_cell):
+            dealt += _deal(units_in_cell[cell], by_sequence[members[cell]], nrep, rng)
         tables[:, used] += dealt
     return tables
+
+
+def _deal(n_units: int, by_sequence: Matrix, nrep: int, rng: np.random.Generator) -> Array:
+    """For each replicate, the sum of `n_units` rows of `by_sequence` that are drawn uniformly."""
+    n_sequences = by_sequence.shape[0]
+    if n_units > n_sequences:
+        return rng.multinomial(n_units, np.full(n_sequences, 1 / n_sequences), nrep) @ dense(by_sequence)
+    picks = rng.integers(n_sequences, size=(nrep, n_units))
+    return dense(_count_rows(picks, n_sequences) @ by_sequence)

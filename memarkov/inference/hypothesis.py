@@ -60,12 +60,24 @@ class ChiSquared(NamedTuple):
 
 
 def chi_squared(statistic: float, df: int, effects: DesignEffects | None) -> ChiSquared:
-    """Judge a statistic that is chi-squared if the model holds, given the design effects if it may not."""
+    """Judge a statistic that is chi-squared if the model holds.
+
+    Parameters
+    ----------
+    statistic : float
+    df : int
+    effects : DesignEffects or None
+        Those of the tested directions, or None to take the model as right.
+    """
     if effects is None:
         return ChiSquared(float(special.chdtrc(df, statistic)), statistic, "")
     # Directions in which an estimate is infinite or on a boundary have no error, and are taken to be like the rest.
     test = effects.stretched(df).rao_scott(statistic)
-    corrected = float(special.chdtri(df, test.pvalue)) if test.pvalue > 1e-300 else statistic / effects.mean
+    if test.pvalue > 1e-300:
+        corrected = float(special.chdtri(df, test.pvalue))
+    else:
+        # A p-value that has underflowed cannot be inverted.
+        corrected = statistic / effects.mean
     words = f", with Rao and Scott's correction for a design effect of {effects.mean:.2f}, by {test}"
     return ChiSquared(test.pvalue, corrected, words)
 

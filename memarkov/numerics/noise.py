@@ -11,7 +11,8 @@ from memarkov.numerics.arrays import Matrix, assemble, divide, row_sums
 def noise_to_df(noise: Array | float, most: Array | float) -> Array:
     """Degrees of freedom from 1 to `most`, or infinite for a variance that was not estimated at all."""
     df = divide(np.ones(()), np.square(noise), np.inf)
-    return np.where(np.isinf(df), df, np.maximum(np.minimum(df, most), 1))
+    bounded = np.maximum(np.minimum(df, most), 1)
+    return np.where(np.isinf(df), df, bounded)
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,44 @@ class Noise:
     max_df: float
 
     def degrees_of_freedom(self, spread: Matrix) -> Array:
-        """Satterthwaite's, for the error of each quantity whose slopes along the robust root are a row of `spread`."""
+        """Satterthwaite's degrees of freedom for the errors of some quantities.
+
+        Parameters
+        ----------
+        spread : matrix (quantities, r)
+            Their slopes along the robust root.
+
+        Returns
+        -------
+        array (quantities,)
+        """
         slopes = spread @ self.to_model
         variances = slopes * slopes
-        columns = np.arange(len(self.own))
-        by_cohort = variances @ assemble(self.own, columns, self.cohort, (len(columns), self.cohort.max() + 1))
+        n_columns = len(self.own)
+        own_in_cohort = assemble(self.own, np.arange(n_columns), self.cohort, (n_columns, self.cohort.max() + 1))
+        # Noise adds up within a cohort, and its squares add up across cohorts.
+        by_cohort = variances @ own_in_cohort
         own = np.sqrt(row_sums(by_cohort * by_cohort))
-        return noise_to_df(divide(own + variances @ self.shared, row_sums(variances)), self.max_df)
+        shared = variances @ self.shared
+        return noise_to_df(divide(own + shared, row_sums(variances)), self.max_df)
 
     def of_subspace(self, basis: Array) -> tuple[float, Array]:
-        """The own noise, and each family's shared noise, for each of some orthonormal rows in the model's root."""
+        """The noise in a typical direction of a subspace.
+
+        Parameters
+        ----------
+        basis : array (directions, r)
+            Orthonormal rows, along the model's root.
+
+        Returns
+        -------
+        own : float
+        shared : array (families,)
+            Each family's part of the shared noise.
+        """
         used = np.flatnonzero(basis.any(axis=0))
         projection = basis[:, used].T @ basis[:, used]
-        together = self.cohort[used, None] == self.cohort[used]
-        own = self.own[used] @ (projection**2 * together) @ self.own[used]
+        same_cohort = self.cohort[used, None] == self.cohort[used]
+        own_squared = self.own[used] @ (projection**2 * same_cohort) @ self.own[used]
         shared = np.bincount(self.family[used], projection.diagonal() * self.shared[used])
-        return np.sqrt(own / len(basis)), shared / len(basis)
+        return np.sqrt(own_squared / len(basis)), shared / len(basis)

@@ -13,19 +13,23 @@ from memarkov.numerics.noise import Noise, noise_to_df
 _DF_PER_CONSTRAINT = 10
 # Beyond this many degrees of freedom, t is the normal.
 _LARGE_DF = 1e12
+# A combination of unit-length contrasts that is shorter than this repeats the others.
+_REDUNDANT = 1e-9
 
 
 def half_width(df: Array, alpha: float) -> Array:
     """How many standard errors a two-sided interval spans on each side. Infinite `df` gives the normal's."""
-    return np.where(
-        np.isinf(df), special.ndtri(1 - alpha / 2), special.stdtrit(np.minimum(df, _LARGE_DF), 1 - alpha / 2)
-    )
+    normal = special.ndtri(1 - alpha / 2)
+    student = special.stdtrit(np.minimum(df, _LARGE_DF), 1 - alpha / 2)
+    return np.where(np.isinf(df), normal, student)
 
 
 def two_sided(ratio: Array, df: Array) -> Array:
     """The p-values of estimates over their standard errors."""
     below = -np.abs(ratio)
-    return 2 * np.where(np.isinf(df), special.ndtr(below), special.stdtr(np.minimum(df, _LARGE_DF), below))
+    normal = special.ndtr(below)
+    student = special.stdtr(np.minimum(df, _LARGE_DF), below)
+    return 2 * np.where(np.isinf(df), normal, student)
 
 
 class FTest(NamedTuple):
@@ -46,9 +50,18 @@ class FTest(NamedTuple):
 
 
 class DesignEffects(NamedTuple):
-    """The ratios of robust to model-based variance in the `size` directions that a hypothesis constrains.
+    """The ratios of robust to model-based variance in the directions that a hypothesis constrains.
 
-    `total` and `squares` are their sum and their sum of squares. The rest are as `Noise.of_subspace` gives them.
+    Attributes
+    ----------
+    size : int
+        The number of directions.
+    total, squares : float
+        The sum of the ratios, and the sum of their squares.
+    own, shared : float, array (families,)
+        Their noise, as `Noise.of_subspace` gives it.
+    max_df : float
+        As in `Noise`.
     """
 
     size: int
@@ -60,10 +73,24 @@ class DesignEffects(NamedTuple):
 
     @classmethod
     def along(cls, spread: Array, noise: Noise) -> "DesignEffects":
-        """For constraints whose robust covariance is `spread @ spread.T`, and whose model-based one is the identity."""
+        """Those of some constraints whose model-based covariance is the identity.
+
+        Parameters
+        ----------
+        spread : array (constraints, r)
+            Their robust covariance is `spread @ spread.T`.
+        noise : Noise
+        """
         ratios = spread @ spread.T
         own, shared = noise.of_subspace(spread @ noise.to_model)
-        return cls(len(ratios), ratios.trace(), (ratios**2).sum(), own, shared, noise.max_df)
+        return cls(
+            size=len(ratios),
+            total=ratios.trace(),
+            squares=(ratios**2).sum(),
+            own=own,
+            shared=shared,
+            max_df=noise.max_df,
+        )
 
     @property
     def mean(self) -> float:
@@ -77,7 +104,8 @@ class DesignEffects(NamedTuple):
     def rao_scott(self, statistic: float) -> FTest:
         """The test for a statistic that would be chi-squared if the model held.
 
-        It is then a sum of squares weighted by the design effects, and F matches its first two moments.
+        It is then a sum of squares weighted by the design effects, and F matches its first two moments:
+        `statistic / total` has `total**2 / squares` degrees of freedom in the numerator.
         """
         df_num = self.total**2 / self.squares
         # The own noise averages out over the directions, and the shared noise over the families alone.
@@ -87,11 +115,23 @@ class DesignEffects(NamedTuple):
 
 
 def standardise(spread: Array, noise: Noise) -> Array:
-    """Combinations of some contrasts, as many as are distinct, whose model-based covariance is the identity."""
+    """Combinations of some contrasts, as many as are distinct, whose model-based covariance is the identity.
+
+    Parameters
+    ----------
+    spread : array (contrasts, r)
+        The contrasts' robust covariance is `spread @ spread.T`.
+    noise : Noise
+
+    Returns
+    -------
+    array (distinct combinations, contrasts)
+    """
     model_spread = spread @ noise.to_model
+    # At unit length, which contrasts are distinct does not depend on the covariates' units.
     scale = divide(np.ones(1), np.linalg.norm(model_spread, axis=1))
     left, sizes, _ = np.linalg.svd(model_spread * scale[:, None], full_matrices=False)
-    distinct = sizes > 1e-9
+    distinct = sizes > _REDUNDANT
     return (left[:, distinct] / sizes[distinct]).T * scale
 
 
@@ -104,10 +144,22 @@ class Wald(NamedTuple):
 
 
 def wald(distance: Array, spread: Array, noise: Noise) -> Wald:
-    """The test that estimates this far from a hypothesis meet it.
+    """The test that some estimates meet a hypothesis.
 
-    Their robust covariance is `spread @ spread.T`. Where that rests mostly on the draws' own scores, and is known well
-    enough to invert, the test is Hotelling's. Otherwise it is Rao and Scott's correction of the model's own Wald test.
+    Where their robust covariance rests mostly on the draws' own scores, and is known well enough to invert, the test is
+    Hotelling's. Otherwise it is Rao and Scott's correction of the model's own Wald test.
+
+    Parameters
+    ----------
+    distance : array (constraints,)
+        The estimates less their values under the hypothesis.
+    spread : array (constraints, r)
+        Their robust covariance is `spread @ spread.T`.
+    noise : Noise
+
+    Returns
+    -------
+    Wald
     """
     whiten = standardise(spread, noise)
     distance = whiten @ distance
@@ -115,9 +167,11 @@ def wald(distance: Array, spread: Array, noise: Noise) -> Wald:
     effects = DesignEffects.along(spread, noise)
     count = effects.size
     df = float(noise_to_df(effects.own + effects.shared.sum(), noise.max_df))
-    trust = ((spread @ noise.to_model) ** 2).mean(axis=0) @ noise.trust
+    column_shares = ((spread @ noise.to_model) ** 2).mean(axis=0)
+    trust = column_shares @ noise.trust
     if df < _DF_PER_CONSTRAINT * count or trust < 0.5:
         test = effects.rao_scott(float(distance @ distance))
         return Wald(test.value * count, count, test)
     statistic = float(distance @ np.linalg.solve(spread @ spread.T, distance))
-    return Wald(statistic, count, FTest(statistic / count * (1 - (count - 1) / df), count, df - count + 1))
+    hotelling = FTest(statistic / count * (1 - (count - 1) / df), count, df - count + 1)
+    return Wald(statistic, count, hotelling)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from memarkov.aliases import Array
-from memarkov.numerics.arrays import Matrix, assemble, dense, divide, row_sums, scale_rows, sum_by
+from memarkov.numerics.arrays import Matrix, assemble, bounds_of, dense, divide, row_sums, scale_rows, sum_by
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.noise import Noise
 
@@ -22,13 +22,14 @@ from memarkov.numerics.noise import Noise
 _HALF_TRUST = (1.0, 30.0)
 # A direction with less residual than this is fitted exactly, and says nothing about the spread between draws.
 _EXACT = 1e-6
-_MAX_CORRELATION = 0.99
+# At a correlation of 1 the working covariance could be singular.
+_HIGHEST_CORRELATION = 0.99
 # One draw's variance beyond the model's is not just the working one. This noise for it holds a rare dummy's level.
 _SCATTER = 0.6
 # A negative correlation may take away at most this share of a variance.
-_MAX_REDUCTION = 0.5
+_REDUCIBLE_SHARE = 0.5
 # The scores of a larger family are not spread over all of its directions, so they count as this many.
-_MAX_SPREAD = 10
+_SPREAD_DIRECTIONS = 10
 
 
 @dataclass(frozen=True)
@@ -93,48 +94,87 @@ class Blend(NamedTuple):
 
 
 def degrees_of_freedom(leverage: Array, unevenness: float, tails: Array | float = 0.0) -> Array:
-    """One less than the effective number of draws, and fewer if their weights are uneven or their `tails` heavy."""
+    """One less than the effective number of draws, and fewer if their weights are uneven or their tails heavy.
+
+    It is (1 / leverage - 1) / unevenness, but at most 1 / tails.
+
+    Parameters
+    ----------
+    leverage : array (r,)
+        As in `Evidence`.
+    unevenness : float
+        As in `Draws`.
+    tails : array (r,)
+        The `tail_weight` along each direction.
+    """
     by_design = divide(np.clip(1 - leverage, 0, 1), leverage * unevenness)
     return divide(by_design, np.maximum(by_design * tails, 1))
 
 
 def tail_weight(fourth: Array, meat: Array) -> Array:
-    """A matrix that is about 1 / n for n normal scores. Rare moves give more, as only the draws that made one count."""
+    """A matrix that is about 1 / n for n normal scores. Rare moves give more, as only the draws that made one count.
+
+    Parameters
+    ----------
+    fourth, meat : arrays (r, r)
+        The sums over draws of (s's) s s' and of s s', where s is a draw's score.
+    """
     design_effect = max(meat.diagonal().mean(), _EXACT)
-    return fourth / design_effect**2 / (min(len(meat), _MAX_SPREAD) + 2)
+    # Normal scores in k directions have E (s's) s s' = (k + 2) I.
+    return fourth / design_effect**2 / (min(len(meat), _SPREAD_DIRECTIONS) + 2)
 
 
 def from_moments(
     root: Matrix, meat: Array, together: Array, families: list[Moments], n_draws: float, unevenness: float
 ) -> Evidence:
-    """The evidence along each family's own axes, which part its well-informed directions from the others."""
+    """The evidence along each family's own axes, which part its well-informed directions from the others.
+
+    Parameters
+    ----------
+    root, meat, together, n_draws
+        As in `Evidence`, with the directions in the order of `families`.
+    families : list of Moments
+    unevenness : float
+        As in `Draws`.
+    """
     sizes = [len(family.information) for family in families]
-    rotations, scales, apart, leverage, df = [], [], [], [], []
-    for family, (start, stop) in zip(families, pairwise(np.cumsum([0, *sizes])), strict=True):
+    rotations = []
+    scales = []
+    apart = []
+    leverage = []
+    df = []
+    for family, (start, stop) in zip(families, pairwise(bounds_of(np.array(sizes))), strict=True):
         # The working information is the expected one, whose total is not quite the observed identity.
         scale = _inverse_root(family.information)
         shares = scale @ scale @ family.leverage @ scale @ scale
         tails = tail_weight(family.fourth, meat[start:stop, start:stop])
-        axes = np.linalg.eigh(shares + tails)[1]
+        _, axes = np.linalg.eigh(shares + tails)
+        axis_leverage = _along(shares, axes)
         rotations.append(axes)
-        apart.append(axes.T @ scale @ family.apart @ scale @ axes)
         scales.append(scale @ axes)
-        leverage.append((axes * (shares @ axes)).sum(axis=0))
-        df.append(degrees_of_freedom(leverage[-1], unevenness, (axes * (tails @ axes)).sum(axis=0)))
+        apart.append(axes.T @ scale @ family.apart @ scale @ axes)
+        leverage.append(axis_leverage)
+        df.append(degrees_of_freedom(axis_leverage, unevenness, _along(tails, axes)))
     rotation = linalg.block_diag(*rotations)
     scaling = linalg.block_diag(*scales)
+    move_leverage = np.divide(sizes, [family.residuals for family in families])
     return Evidence(
         root=root @ rotation,
         meat=rotation.T @ meat @ rotation,
         apart=linalg.block_diag(*apart),
         together=scaling.T @ together @ scaling,
         leverage=np.concatenate(leverage),
-        move_leverage=np.repeat(np.divide(sizes, [family.residuals for family in families]), sizes),
+        move_leverage=np.repeat(move_leverage, sizes),
         df=np.concatenate(df),
         family=np.repeat(np.arange(len(sizes)), sizes),
         cohort=np.arange(len(meat)),
         n_draws=n_draws,
     )
+
+
+def _along(matrix: Array, axes: Array) -> Array:
+    """The diagonal of `axes.T @ matrix @ axes`."""
+    return (axes * (matrix @ axes)).sum(axis=0)
 
 
 def _inverse_root(matrix: Array) -> Array:
@@ -177,9 +217,9 @@ def _least_correlations(evidence: Evidence, reach: Array) -> Array:
     """
     family = evidence.family
     margin = 2 * evidence.apart.diagonal() - row_sums(abs(evidence.apart))
-    most = np.ones(family.max() + 1)
-    np.maximum.at(most, family, divide(reach, margin.clip(min=0), np.inf))
-    return -_MAX_REDUCTION / most
+    worst_ratio = np.ones(family.max() + 1)
+    np.maximum.at(worst_ratio, family, divide(reach, margin.clip(min=0), np.inf))
+    return -_REDUCIBLE_SHARE / worst_ratio
 
 
 def _working_covariance(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Matrix, Array]:
@@ -189,42 +229,57 @@ def _working_covariance(evidence: Evidence, meat: Matrix, df: Array) -> tuple[Ma
     by its degrees of freedom. A family that few draws inform leans on the slope of all families.
     """
     family = evidence.family
+    ones = np.ones(len(df))
     pairs = evidence.together - evidence.apart
     products = _by_family(pairs * (meat - evidence.apart), family, np.sqrt(df))
     squares = _by_family(pairs * pairs, family, np.sqrt(df))
-    reach = _by_family(abs(pairs), family, np.ones(len(df)))
-    own_reach = reach[np.arange(len(df)), family]
-    own_products = products[np.arange(len(df)), family]
-    own_squares = squares[np.arange(len(df)), family]
+    reach = _by_family(abs(pairs), family, ones)
+
+    own_family = (np.arange(len(df)), family)
+    own_reach = reach[own_family]
+    own_products = products[own_family]
+    own_squares = squares[own_family]
     # Without two moves in a draw, `pairs` is rounding error.
     own_squares[own_squares < _EXACT**2 * df] = 0
     own, own_df = _slopes(own_products, own_squares, df, family, evidence.n_draws)
     pooled, pooled_df = _slopes(own_products, own_squares, df, np.zeros_like(family), evidence.n_draws)
     trust = _trust(own_df, evidence.n_draws)
     within = trust * own + (1 - trust) * pooled
-    within = within.clip(_least_correlations(evidence, own_reach), _MAX_CORRELATION)
+    within = within.clip(_least_correlations(evidence, own_reach), _HIGHEST_CORRELATION)
     noise = trust * _noise(own_df) + (1 - trust) * _noise(pooled_df)
+
     pairs_span_families = reach.sum() > own_reach.sum() * (1 + 1e-12)
     if not pairs_span_families:
         return evidence.apart + scale_rows(pairs, within[family]), noise[family]
-    products, squares = (dense(sum_by(sums, family, len(own), np.ones(len(df)))) for sums in (products, squares))
-    correlations = _valid(within, divide(products, squares))
+    products_between = dense(sum_by(products, family, len(within), ones))
+    squares_between = dense(sum_by(squares, family, len(within), ones))
+    correlations = _valid_correlations(within, divide(products_between, squares_between))
     entries = sparse.coo_array(pairs)
     values = entries.data * correlations[family[entries.row], family[entries.col]]
     return evidence.apart + assemble(values, entries.row, entries.col, pairs.shape), noise[family]
 
 
-def _valid(within: Array, between: Array) -> Array:
+def _valid_correlations(within: Array, between: Array) -> Array:
     """The correlations within families on the diagonal, and off it those between, shrunk until units can have them."""
     scale = np.sqrt(within.clip(min=0))
     relative = divide(between, np.outer(scale, scale)).clip(-1, 1)
     np.fill_diagonal(relative, 0)
-    relative /= max(-np.linalg.eigvalsh(relative)[0], 1)
+    # With ones on its diagonal, `relative` must have no negative eigenvalue.
+    least_eigenvalue = np.linalg.eigvalsh(relative)[0]
+    relative /= max(-least_eigenvalue, 1)
     return np.diag(within) + relative * np.outer(scale, scale)
 
 
 def blend(evidence: Evidence) -> Blend:
-    """The corrected sandwich, leaning on the working covariance as far as each direction needs."""
+    """The corrected sandwich, leaning on the working covariance as far as each direction needs.
+
+    With T the diagonal matrix of the trusts, it is T^(1/2) sandwich T^(1/2) + (I - T)^(1/2) working (I - T)^(1/2).
+
+    Returns
+    -------
+    Blend
+        Along the columns of `evidence.root`.
+    """
     residual = 1 - evidence.leverage
     informed = residual > _EXACT
     df = np.where(informed, evidence.df, 0)
@@ -235,28 +290,51 @@ def blend(evidence: Evidence) -> Blend:
     working, correlation_noise = _working_covariance(evidence, _scaled(meat, np.sqrt(1 - lost)), df)
     trust = _trust(df, evidence.n_draws)
     covariance = _scaled(meat, np.sqrt(trust)) + _scaled(working, np.sqrt(1 - trust))
+
+    apart = evidence.apart.diagonal()
+    beyond_model = (1 - divide(apart, working.diagonal())).clip(min=0)
+    sandwich_noise = trust * _noise(df)
+    scatter_noise = (1 - trust) * _SCATTER * beyond_model * _noise(df + 1)
     # The correlation, and so its noise, matters only where a draw has several moves.
-    exposed = np.abs(divide(evidence.together.diagonal(), evidence.apart.diagonal()) - 1).clip(max=1)
-    beyond_model = (1 - divide(evidence.apart.diagonal(), working.diagonal())).clip(min=0)
-    own = np.hypot(trust * _noise(df), (1 - trust) * _SCATTER * beyond_model * _noise(df + 1))
-    return Blend(covariance, trust, own, (1 - trust) * exposed * correlation_noise)
+    exposed = np.abs(divide(evidence.together.diagonal(), apart) - 1).clip(max=1)
+    shared_noise = (1 - trust) * exposed * correlation_noise
+    return Blend(covariance, trust, np.hypot(sandwich_noise, scatter_noise), shared_noise)
 
 
 def _root_and_inverse(matrix: Array) -> tuple[Array, Array]:
+    """The Cholesky factor and its inverse."""
     # The ridge lets a direction with no variance at all through.
     ridge = 1e-12 * max(matrix.diagonal().max(), 1) * np.eye(len(matrix))
     root = np.linalg.cholesky(matrix + ridge)
-    return root, linalg.lapack.dtrtri(root, lower=True)[0]
+    inverse, _ = linalg.lapack.dtrtri(root, lower=True)
+    return root, inverse
+
+
+def _root_and_inverse_by_family(matrix: Matrix, family: Array) -> tuple[Matrix, Matrix]:
+    """The same for each family's block on the diagonal, as sparse matrices."""
+    roots = []
+    inverses = []
+    for start, stop in pairwise(np.flatnonzero(np.diff(family, prepend=-1, append=-1))):
+        root, inverse = _root_and_inverse(dense(matrix[start:stop, start:stop]))
+        roots.append(root)
+        inverses.append(inverse)
+    return sparse.csr_array(sparse.block_diag(roots)), sparse.csr_array(sparse.block_diag(inverses))
 
 
 def robust_covariance(model_based: Covariance, evidence: Evidence) -> Covariance:
-    """The blended covariance with its noise. If the meat is sparse, the families are taken as uncorrelated."""
+    """The blended covariance with its noise.
+
+    Parameters
+    ----------
+    model_based : Covariance
+        The model's own, whose flat and pinned directions are kept.
+    evidence : Evidence
+        If its meat is sparse, the families are taken as uncorrelated.
+    """
     covariance, trust, own, shared = blend(evidence)
     if sparse.issparse(evidence.meat):
         covariance = sparse.csr_array(covariance)
-        bounds = np.flatnonzero(np.diff(evidence.family, prepend=-1, append=-1))
-        parts = [_root_and_inverse(dense(covariance[start:stop, start:stop])) for start, stop in pairwise(bounds)]
-        root, inverse = (sparse.csr_array(sparse.block_diag(blocks)) for blocks in zip(*parts, strict=True))
+        root, inverse = _root_and_inverse_by_family(covariance, evidence.family)
     else:
         root, inverse = _root_and_inverse(dense(covariance))
     noise = Noise(

@@ -13,13 +13,26 @@ from memarkov.variance.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies,
 
 
 def chain_evidence(x: Array, row: Array, tallies: Tallies, root: Matrix, draws: Draws) -> Evidence:
-    """The evidence for probabilities `x`, each in some `row`, given the tallies of how often they were used."""
+    """The evidence for a chain's probabilities. Each row of its matrix is a family.
+
+    Parameters
+    ----------
+    x, row : arrays (probabilities,)
+        The estimates, and the row that each is in.
+    tallies : Tallies
+        Of how often each probability was used.
+    root : matrix (probabilities, r)
+        A root of the model's own covariance.
+    draws : Draws
+    """
     information = divide(tallies.total, x * x)
     if draws.panel.sequences.has_gaps:
         # Gaps couple the rows, so the columns of the root mix them.
         root = _one_row_each(root, information, row)
     squares = root * root
-    row_of_direction = np.rint(divide((information * row) @ squares, information @ squares)).astype(np.int64)
+    # A direction lies in one row, so the mean row number of its entries is that row.
+    mean_row = divide((information * row) @ squares, information @ squares)
+    row_of_direction = np.rint(mean_row).astype(np.int64)
     order = np.argsort(row_of_direction, kind="stable")
     root = root[:, order]
     row_of_direction = row_of_direction[order]
@@ -27,7 +40,10 @@ def chain_evidence(x: Array, row: Array, tallies: Tallies, root: Matrix, draws: 
     data = Multinomials(tallies, slopes, row, row_of_direction)
     joint = root.shape[1] ** 2 <= MAX_JOINT_ENTRIES
     evidence = from_counts(data, root, row_of_direction, draws, joint)
-    return replace(evidence, meat=dense(evidence.meat) if joint else sparse.csr_array(evidence.meat))
+    # `robust_covariance` tells from the meat's type whether rows may be correlated.
+    if joint:
+        return replace(evidence, meat=dense(evidence.meat))
+    return replace(evidence, meat=sparse.csr_array(evidence.meat))
 
 
 def _one_row_each(root: Matrix, information: Array, row: Array) -> Array:
@@ -38,4 +54,5 @@ def _one_row_each(root: Matrix, information: Array, row: Array) -> Array:
     """
     root = dense(root)
     left, _, right = np.linalg.svd(root * np.sqrt(information)[:, None], full_matrices=False)
-    return root @ np.linalg.eigh(gram(left @ right, row))[1]
+    _, rotation = np.linalg.eigh(gram(left @ right, row))
+    return root @ rotation

@@ -15,7 +15,7 @@ from memarkov.variance.draws import Draws
 # Past this many entries in the meat, the rows of a transition matrix are taken as uncorrelated.
 MAX_JOINT_ENTRIES = 3_000**2
 # Up to this many cells, a dense table of each unit's counts is quicker than a sparse one.
-_MAX_DENSE_CELLS = 150
+_DENSE_UP_TO_CELLS = 150
 
 
 def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evidence:
@@ -23,12 +23,22 @@ def from_scores(scores: tuple[Matrix, Array], root: Matrix, draws: Draws) -> Evi
 
     Every draw is taken to inform all directions in proportion to its weight, and the scores show where that is not
     so. The working covariance is a multiple of the model's own.
+
+    Parameters
+    ----------
+    scores : tuple of a matrix (distinct rows, coordinates) and an array (units,)
+        The distinct scores, and the row that each unit has.
+    root : matrix (coordinates, r)
+        A root of the model's own covariance.
+    draws : Draws
     """
     size = root.shape[1]
-    meat, fourth = np.zeros((2, size, size))
+    meat = np.zeros((size, size))
+    fourth = np.zeros((size, size))
     for rows, second_weights, fourth_weights in draws.along(scores, root, powers=(2, 4)):
         meat += gram(rows, second_weights)
-        fourth += gram(rows, fourth_weights * np.einsum("ij,ij->i", rows, rows))
+        squared_lengths = np.einsum("ij,ij->i", rows, rows)
+        fourth += gram(rows, fourth_weights * squared_lengths)
     tails, axes = np.linalg.eigh(tail_weight(fourth, meat))
     apart = draws.squared_weight.sum() / draws.panel.unit_weights.sum()
     observations = np.bincount(draws.of_unit, draws.weight * draws.panel.sequences.lengths)
@@ -65,23 +75,48 @@ class Tallies(NamedTuple):
 
 
 def tally_cells(cells: Array, bounds: Array, size: int, draws: Draws) -> Tallies:
-    """Unit i has a count in each of `cells[bounds[i]:bounds[i + 1]]`, but for those that are `size`."""
+    """The tallies of the cells that the units visit.
+
+    Parameters
+    ----------
+    cells : array (visits,)
+        Cell numbers. One that equals `size` is not counted.
+    bounds : array (units + 1,)
+        Unit i has a count in each of `cells[bounds[i]:bounds[i + 1]]`.
+    size : int
+        The number of cells.
+    draws : Draws
+    """
+    if size <= _DENSE_UP_TO_CELLS and draws.clusters is None:
+        return _tally_densely(cells, bounds, size, draws)
     n_units = len(bounds) - 1
-    weights = np.array([draws.panel.unit_weights, draws.squared_weight])
-    if size > _MAX_DENSE_CELLS or draws.clusters is not None:
-        entries = (np.ones(len(cells)), cells.astype(np.int64), bounds)
-        counts = sparse.csr_array(entries, shape=(n_units, size + 1))[:, :size]
-        return Tallies(weights[0] @ counts, weights[1] @ counts, gram(*draws.merge(counts, np.arange(n_units))))
-    sums, products = np.zeros((2, size + 1)), np.zeros((size + 1, size + 1))
+    entries = (np.ones(len(cells)), cells.astype(np.int64), bounds)
+    counts = sparse.csr_array(entries, shape=(n_units, size + 1))[:, :size]
+    by_draw, weights = draws.merge(counts, np.arange(n_units))
+    return Tallies(draws.panel.unit_weights @ counts, draws.squared_weight @ counts, gram(by_draw, weights))
+
+
+def _tally_densely(cells: Array, bounds: Array, size: int, draws: Draws) -> Tallies:
+    """`tally_cells` where each unit is a draw, by a dense table of a block of units at a time."""
+    n_units = len(bounds) - 1
     lengths = np.diff(bounds)
+    # The last column takes the visits that are not counted.
+    width = size + 1
+    weights = np.array([draws.panel.unit_weights, draws.squared_weight])
+    sums = np.zeros((len(weights), width))
+    products = np.zeros((width, width))
     for units in blocks(n_units, size + len(cells) // n_units):
-        places = np.repeat(np.arange(units.stop - units.start) * (size + 1), lengths[units])
+        n_rows = units.stop - units.start
+        places = np.repeat(np.arange(n_rows) * width, lengths[units])
         places += cells[bounds[units.start] : bounds[units.stop]]
-        counts = np.bincount(places, minlength=(units.stop - units.start) * (size + 1)).reshape(-1, size + 1)
-        counts = counts.astype(float)
+        counts = np.bincount(places, minlength=n_rows * width).reshape(n_rows, width).astype(float)
         sums += weights[:, units] @ counts
-        products += counts.T @ counts if draws.panel.weights is None else gram(counts, weights[1, units])
-    return Tallies(sums[0, :size], sums[1, :size], products[:size, :size])
+        if draws.panel.weights is None:
+            products += counts.T @ counts
+        else:
+            products += gram(counts, draws.squared_weight[units])
+    total, squared = sums[:, :size]
+    return Tallies(total, squared, products[:size, :size])
 
 
 @dataclass(frozen=True)
@@ -107,13 +142,22 @@ class Multinomials:
 def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, joint: bool) -> Evidence:
     """For multinomial rows, in each of which a draw's share of the information is its share of the counts.
 
-    Unless `joint`, the meat leaves out the products of different rows.
+    Parameters
+    ----------
+    data : Multinomials
+    root, family
+        As in `Evidence`.
+    draws : Draws
+    joint : bool
+        Whether the meat includes the products of different rows.
     """
     total = data.at_risk.total[data.row_of_direction]
     apart = divide(data.at_risk.squared[data.row_of_direction], total)
     together = divide(data.at_risk.products.diagonal()[data.row_of_direction], total)
     leverage = divide(together, total)
-    products = data.tallies.products if joint else _within_rows(data.tallies.products, data.row_of_cell)
+    products = data.tallies.products
+    if not joint:
+        products = _within_rows(products, data.row_of_cell)
     return Evidence(
         root=root,
         meat=data.slopes.T @ products @ data.slopes,
@@ -129,7 +173,14 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
 
 
 def together_across_rows(data: Multinomials, factors: Array) -> Matrix:
-    """`Evidence.together` for moves from any two rows, given the directions' slopes in each destination's residual."""
+    """`Evidence.together` for moves from any two rows.
+
+    Parameters
+    ----------
+    data : Multinomials
+    factors : array (directions, destinations)
+        The directions' slopes in each destination's Pearson residual.
+    """
     pairs = sparse.coo_array(data.at_risk.products[data.row_of_direction][:, data.row_of_direction])
     overlap = np.zeros(pairs.nnz)
     for slopes in factors.T:
