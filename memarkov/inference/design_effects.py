@@ -7,6 +7,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from memarkov.aliases import Array
+from memarkov.inference import bartlett
 from memarkov.inference.nesting import is_plain_chain
 from memarkov.models.regression.embedding import embed
 from memarkov.models.regression.model import RegressionTPM
@@ -18,15 +19,18 @@ from memarkov.numerics.robust import Blend, Evidence, blend
 from memarkov.results.likelihood import PanelResults
 from memarkov.variance.draws import Draws
 from memarkov.variance.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts, together_across_rows
+from memarkov.variance.moves import Moves
 
 
-def of_nested_fits(restricted: PanelResults, full: PanelResults) -> DesignEffects:
+def of_nested_fits(restricted: PanelResults, full: PanelResults, clusters: Array | None) -> DesignEffects:
     """The design effects of the directions that the full fit adds.
 
     Parameters
     ----------
     restricted, full : results
         The full fit has a robust covariance with its noise.
+    clusters : array (units,) or None
+        Those of the full fit's errors.
     """
     covariance = full._covariance
     noise = covariance.noise
@@ -38,15 +42,26 @@ def of_nested_fits(restricted: PanelResults, full: PanelResults) -> DesignEffect
         assert tangent is not None
         spread = _beside_tangent(tangent, covariance, noise)
         if len(spread):
-            return DesignEffects.along(spread, noise)
+            return _of_regression(spread, noise, Draws(large.panel, clusters))
         # With separation in every tested direction, the best guide is a covariate that is constant within units.
-        return _of_columns(noise.design_effects.argmax(keepdims=True), noise)
+        return _of_columns(np.array([noise.design_effects.argmax()]), noise)
     has_scores = small.panel.has_units or not small._needs_units
     if has_scores and not sparse.issparse(noise.to_model):
         spread = _beside_scores(restricted, full, covariance, noise)
         if len(spread):
             return DesignEffects.along(spread, noise)
     return _of_columns(np.arange(len(noise.own)), noise)
+
+
+def _of_regression(spread: Array, noise: Noise, draws: Draws) -> DesignEffects:
+    """Those of a regression's constraints, given as in `DesignEffects.along`, with their Bartlett factor."""
+    panel = draws.panel
+    one_group = np.zeros(len(panel.sequences), dtype=np.int64)
+    tallies = Moves.of(panel).tally(one_group, 1, draws)
+    correlation = bartlett.squared_risk_correlation(tallies, len(panel.states))
+    tested = ((spread @ noise.to_model) ** 2).sum(axis=0)
+    factor = bartlett.factor(tested, noise.trust, noise.family, draws.effective_number, correlation)
+    return DesignEffects.along(spread, noise)._replace(bartlett=factor)
 
 
 def _of_columns(columns: Array, noise: Noise) -> DesignEffects:
@@ -146,6 +161,9 @@ def of_groups(counts: Array, tallies: Tallies, draws: Draws) -> DesignEffects | 
     data = Multinomials(tallies, slopes, row_of_cell, row_of_direction)
     joint = n_directions**2 / n_groups <= MAX_JOINT_ENTRIES
     evidence = from_counts(data, slopes, origin_of_direction, draws, joint)
+    # The information is that of the pooled probabilities, so all of an origin's moves share in fitting it.
+    moves_from_origin = counts.sum(axis=(1, 2))
+    evidence = replace(evidence, move_leverage=1 / moves_from_origin[origin_of_direction])
     if joint:
         factors = np.vstack([own.factors for own in by_origin])
         evidence = replace(evidence, together=together_across_rows(data, factors))
@@ -155,10 +173,11 @@ def of_groups(counts: Array, tallies: Tallies, draws: Draws) -> DesignEffects | 
     untested = np.zeros((n_directions, 0))
     if n_groups > 1:
         untested = _block_diagonal([own.pooled for own in by_origin])
-    return _beside_columns(untested, blended, evidence)
+    correlation = bartlett.squared_risk_correlation(tallies, n_states)
+    return _beside_columns(untested, blended, evidence, correlation)
 
 
-def _beside_columns(untested: Matrix, blended: Blend, evidence: Evidence) -> DesignEffects:
+def _beside_columns(untested: Matrix, blended: Blend, evidence: Evidence, squared_correlation: float) -> DesignEffects:
     """The design effects of the directions that are orthogonal to the orthonormal columns of `untested`.
 
     With V the covariance and P the projection on those directions, they need the traces of P V and of P V P V. These
@@ -176,6 +195,7 @@ def _beside_columns(untested: Matrix, blended: Blend, evidence: Evidence) -> Des
         own=np.linalg.norm(tested_shares * blended.own) / np.sqrt(count),
         shared=np.bincount(evidence.family, tested_shares * blended.shared) / count,
         max_df=evidence.n_draws - 1,
+        bartlett=bartlett.factor(tested_shares, blended.trust, evidence.family, evidence.n_draws, squared_correlation),
     )
 
 

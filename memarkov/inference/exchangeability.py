@@ -16,7 +16,7 @@ from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.states import GAP
 from memarkov.exchangeable.redraw import redraw
 from memarkov.inference.hypothesis import HypothesisTest
-from memarkov.numerics.arrays import Matrix, Seed, blocks, bounds_of, dense, divide
+from memarkov.numerics.arrays import Seed, Sparse, blocks, bounds_of, dense, divide
 from memarkov.report.alerts import progress
 
 # The time since a unit's entry is cut into at most this many periods.
@@ -228,7 +228,7 @@ class _Tally:
             parts.append(self.bounds[k] + period * self.n_states**2 + moves)
         return np.vstack(parts)
 
-    def by_sequence(self, steps: Array, times: Array) -> Matrix:
+    def by_sequence(self, steps: Array, times: Array) -> Sparse:
         """Each sequence's table, as sequences by columns. The arguments are those of `columns`."""
         return _count_rows(self.columns(steps, times).T, self.size)
 
@@ -260,7 +260,7 @@ class _Tally:
         return divide(sums - sums.mean(axis=0), spread).round(9)
 
 
-def _count_rows(columns: Array, width: int) -> Matrix:
+def _count_rows(columns: Array, width: int) -> Sparse:
     """A sparse matrix whose row i counts how often each number below `width` occurs in `columns[i]`."""
     n_rows, per_row = columns.shape
     bounds = np.arange(n_rows + 1) * per_row
@@ -345,7 +345,7 @@ def _by_enumeration(rows: _Rows, tally: _Tally, nrep: int, rng: np.random.Genera
     return tables
 
 
-def _deal(n_units: int, by_sequence: Matrix, nrep: int, rng: np.random.Generator) -> Array:
+def _deal(n_units: int, by_sequence: Sparse, nrep: int, rng: np.random.Generator) -> Array:
     """For each replicate, the sum of `n_units` rows of `by_sequence` that are drawn uniformly."""
     n_sequences = by_sequence.shape[0]
     if n_units > n_sequences:

@@ -77,9 +77,11 @@ def chi_squared(statistic: float, df: int, effects: DesignEffects | None) -> Chi
         corrected = float(special.chdtri(df, test.pvalue))
     else:
         # A p-value that has underflowed cannot be inverted.
-        corrected = statistic / effects.mean
-    words = f", with Rao and Scott's correction for a design effect of {effects.mean:.2f}, by {test}"
-    return ChiSquared(test.pvalue, corrected, words)
+        corrected = statistic / (effects.bartlett * effects.mean)
+    words = f", with Rao and Scott's correction for a design effect of {effects.mean:.2f}"
+    if round(effects.bartlett, 2) > 1:
+        words += f" and a Bartlett factor of {effects.bartlett:.2f}"
+    return ChiSquared(test.pvalue, corrected, f"{words}, by {test}")
 
 
 def is_sparse(expected: Array) -> bool:

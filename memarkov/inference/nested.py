@@ -107,4 +107,4 @@ def _design_effects(restricted: PanelResults, full: PanelResults) -> DesignEffec
         full = type(full)(full.model, full._x, full._optimum, replace(full._errors, corrected=True))
     if full._covariance.noise is None:
         return None
-    return design_effects.of_nested_fits(restricted, full)
+    return design_effects.of_nested_fits(restricted, full, full._errors.clusters)

@@ -62,6 +62,8 @@ class DesignEffects(NamedTuple):
         Their noise, as `Noise.of_subspace` gives it.
     max_df : float
         As in `Noise`.
+    bartlett : float
+        The factor by which the statistic's mean exceeds `total`, where few draws inform these directions.
     """
 
     size: int
@@ -70,6 +72,7 @@ class DesignEffects(NamedTuple):
     own: float
     shared: Array
     max_df: float
+    bartlett: float = 1.0
 
     @classmethod
     def along(cls, spread: Array, noise: Noise) -> "DesignEffects":
@@ -105,13 +108,13 @@ class DesignEffects(NamedTuple):
         """The test for a statistic that would be chi-squared if the model held.
 
         It is then a sum of squares weighted by the design effects, and F matches its first two moments:
-        `statistic / total` has `total**2 / squares` degrees of freedom in the numerator.
+        `statistic / (bartlett * total)` has `total**2 / squares` degrees of freedom in the numerator.
         """
         df_num = self.total**2 / self.squares
         # The own noise averages out over the directions, and the shared noise over the families alone.
         shared = min(np.linalg.norm(self.shared) * np.sqrt(self.size / df_num), self.shared.sum())
         df_denom = noise_to_df(self.own / np.sqrt(df_num) + shared, self.max_df * df_num)
-        return FTest(statistic / self.total, df_num, float(df_denom))
+        return FTest(statistic / (self.bartlett * self.total), df_num, float(df_denom))
 
 
 def standardise(spread: Array, noise: Noise) -> Array:

@@ -187,10 +187,20 @@ def _scaled(matrix: Matrix, factors: Array) -> Matrix:
     return scale_rows(scale_rows(matrix, factors).T, factors)
 
 
+def _half_trust(n_draws: float) -> float:
+    return float(np.clip(n_draws / 10, *_HALF_TRUST))
+
+
 def _trust(df: Array, n_draws: float) -> Array:
     """The weight that an estimate with these degrees of freedom gets against a steadier one."""
-    half = np.clip(n_draws / 10, *_HALF_TRUST)
-    return df**2 / (df**2 + half**2)
+    return df**2 / (df**2 + _half_trust(n_draws) ** 2)
+
+
+def trust_to_df(trust: Array, n_draws: float) -> Array:
+    """The degrees of freedom of the sandwiches that got this trust in a panel of `n_draws`."""
+    # With billions of draws, trust rounds to 1.
+    distrust = np.maximum(1 - trust, np.finfo(float).eps)
+    return _half_trust(n_draws) * np.sqrt(trust / distrust)
 
 
 def _noise(df: Array) -> Array:

@@ -157,7 +157,7 @@ def from_counts(data: Multinomials, root: Matrix, family: Array, draws: Draws, j
     leverage = divide(together, total)
     products = data.tallies.products
     if not joint:
-        products = _within_rows(products, data.row_of_cell)
+        products = within_rows(products, data.row_of_cell)
     return Evidence(
         root=root,
         meat=data.slopes.T @ products @ data.slopes,
@@ -188,7 +188,8 @@ def together_across_rows(data: Multinomials, factors: Array) -> Matrix:
     return assemble(pairs.data * overlap, pairs.row, pairs.col, pairs.shape)
 
 
-def _within_rows(products: Matrix, row_of_cell: Array) -> Matrix:
+def within_rows(products: Matrix, row_of_cell: Array) -> Matrix:
+    """A matrix of cells by cells, without the entries for cells in different rows."""
     entries = sparse.coo_array(products)
     kept = row_of_cell[entries.row] == row_of_cell[entries.col]
     return sparse.csr_array((entries.data[kept], (entries.row[kept], entries.col[kept])), shape=entries.shape)
