@@ -152,9 +152,7 @@ class PanelResults(Estimates[ModelT], ResultsWrapper, kind="likelihood"):
         spread = self._finished(func, quantity, spread._replace(estimate=quantity.estimate), alpha)
         return quantity.derived(spread, f"bootstrap with {nrep} resamples", alpha, failures, refits.stability)
 
-    def _finished(
-        self, func: Callable[[Self], UserValue], quantity: Quantity, spread: Spread, alpha: float
-    ) -> Spread:
+    def _finished(self, func: Callable[[Self], UserValue], quantity: Quantity, spread: Spread, alpha: float) -> Spread:
         """The spread with blanks where this fit has them, and with room to come off its boundaries."""
         covariance = self.uncertainty.covariance
         if covariance.unidentified.any():

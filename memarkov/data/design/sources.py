@@ -15,6 +15,7 @@ from memarkov.data.design.rows import distinct_columns
 from memarkov.data.design.transitions import Transitions, adjacent_pairs
 from memarkov.data.design.variables import Kind, Variable, conform, label_type
 from memarkov.data.panel import Panel
+from memarkov.data.read.partitions import Source
 
 
 def column_names(panel: Panel) -> dict[Hashable, Kind]:
@@ -24,7 +25,7 @@ def column_names(panel: Panel) -> dict[Hashable, Kind]:
         # These pairs come from a saved file, in which each Variable has become a plain tuple.
         kinds = {name: Kind.of(column.dtype) for (name, _), column in source.columns.items()}
     else:
-        frame = panel.covariates.frame if source is None else source.data
+        frame = source.data if isinstance(source, Source) else panel.covariates.frame
         kinds = {name: Kind.of(dtype) for name, dtype in frame.dtypes.items()}
         if not panel.is_count_table:
             kinds.setdefault(panel.state_name, Kind.STATE)
@@ -60,7 +61,7 @@ def read_transitions(panel: Panel, variables: Sequence[Variable]) -> Transitions
 
 def _merge_partitions(panel: Panel, variables: Sequence[Variable]) -> Transitions:
     """Merge the pairs within each partition, and then across them."""
-    assert panel.source is not None
+    assert isinstance(panel.source, Source)
     if panel.sampling_weights is not None:
         panel.require_units("A regression with sampling weights")
     names = [variable.name for variable in variables]

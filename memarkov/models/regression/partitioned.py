@@ -7,6 +7,7 @@ import pandas as pd
 from memarkov.data.design.sources import read_transitions
 from memarkov.data.design.transitions import Transitions
 from memarkov.data.panel import Panel
+from memarkov.data.read.partitions import Source
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.evidence import FittedEquation, Sums, add, sums_over_draws
 from memarkov.models.regression.likelihood import CovariateRows, RegressionLikelihood, observe_moves
@@ -15,6 +16,7 @@ from memarkov.variance.draws import Draws
 
 def sums_over_partitions(families: list[list[FittedEquation]], likelihood: RegressionLikelihood, panel: Panel) -> Sums:
     """The fit merged the units away, so each partition reads its own again and sums over them."""
+    assert isinstance(panel.source, Source)
     merged = likelihood.transitions
     job = partial(_partition_sums, families, merged, likelihood.rows)
     return add(panel.source.map(job, [variable.name for variable in merged.columns]))
