@@ -67,15 +67,16 @@ def chi_squared(statistic: float, df: int, effects: DesignEffects | None) -> Chi
     if effects is None:
         return ChiSquared(float(special.chdtrc(df, statistic)), statistic, "")
     # Directions in which an estimate is infinite or on a boundary have no error, and are taken to be like the rest.
-    test = effects.stretched(df).rao_scott(statistic)
+    effects = effects.stretched(df)
+    test = effects.rao_scott(statistic)
     if test.pvalue > 1e-300:
         corrected = float(special.chdtri(df, test.pvalue))
     else:
         # A p-value that has underflowed cannot be inverted.
-        corrected = statistic / (effects.bartlett * effects.mean)
+        corrected = statistic / (effects.remaining_bartlett * effects.mean)
     words = f", with Rao and Scott's correction for a design effect of {effects.mean:.2f}"
-    if round(effects.bartlett, 2) > 1:
-        words += f" and a Bartlett factor of {effects.bartlett:.2f}"
+    if round(effects.remaining_bartlett, 2) > 1:
+        words += f" and a Bartlett factor of {effects.remaining_bartlett:.2f}"
     return ChiSquared(test.pvalue, corrected, f"{words}, by {test}")
 
 

@@ -104,17 +104,26 @@ class DesignEffects(NamedTuple):
         factor = count / self.size
         return self._replace(size=count, total=self.total * factor, squares=self.squares * factor)
 
+    @property
+    def _df_num(self) -> float:
+        return self.total**2 / self.squares
+
+    @property
+    def remaining_bartlett(self) -> float:
+        """The part of `bartlett` that is not already in the mean of F, which a few draws' own noise also raises."""
+        return max(self.bartlett / (1 + 2 * self.own**2 / self._df_num), 1.0)
+
     def rao_scott(self, statistic: float) -> FTest:
         """The test for a statistic that would be chi-squared if the model held.
 
         It is then a sum of squares weighted by the design effects, and F matches its first two moments:
-        `statistic / (bartlett * total)` has `total**2 / squares` degrees of freedom in the numerator.
+        `statistic / (remaining_bartlett * total)` has `total**2 / squares` degrees of freedom in the numerator.
         """
-        df_num = self.total**2 / self.squares
+        df_num = self._df_num
         # The own noise averages out over the directions, and the shared noise over the families alone.
         shared = min(np.linalg.norm(self.shared) * np.sqrt(self.size / df_num), self.shared.sum())
         df_denom = noise_to_df(self.own / np.sqrt(df_num) + shared, self.max_df * df_num)
-        return FTest(statistic / (self.bartlett * self.total), df_num, float(df_denom))
+        return FTest(statistic / (self.remaining_bartlett * self.total), df_num, float(df_denom))
 
 
 def standardise(spread: Array, noise: Noise) -> Array:

@@ -95,11 +95,14 @@ def test_the_bartlett_factor_of_three_units_against_its_formula_and_a_simulation
     rows = rows_of_units_that_differ(300_000, 12, 1, np.random.default_rng(0))
     residuals, risks = residuals_and_risks(rows, 2)
     test = mm.homogeneity_test(with_groups(rows[:20_000], np.arange(20_000) < 3), "g", nrep=0)
+    # The reference F has a mean of about 1 + 2 / df itself, and the statistic is divided by the rest.
+    df_denom = float(re.search(r"F\(.*, (.*)\)", test.method).group(1))
+    factor = reported(test, "factor") * (1 + 2 / df_denom)
     # The group has no trust, and the others no leverage, so the factor is 1 + 2 r^2 / m.
     products = ((residuals * risks).sum(axis=0) ** 2).sum(axis=1)
     squared_correlation = products / (residuals**2).sum(axis=(0, 2)) / (risks**2).sum(axis=(0, 2))
     leverage = (risks[:3] ** 2).sum(axis=0) / risks[:3].sum(axis=0) ** 2
-    assert reported(test, "factor") == pytest.approx(1 + 2 * squared_correlation.mean() * leverage.mean(), abs=0.01)
+    assert factor == pytest.approx(1 + 2 * squared_correlation.mean() * leverage.mean(), abs=0.01)
 
     # Pearson's statistic over its design effects, in 100,000 such groups.
     pairs = risks * (risks - 1)
@@ -109,7 +112,7 @@ def test_the_bartlett_factor_of_three_units_against_its_formula_and_a_simulation
     effects = (1 + correlation * pairs.reshape(-1, 3, 2, 1).sum(axis=1) / group_risks).sum(axis=(1, 2))
     excess = (pearson / effects).mean() - 1
     # The factor is of first order in 1 / 3, so it accounts for most of the excess and not for all.
-    assert reported(test, "factor") - 1 == pytest.approx(excess, rel=1 / 3)
+    assert factor - 1 == pytest.approx(excess, rel=1 / 3)
 
 
 def test_only_a_group_that_borrows_its_design_effect_gets_a_bartlett_factor():
