@@ -18,6 +18,7 @@ lint: $(VENV)/has-lint $(VENV)/has-plot
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy tests/types/public_types.py
 	$(BIN)/lint-imports
 
 docs: $(VENV)/has-docs

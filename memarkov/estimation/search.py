@@ -74,16 +74,19 @@ class Search:
         self.layout = layout
         self.effort = effort
         self.report: dict[str, float] = {}
-        self._optima: list[Optimum] = []
+        self._best: Optimum | None = None
 
     @property
     def best(self) -> Optimum:
         """The best optimum so far."""
-        return best_of(self._optima)
+        if self._best is None:
+            raise RuntimeError("The search was given no start.")
+        return self._best
 
     def climb(self, start: Array) -> None:
         """Run Newton's method from a start."""
-        self._optima.append(maximize_on_simplices(self.objective, self.layout.space, start, self.effort.maxiter))
+        found = maximize_on_simplices(self.objective, self.layout.space, start, self.effort.maxiter)
+        self._best = found if self._best is None else better(self._best, found)
 
     def climb_if_higher(self, start: Array) -> None:
         """The same, but only from a start that already beats the best optimum."""

@@ -166,6 +166,7 @@ class _WithUnseen(Component):
 
 class _WithUnseenDerivatives(Derivatives):
     def __init__(self, inverses: Array, unseen: Derivatives) -> None:
+        self.size = len(inverses)
         self._inverses = inverses
         self._unseen = unseen
 
@@ -173,11 +174,11 @@ class _WithUnseenDerivatives(Derivatives):
         return np.vstack([np.diag(self._inverses), self._unseen.scores()])[rows]
 
     def gradient(self, weights: Array) -> Array:
-        seen, unseen = np.split(weights, [len(self._inverses)])
+        seen, unseen = np.split(weights, [self.size])
         return seen * self._inverses + self._unseen.gradient(unseen)
 
     def hessian(self, weights: Array) -> Array:
-        seen, unseen = np.split(weights, [len(self._inverses)])
+        seen, unseen = np.split(weights, [self.size])
         return self._unseen.hessian(unseen) - np.diag(seen * self._inverses**2)
 
 

@@ -29,6 +29,9 @@ class Derivatives(ABC):
     first term on the right, which is the posterior mean of its terms'. Read that way, this is Louis's identity.
     """
 
+    # The number of parameters.
+    size: int
+
     @abstractmethod
     def scores(self, rows: slice = ALL_ROWS) -> Matrix:
         """The gradient of log p, (rows, parameters). It is zero for a row that is impossible."""
@@ -47,9 +50,8 @@ class Derivatives(ABC):
 
     def spread(self, weights: Array) -> Matrix:
         """The weighted sum of the outer products of the scores. No weight may be negative."""
-        size = self.scores(slice(0, 0)).shape[1]
-        total = np.zeros((size, size))
-        for rows in blocks(len(weights), size, budget=1 << 22):
+        total = np.zeros((self.size, self.size))
+        for rows in blocks(len(weights), self.size, budget=1 << 22):
             scaled = scale_rows(dense_if_full(self.scores(rows)), np.sqrt(weights[rows]))
             total += dense(scaled.T @ scaled)
         return total
@@ -141,6 +143,7 @@ class Placed(Component):
 
 class _PlacedDerivatives(Derivatives):
     def __init__(self, own: Derivatives, select: Matrix) -> None:
+        self.size = select.shape[1]
         self._own = own
         self._select = select
 

@@ -77,6 +77,7 @@ class Forward(Component):
 
 class _ForwardDerivatives(Derivatives):
     def __init__(self, passes: list["_Pass"], shape: tuple[int, int]) -> None:
+        self.size = shape[1]
         self._passes = passes
         self._scores = np.empty(shape)
         for one in passes:
@@ -86,8 +87,7 @@ class _ForwardDerivatives(Derivatives):
         return self._scores[rows]
 
     def curvature(self, weights: Array) -> Array:
-        size = self._scores.shape[1]
-        total = np.zeros((size, size))
+        total = np.zeros((self.size, self.size))
         for one in self._passes:
             total += one.curvature(weights[one.batch.members])
         return total

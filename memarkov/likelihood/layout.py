@@ -49,10 +49,12 @@ def read(x: Array, slots: Array, constants: tuple[float, float] = (0, 1)) -> Arr
     return padded[..., slots]
 
 
-def write(x: Array, slots: Array, values: Array | float | tuple[float, ...]) -> None:
+def write(x: Array, slots: Array, values: Array | float) -> None:
     """Put the entries of a table into `x`, in place. Those of constant slots are ignored."""
+    table = np.empty(slots.shape, dtype=x.dtype)
+    table[...] = values
     is_free = slots >= 0
-    x[slots[is_free]] = np.broadcast_to(values, slots.shape)[is_free]
+    x[slots[is_free]] = table[is_free]
 
 
 def add_up(slots: Array, values: Array, size: int) -> Array:

@@ -182,6 +182,7 @@ class _MixtureDerivatives(Derivatives):
     """Works in each class's own parameters, those of its prior and then of its component, which `select` places."""
 
     def __init__(self, prior: Stack, component: Stack, select: Matrix) -> None:
+        self.size = select.shape[1]
         self._prior = prior
         self._component = component
         self._select = select
@@ -209,7 +210,7 @@ class _MixtureDerivatives(Derivatives):
         return self._select.T @ (self._select.T @ matrix).T
 
     def scores(self, rows: slice = ALL_ROWS) -> Array:
-        parts = [np.zeros((0, self._select.shape[1]))]
+        parts = [np.zeros((0, self.size))]
         for block in self._blocks(rows):
             expected = self._joint_scores(block) * self._posterior[:, None, block]
             parts.append(expected.reshape(self._select.shape[0], -1).T @ self._select)

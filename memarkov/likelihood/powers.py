@@ -128,6 +128,7 @@ class _Powers:
 
 class _PowerDerivatives(Derivatives):
     def __init__(self, at: _Powers, theta: Array) -> None:
+        self.size = len(theta)
         self._at = at
         self._scores = np.zeros((len(at.gaps), len(theta)))
         self._scores[:, at.gaps.n_states :] = at.jacobian() * inverse(at.values)[:, None]
@@ -144,7 +145,7 @@ class _PowerDerivatives(Derivatives):
         n = at.gaps.n_states
         outer = np.tensordot(at.adjoints(weights)[2:], at.powers[:-1], axes=(0, 0))
         half = outer.transpose(0, 2, 3, 1).reshape(n * n, n * n)
-        curvature = np.zeros((self._scores.shape[1],) * 2)
+        curvature = np.zeros((self.size, self.size))
         curvature[n:, n:] = half + half.T
         if self._tiny is not None:
             curvature += self._tiny.curvature(weights[at.tiny])

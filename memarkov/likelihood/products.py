@@ -8,7 +8,7 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.likelihood.completions import share_out
 from memarkov.likelihood.component import ALL_ROWS, Component, Derivatives, dense_if_full
-from memarkov.numerics.arrays import Matrix, Sparse, diagonal, divide, gram, safe_log, scale_rows
+from memarkov.numerics.arrays import Matrix, Sparse, diagonal, gram, safe_log, scale_rows
 
 
 def sum_logs(counts: Matrix, logs: Array) -> Array:
@@ -22,7 +22,13 @@ def sum_logs(counts: Matrix, logs: Array) -> Array:
 
 def inverse(values: Array) -> Array:
     """1 / values, and 0 for a value of 0."""
-    return divide(np.ones(1), values)
+    return 1 / np.where(values == 0, np.inf, values)
+
+
+def _some(matrix: Matrix, rows: slice) -> Matrix:
+    """Some rows. Slicing a sparse matrix copies it, so all of them are passed as they are."""
+    is_whole = rows.indices(matrix.shape[0]) == (0, matrix.shape[0], 1)
+    return matrix if is_whole else matrix[rows]
 
 
 class FactorDerivatives(Derivatives):
@@ -37,16 +43,17 @@ class FactorDerivatives(Derivatives):
     """
 
     def __init__(self, values: Array, jacobian: Matrix, second: Callable[[Array], Array] | None = None) -> None:
+        self.size = jacobian.shape[1]
         self._inverse = inverse(values)
         self._scores = scale_rows(jacobian, self._inverse)
         self._second = second
 
     def scores(self, rows: slice = ALL_ROWS) -> Matrix:
-        return self._scores if rows == ALL_ROWS else self._scores[rows]
+        return _some(self._scores, rows)
 
     def curvature(self, weights: Array) -> Matrix:
         if self._second is None:
-            return diagonal(np.zeros(self._scores.shape[1]))
+            return diagonal(np.zeros(self.size))
         return self._second(weights * self._inverse)
 
     def spread(self, weights: Array) -> Matrix:
@@ -86,12 +93,12 @@ class Products(Component):
 
 class _ProductDerivatives(Derivatives):
     def __init__(self, counts: Matrix, factors: Derivatives) -> None:
+        self.size = factors.size
         self._counts = counts
         self._factors = factors
 
     def scores(self, rows: slice = ALL_ROWS) -> Matrix:
-        counts = self._counts if rows == ALL_ROWS else self._counts[rows]
-        return counts @ self._factors.scores()
+        return _some(self._counts, rows) @ self._factors.scores()
 
     def gradient(self, weights: Array) -> Array:
         return self._factors.gradient(weights @ self._counts)
@@ -129,6 +136,7 @@ class Completed(Component):
 
 class _CompletedDerivatives(Derivatives):
     def __init__(self, posterior: Sparse, cells: Derivatives) -> None:
+        self.size = cells.size
         self._posterior = posterior
         self._cells = cells
 
@@ -137,7 +145,7 @@ class _CompletedDerivatives(Derivatives):
         return dense_if_full(self._cells.scores())
 
     def scores(self, rows: slice = ALL_ROWS) -> Matrix:
-        return self._posterior[rows] @ self._cell_scores
+        return _some(self._posterior, rows) @ self._cell_scores
 
     def gradient(self, weights: Array) -> Array:
         return self._cells.gradient(weights @ self._posterior)

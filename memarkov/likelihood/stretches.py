@@ -149,7 +149,7 @@ class Seams:
 
     def __init__(self, batch: Batch, transfers: Array, opening: Array) -> None:
         self._batch = batch
-        # The log-probability of all that follows a piece, less a scale that keeps it near zero, where it has most digits.
+        # The log-probability of all that follows a piece, less a scale. Near zero it has the most digits.
         rest = np.zeros(opening.shape)
         scale = np.zeros(opening.shape[:-1])
         self._rest_after = np.empty(transfers.shape[:-1])

@@ -4,16 +4,12 @@ import ast
 import copy
 import re
 from collections.abc import Collection, Hashable, Mapping
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
+from patsy.infix_parser import ParseNode
 
 from memarkov.aliases import UserValue
-
-if TYPE_CHECKING:
-    # Only `formulas` and `factors` run patsy's code.
-    from patsy.infix_parser import ParseNode
 
 _POWER = "In a formula ^ is not a power. Write I(x ** 2) for a square, or (a + b) ** 2 for all two-way interactions."
 _UNIT_EFFECTS = (
@@ -101,7 +97,7 @@ def name_remedy(name: str) -> str:
     return _FUNCTIONS.get(name, "")
 
 
-def check_terms(node: "ParseNode") -> None:
+def check_terms(node: ParseNode) -> None:
     """Refuse what would vanish from patsy's parse tree: a square written as a crossing, and `(x - 1 | g)`."""
     source = _source(node)
     if source is not None and re.match(r"[01]\s*\|", source):
@@ -117,7 +113,7 @@ def check_terms(node: "ParseNode") -> None:
         check_terms(argument)
 
 
-def _source(node: "ParseNode") -> str | None:
+def _source(node: ParseNode) -> str | None:
     """The code of a node that is one Python expression. Numbers and operators have none."""
     if node.type == "PYTHON_EXPR":
         return node.token.extra

@@ -62,25 +62,28 @@ class _LinearFactors(Component):
     dispersion: Array
     level: Array
 
-    def _values(self, x: Array) -> Array:
-        return read(x, self.mean) * read(x, self.rest) + self.level * read(x, self.dispersion)
+    @cached_property
+    def _slots(self) -> Array:
+        return np.array([self.mean, self.rest, self.dispersion])
 
     def logs(self, theta: Array) -> Array:
-        return safe_log(self._values(theta))
+        mean, rest, dispersion = read(theta, self._slots)
+        return safe_log(mean * rest + self.level * dispersion)
 
     def derivatives(self, theta: Array) -> Derivatives:
         size = len(theta)
-        slots = np.concatenate([self.mean, self.rest, self.dispersion])
-        slopes = np.concatenate([read(theta, self.rest), read(theta, self.mean), self.level])
-        free = np.flatnonzero(slots >= 0)
-        jacobian = assemble(slopes[free], free % len(self.mean), slots[free], (len(self.mean), size))
+        mean, rest, dispersion = read(theta, self._slots)
+        slopes = np.array([rest, mean, self.level])
+        is_free = self._slots >= 0
+        _, factors = np.nonzero(is_free)
+        jacobian = assemble(slopes[is_free], factors, self._slots[is_free], (len(mean), size))
 
         def second(weights: Array) -> Array:
             both = (self.mean >= 0) & (self.rest >= 0)
             half = dense(assemble(weights[both], self.mean[both], self.rest[both], (size, size)))
             return half + half.T
 
-        return FactorDerivatives(self._values(theta), jacobian, second)
+        return FactorDerivatives(mean * rest + self.level * dispersion, jacobian, second)
 
 
 class BetaLikelihood(CountedLikelihood):
