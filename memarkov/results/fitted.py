@@ -22,7 +22,7 @@ from memarkov.results.findings import Details, Facts, Fingerprint, Recipe, Snaps
 from memarkov.results.quantities import ModelT, Quantities
 from memarkov.results.removal import removed_model
 from memarkov.results.saving import files
-from memarkov.results.saving.recipe import live_recipe, recipe_of, saved_recipe
+from memarkov.results.saving.recipe import recipe_of, saved_recipe, with_names
 
 _KINDS: dict[str, type["Fitted[AnyModel]"]] = {}
 
@@ -215,10 +215,9 @@ class Fitted(Quantities[ModelT], Summarised):
         define them again, or pass them in `namespace`.
         """
         snapshot = files.read(fname)
-        namespace = dict(namespace or {})
+        if snapshot.recipe is not None:
+            snapshot = replace(snapshot, recipe=with_names(snapshot.recipe, namespace or {}))
         with files.explaining_damage():
-            if snapshot.recipe is not None:
-                snapshot = replace(snapshot, recipe=live_recipe(snapshot.recipe, namespace))
             results = object.__new__(_KINDS[snapshot.kind])
             results._restore(snapshot)
         return cast(Self, results)

@@ -165,14 +165,19 @@ def test_a_damaged_shape_does_not_shorten_an_array():
         ('"content"', '"contents"'),
         ('"content": ', '"content": [1], "was": '),
         ('"layout": {', '"lay": {'),
-        ('"clock": {"clock"', '"clock": {"sundial"'),
+        ('"clock": {', '"clock": {"sundial": 1, '),
+        ('"$frame"', '"$picture"'),
+        ('"layout": "long"', '"layout": "tall"'),
+        ('"names": [', '"names": ["one too many", '),
         ('"n_states"', '"states"'),
         ('"regression"', '"unknown kind"'),
-        ('["llf", ', '["ll", '),
-        ('["nobs", ', '["n", '),
-        ('["panel", ', '["table", '),
-        ('["x", {"array": ', '["x", {"array": 9'),
-        ('["x", {"array": ', '["x", "text"], ["was", {"array": '),
+        ('"llf": ', '"ll": '),
+        ('"nobs": ', '"n": '),
+        ('"panel": ', '"table": '),
+        ('"point": {"$array": ', '"point": {"$array": 99'),
+        ('"point": {"$array": 0}', '"point": "text"'),
+        ('"point": {"$array": 0}', '"point": null'),
+        ('"nobs": 40', '"nobs": "40"'),
     ],
 )
 def test_a_header_of_the_wrong_shape_is_refused(fit, old, new):
@@ -233,7 +238,11 @@ def test_loading_imports_nothing_that_a_file_names_and_needs_no_imports_from_the
     fit = mm.RegressionTPM(PANEL, formula).fit()
     header, arrays = parts(fit)
     headers = [header]
-    for old, new in [('"math", null', '"scipy.io", null'), ('"scipy", null', '"scipy", "signal"')]:
+    changes = {
+        '"module": "math"': '"module": "scipy.io"',
+        '"module": "scipy", "member": null': '"module": "scipy", "member": "signal"',
+    }
+    for old, new in changes.items():
         assert old in header
         headers.append(header.replace(old, new))
     paths = [tmp_path / str(number) for number in range(len(headers))]

@@ -22,8 +22,7 @@ def column_names(panel: Panel) -> dict[Hashable, Kind]:
     """What a formula may use: the table's columns, and `elapsed`, the steps since the first observation."""
     source = panel.source
     if isinstance(source, Transitions):
-        # These pairs come from a saved file, in which each Variable has become a plain tuple.
-        kinds = {name: Kind.of(column.dtype) for (name, _), column in source.columns.items()}
+        kinds = {variable.name: Kind.of(column.dtype) for variable, column in source.columns.items()}
     else:
         frame = source.data if isinstance(source, Source) else panel.covariates.frame
         kinds = {name: Kind.of(dtype) for name, dtype in frame.dtypes.items()}

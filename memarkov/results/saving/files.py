@@ -9,24 +9,29 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
-from memarkov.results.saving.encoding import decode, encode
-from memarkov.results.saving.migration import migrate, migrate_records
+from memarkov.aliases import Array, UserValue
+from memarkov.results.findings import Snapshot
+from memarkov.results.saving.checking import checked
+from memarkov.results.saving.encoding import encode
+from memarkov.results.saving.migration import current_content
+from memarkov.results.saving.snapshots import results_record, snapshot_from
 from memarkov.version import VERSION
 
 FORMAT_VERSION = 2
 
 
-def to_bytes(content: dict[str, Any]) -> bytes:
-    arrays: list[np.ndarray] = []
+def to_bytes(snapshot: Snapshot) -> bytes:
+    """The whole file, in the current format."""
+    arrays: list[Array] = []
     header = {
         "format": "memarkov",
         "format_version": FORMAT_VERSION,
         "written_by": VERSION,
-        "content": encode(content, arrays),
+        "content": encode(results_record(snapshot), arrays),
     }
     text = json.dumps(header, allow_nan=False)
     buffer = io.BytesIO()
@@ -34,9 +39,9 @@ def to_bytes(content: dict[str, Any]) -> bytes:
     return buffer.getvalue()
 
 
-def write(content: dict[str, Any], target: Any) -> None:
+def write(snapshot: Snapshot, target: UserValue) -> None:
     """Write to a binary file or a path. A file at that path is replaced whole or not at all."""
-    data = to_bytes(content)
+    data = to_bytes(snapshot)
     if hasattr(target, "write"):
         target.write(data)
         return
@@ -59,7 +64,8 @@ def _replace(path: Path, data: bytes) -> None:
     draft = path.with_name(f".memarkov-{uuid.uuid4().hex}.tmp")
     try:
         # The old file may be private, so nobody else can open the draft until it has the same access.
-        draft.touch(mode=0o600 if exists else 0o666, exist_ok=False)
+        mode = 0o600 if exists else 0o666
+        draft.touch(mode=mode, exist_ok=False)
         with open(draft, "wb") as file:
             file.write(data)
             file.flush()
@@ -94,8 +100,8 @@ def explaining_damage() -> Iterator[None]:
         raise ValueError(f"This is not a whole file written by results.save(). ({cause})") from error
 
 
-def read(source: Any) -> dict[str, Any]:
-    """The content of a binary file or a path, in the current format."""
+def read(source: UserValue) -> Snapshot:
+    """The snapshot in a binary file or at a path, of this format version or any earlier one."""
     if not hasattr(source, "read"):
         # A file that is absent or forbidden is not damaged, so it keeps its own error.
         with open(os.fspath(source), "rb") as file:
@@ -112,11 +118,11 @@ def read(source: Any) -> dict[str, Any]:
             f"The file has format version {version}, written by memarkov {writer}. Upgrade memarkov to open it."
         )
     with explaining_damage():
-        records = migrate_records(header["content"], version)
-        return migrate(decode(records, arrays), version)
+        content = current_content(header["content"], arrays, version)
+        return snapshot_from(checked(content))
 
 
-def _read_arrays(file: IO[bytes]) -> dict[str, np.ndarray]:
+def _read_arrays(file: IO[bytes]) -> dict[str, Array]:
     arrays = {}
     with zipfile.ZipFile(file) as archive:
         for name in archive.namelist():

@@ -1,21 +1,18 @@
-"""The outside names of a formula, as a file holds them.
-
-An entry is ("value", a constant) or ("library", a key of `MODULES`, a member's name or None for the module).
-"""
+"""The outside names of a formula. Constants are saved by value, and the functions of some libraries by name."""
 
 import math
 import re
+from collections.abc import Mapping
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 from scipy import integrate, interpolate, linalg, ndimage, optimize, special, stats
 
+from memarkov.aliases import UserValue
 from memarkov.results.saving.encoding import encode
-
-Entry = tuple[Any, ...]
+from memarkov.results.saving.records import LibraryRecord, NamespaceRecord
 
 # A file chooses among these, so that opening it imports nothing. statsmodels loads them all in any case.
 _NUMPY = (np, np.linalg, np.ma, np.polynomial)
@@ -23,9 +20,9 @@ _SCIPY = (scipy, special, stats, integrate, interpolate, linalg, ndimage, optimi
 MODULES: dict[str, ModuleType] = {module.__name__: module for module in (math, pd, *_NUMPY, *_SCIPY)}
 
 
-def saved_names(namespace: dict[str, Any], formulas: str) -> dict[str, Entry]:
-    """An entry for each name that the text `formulas` uses, unless it is the user's own function or object."""
-    entries = {}
+def names_used(namespace: Mapping[str, UserValue], formulas: str) -> dict[str, UserValue]:
+    """The names that the text `formulas` uses. A dict that it reads only by literal keys is cut down to those."""
+    used = {}
     for name, value in namespace.items():
         # For each use of the name, the key that follows it, as in settings["knots"], or "" if none does.
         keys = re.findall(rf"""\b{re.escape(name)}\b(?:\[['"](\w+)['"]\])?""", formulas)
@@ -34,46 +31,52 @@ def saved_names(namespace: dict[str, Any], formulas: str) -> dict[str, Entry]:
             continue
         if isinstance(value, dict) and keys and all(keys):
             value = {key: item for key, item in value.items() if key in keys}
-        entry = _entry(value)
-        if entry is not None:
-            entries[name] = entry
-    return entries
+        used[name] = value
+    return used
 
 
-def _entry(value: Any) -> Entry | None:
-    if callable(value) or isinstance(value, ModuleType):
-        return _library_entry(value)
+def namespace_record(namespace: Mapping[str, UserValue]) -> NamespaceRecord:
+    """The record of some names. It leaves out the user's own functions and objects."""
+    record = NamespaceRecord(constants={}, library={})
+    for name, value in namespace.items():
+        if callable(value) or isinstance(value, ModuleType):
+            home = _library_record(value)
+            if home is not None:
+                record["library"][name] = home
+        elif _is_plain_data(value):
+            record["constants"][name] = value
+    return record
+
+
+def namespace_from(record: NamespaceRecord) -> dict[str, UserValue]:
+    """What the saved names stand for. A name that is not found is left to the user, as their own functions are."""
+    names = dict(record["constants"])
+    for name, home in record["library"].items():
+        module = MODULES.get(home["module"])
+        if module is None:
+            continue
+        # Unlike getattr, vars cannot set off the lazy imports of NumPy and SciPy.
+        members = vars(module)
+        if home["member"] is None:
+            names[name] = module
+        elif home["member"] in members:
+            names[name] = members[home["member"]]
+    return names
+
+
+def _is_plain_data(value: object) -> bool:
     try:
         encode(value, [])
     except TypeError:
-        return None
-    return "value", value
+        return False
+    return True
 
 
-def _library_entry(value: Any) -> Entry | None:
+def _library_record(value: object) -> LibraryRecord | None:
     for key, module in MODULES.items():
         if value is module:
-            return "library", key, None
+            return LibraryRecord(module=key, member=None)
         for member, candidate in vars(module).items():
             if value is candidate and not member.startswith("_"):
-                return "library", key, member
+                return LibraryRecord(module=key, member=member)
     return None
-
-
-def live_names(entries: dict[str, Entry]) -> dict[str, Any]:
-    """What the entries stand for. A name that is not found is left to the user, as their own functions are."""
-    names = {}
-    for name, entry in entries.items():
-        if entry[0] == "value":
-            names[name] = entry[1]
-            continue
-        _, key, member = entry
-        if key not in MODULES:
-            continue
-        # Unlike getattr, vars cannot set off the lazy imports of NumPy and SciPy.
-        members = vars(MODULES[key])
-        if member is None:
-            names[name] = MODULES[key]
-        elif member in members:
-            names[name] = members[member]
-    return names

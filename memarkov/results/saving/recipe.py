@@ -1,17 +1,18 @@
 """The panel and options from which a saved fit's model is built again, cut down to what that model reads."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from memarkov.aliases import UserValue
 from memarkov.base.interface import ModelInterface
 from memarkov.data.columns import SAVED_ROWS
+from memarkov.data.design.transitions import Transitions
 from memarkov.data.panel import Panel
 from memarkov.results.findings import Recipe
-from memarkov.results.saving.namespace import live_names, saved_names
+from memarkov.results.saving.namespace import names_used
 
 
 def recipe_of(model: ModelInterface) -> Recipe:
@@ -38,17 +39,15 @@ def saved_recipe(recipe: Recipe, gives_the_fit: Callable[[Recipe], bool]) -> Rec
     options = dict(recipe.options)
     if options.get("namespace") is not None:
         formulas = " ".join(option for option in options.values() if isinstance(option, str))
-        options["namespace"] = saved_names(options["namespace"], formulas)
+        options["namespace"] = names_used(options["namespace"], formulas)
     return Recipe(panel, options)
 
 
-def live_recipe(saved: Recipe, namespace: dict[str, Any]) -> Recipe:
+def with_names(saved: Recipe, namespace: Mapping[str, UserValue]) -> Recipe:
     """A recipe from a file, with the names in the user's `namespace` over those that were saved."""
-    if not isinstance(saved.panel, Panel):
-        raise TypeError("The recipe has no panel.")
     options = dict(saved.options)
     if options.get("namespace") is not None:
-        options["namespace"] = live_names(options["namespace"]) | namespace
+        options["namespace"] = options["namespace"] | dict(namespace)
     return Recipe(saved.panel, options)
 
 
@@ -57,7 +56,9 @@ def _saved_frame(panel: Panel) -> pd.DataFrame:
     covariates = panel.covariates
     frame = covariates.frame
     # A wide table's index may be the unit ids, which the file holds anyway.
-    index = panel.units if frame.index.equals(panel.units) else pd.RangeIndex(len(frame), name=SAVED_ROWS)
+    index = panel.units
+    if not frame.index.equals(panel.units):
+        index = pd.RangeIndex(len(frame), name=SAVED_ROWS)
     if covariates.rows is not None:
         used = covariates.rows[covariates.rows >= 0]
         # Such rows become copies of a used one. That keeps the dtypes, and each row's place in the user's table.
@@ -72,20 +73,25 @@ def _saved_frame(panel: Panel) -> pd.DataFrame:
 def _with_unused_labels(panel: Panel) -> list[Hashable]:
     """The categorical covariates that declare a label which none of their rows has."""
     columns = list(panel.covariates.frame.items())
-    if panel.source is not None:
-        columns += [(name, column) for (name, _), column in panel.source.columns.items() if name != panel.state_name]
-    names = [name for name, c in columns if c.dtype == "category" and c.nunique() < len(c.cat.categories)]
+    if isinstance(panel.source, Transitions):
+        for variable, column in panel.source.columns.items():
+            if variable.name != panel.state_name:
+                columns.append((variable.name, column))
+    names = []
+    for name, column in columns:
+        if column.dtype == "category" and column.nunique() < len(column.cat.categories):
+            names.append(name)
     return list(dict.fromkeys(names))
 
 
 def _without_unused_labels(panel: Panel, name: Hashable) -> Panel:
-    if panel.source is None:
+    if not isinstance(panel.source, Transitions):
         frame = panel.covariates.frame.copy(deep=False)
         frame[name] = frame[name].cat.remove_unused_categories()
         return replace(panel, covariates=replace(panel.covariates, frame=frame))
     # The transitions of a Dask frame have a column for each lag of a covariate.
     columns = dict(panel.source.columns)
-    for key, column in columns.items():
-        if key[0] == name:
-            columns[key] = column.cat.remove_unused_categories()
+    for variable, column in columns.items():
+        if variable.name == name:
+            columns[variable] = column.cat.remove_unused_categories()
     return replace(panel, source=replace(panel.source, columns=columns))

@@ -1,0 +1,203 @@
+"""A panel as a record, and back. Each live object has one function for either direction."""
+
+from memarkov.data.clock import Clock
+from memarkov.data.covariates import Covariates
+from memarkov.data.design.transitions import Transitions
+from memarkov.data.design.variables import Variable
+from memarkov.data.panel import Panel
+from memarkov.data.panel_data import Reading
+from memarkov.data.sequences import Sequences
+from memarkov.results.saving.records import (
+    ClockRecord,
+    CountedMovesRecord,
+    CovariatesRecord,
+    PanelRecord,
+    PeriodsRecord,
+    ReadingRecord,
+    SequencesRecord,
+    VariableRecord,
+)
+
+
+def panel_record(panel: Panel) -> PanelRecord:
+    """The record of a panel that `recipe` has cut down, and which so holds no Dask frame."""
+    return PanelRecord(
+        sequences=_sequences_record(panel.sequences),
+        states=list(panel.states),
+        ordered_states=panel.ordered_states,
+        units=panel.units,
+        has_units=panel.has_units,
+        is_count_table=panel.is_count_table,
+        entry=panel.entry,
+        clock=_clock_record(panel.clock),
+        state_name=panel.state_name,
+        unit_name=panel.unit_name,
+        time_name=panel.time_name,
+        frequencies=panel.frequencies,
+        sampling_weights=panel.sampling_weights,
+        covariates=_covariates_record(panel.covariates),
+        counted_moves=_counted_moves_record(panel.source),
+        reading=_reading_record(panel.reading),
+        left_out=panel.left_out,
+    )
+
+
+def panel_from(record: PanelRecord) -> Panel:
+    """The panel of a record."""
+    return Panel(
+        sequences=_sequences_from(record["sequences"]),
+        states=record["states"],
+        ordered_states=record["ordered_states"],
+        units=record["units"],
+        has_units=record["has_units"],
+        is_count_table=record["is_count_table"],
+        entry=record["entry"],
+        clock=_clock_from(record["clock"]),
+        state_name=record["state_name"],
+        unit_name=record["unit_name"],
+        time_name=record["time_name"],
+        frequencies=record["frequencies"],
+        sampling_weights=record["sampling_weights"],
+        covariates=_covariates_from(record["covariates"]),
+        source=_counted_moves_from(record["counted_moves"]),
+        reading=_reading_from(record["reading"]),
+        left_out=record["left_out"],
+    )
+
+
+def _sequences_record(sequences: Sequences) -> SequencesRecord:
+    return SequencesRecord(codes=sequences.codes, bounds=sequences.bounds, n_states=sequences.n_states)
+
+
+def _sequences_from(record: SequencesRecord) -> Sequences:
+    return Sequences(codes=record["codes"], bounds=record["bounds"], n_states=record["n_states"])
+
+
+def _clock_record(clock: Clock | None) -> ClockRecord | None:
+    if clock is None:
+        return None
+    periods = None
+    if clock.periods is not None:
+        length, start, place = clock.periods
+        periods = PeriodsRecord(length=length, start=start, place=place)
+    return ClockRecord(
+        kind=clock.kind, step=clock.step, detail=clock.detail, zone=clock.zone, utc=clock.utc, periods=periods
+    )
+
+
+def _clock_from(record: ClockRecord | None) -> Clock | None:
+    if record is None:
+        return None
+    periods = None
+    if record["periods"] is not None:
+        periods = (record["periods"]["length"], record["periods"]["start"], record["periods"]["place"])
+    return Clock(
+        kind=record["kind"],
+        step=record["step"],
+        detail=record["detail"],
+        zone=record["zone"],
+        utc=record["utc"],
+        periods=periods,
+    )
+
+
+def _covariates_record(covariates: Covariates) -> CovariatesRecord:
+    return CovariatesRecord(
+        frame=covariates.frame,
+        rows=covariates.rows,
+        per_unit=covariates.per_unit,
+        n_supplied=covariates.n_supplied,
+        rank=covariates.rank,
+        interleaved=covariates.interleaved,
+    )
+
+
+def _covariates_from(record: CovariatesRecord) -> Covariates:
+    return Covariates(
+        frame=record["frame"],
+        rows=record["rows"],
+        per_unit=record["per_unit"],
+        n_supplied=record["n_supplied"],
+        rank=record["rank"],
+        interleaved=record["interleaved"],
+    )
+
+
+def _counted_moves_record(moves: object) -> CountedMovesRecord | None:
+    if moves is None:
+        return None
+    assert isinstance(moves, Transitions)
+    variables = [
+        VariableRecord(name=variable.name, lag=variable.lag, values=column)
+        for variable, column in moves.columns.items()
+    ]
+    return CountedMovesRecord(
+        origin=moves.origin,
+        destination=moves.destination,
+        counts=moves.counts,
+        variables=variables,
+        left_out=moves.left_out,
+    )
+
+
+def _counted_moves_from(record: CountedMovesRecord | None) -> Transitions | None:
+    if record is None:
+        return None
+    columns = {Variable(name=saved["name"], lag=saved["lag"]): saved["values"] for saved in record["variables"]}
+    return Transitions(
+        origin=record["origin"],
+        destination=record["destination"],
+        counts=record["counts"],
+        columns=columns,
+        left_out=record["left_out"],
+    )
+
+
+def _reading_record(reading: Reading | None) -> ReadingRecord | None:
+    if reading is None:
+        return None
+    match reading["layout"]:
+        case "long":
+            return ReadingRecord(layout="long", unit=reading["unit"], time=reading["time"])
+        case "wide":
+            return ReadingRecord(
+                layout="wide",
+                unit=reading["unit"],
+                times=reading["times"],
+                columns=reading["columns"],
+                all_but=reading["all_but"],
+            )
+        case "counts":
+            return ReadingRecord(
+                layout="counts",
+                origin=reading["origin"],
+                destination=reading["destination"],
+                is_square=reading["is_square"],
+            )
+        case "sequences":
+            return ReadingRecord(layout="sequences")
+
+
+def _reading_from(record: ReadingRecord | None) -> Reading | None:
+    if record is None:
+        return None
+    match record["layout"]:
+        case "long":
+            return Reading(layout="long", unit=record["unit"], time=record["time"])
+        case "wide":
+            return Reading(
+                layout="wide",
+                unit=record["unit"],
+                times=record["times"],
+                columns=record["columns"],
+                all_but=record["all_but"],
+            )
+        case "counts":
+            return Reading(
+                layout="counts",
+                origin=record["origin"],
+                destination=record["destination"],
+                is_square=record["is_square"],
+            )
+        case "sequences":
+            return Reading(layout="sequences")
