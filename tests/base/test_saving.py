@@ -13,6 +13,7 @@ from tests.support import long_frame, long_panel, mixed_rows
 
 FRAME = long_frame(mixed_rows(60))
 FIXTURES = Path(__file__).parent / "format_1"
+VALUES = json.loads((FIXTURES / "values.json").read_text())
 
 
 def saved(fit, **options):
@@ -21,12 +22,15 @@ def saved(fit, **options):
     return io.BytesIO(file.getvalue())
 
 
-@pytest.mark.parametrize("name", json.loads((FIXTURES / "values.json").read_text()))
+@pytest.mark.parametrize("name", VALUES)
 def test_format_version_1_opens_whole(name):
-    fit, values = mm.load(FIXTURES / f"{name}.npz"), json.loads((FIXTURES / "values.json").read_text())[name]
-    assert fit.params.to_dict() == values["params"] and type(fit.model).__name__ in str(fit.summary())
+    fit = mm.load(FIXTURES / f"{name}.npz")
+    values = VALUES[name]
+    assert fit.params.to_dict() == values["params"]
+    assert type(fit.model).__name__ in str(fit.summary())
     assert_allclose(fit.transition_matrix(), values["matrix"], atol=1e-9)
-    assert fit.logpmf().sum() == pytest.approx(values["logpmf"]) and fit.simulate(rng=0).nobs == fit.nobs
+    assert fit.logpmf().sum() == pytest.approx(values["logpmf"])
+    assert fit.simulate(rng=0).nobs == fit.nobs
 
 
 def test_only_the_columns_that_the_model_reads_are_saved():
@@ -46,19 +50,15 @@ def test_constants_and_numpy_are_saved_and_local_functions_are_asked_for():
 
     fit = build()
     loaded = mm.load(saved(fit))
-    assert (
-        str(loaded.summary()) == str(fit.summary())
-        and loaded.t_test("b[0,1,bend(x)]").effect == fit.params["b[0,1,bend(x)]"]
-    )
+    assert str(loaded.summary()) == str(fit.summary())
+    assert loaded.t_test("b[0,1,bend(x)]").effect == fit.params["b[0,1,bend(x)]"]
     with pytest.raises(ValueError, match="'bend'"):
         loaded.transition_matrix()
     with pytest.raises(ValueError, match="no longer gives"):
         mm.load(saved(fit), namespace={"bend": np.square}).transition_matrix()
     again = mm.load(saved(loaded), namespace={"bend": np.abs})
-    assert (
-        again.transition_matrix({"z": 1}).equals(fit.transition_matrix({"z": 1}))
-        and again.model.design.namespace["log1p"] is log1p
-    )
+    assert again.transition_matrix({"z": 1}).equals(fit.transition_matrix({"z": 1}))
+    assert again.model.design.namespace["log1p"] is log1p
 
 
 @pytest.mark.parametrize(
@@ -81,8 +81,18 @@ def test_labels_and_dtypes_survive(change):
         cov_type="cluster", cov_kwds={"groups": "z"}
     )
     loaded = mm.load(saved(fit))
-    assert loaded.logpmf().equals(fit.logpmf()) and loaded.transition_matrix().equals(fit.transition_matrix())
-    assert loaded.model.panel.to_long()["t"].equals(fit.model.panel.to_long()["t"]) and loaded.bse.equals(fit.bse)
+    assert loaded.logpmf().equals(fit.logpmf())
+    assert loaded.transition_matrix().equals(fit.transition_matrix())
+    assert loaded.model.panel.to_long()["t"].equals(fit.model.panel.to_long()["t"])
+    assert loaded.bse.equals(fit.bse)
+
+
+def test_what_would_not_open_is_not_written(tmp_path):
+    fit = mm.MarkovChain(long_panel(FRAME)).fit()
+    fit.add_note(3)
+    with pytest.raises(TypeError, match="notes"):
+        fit.save(tmp_path / "fit")
+    assert not list(tmp_path.iterdir())
 
 
 def test_other_files_are_refused(union, monkeypatch):

@@ -1,8 +1,10 @@
-"""Refusing damaged records when a file is opened. They would otherwise fail obscurely when they are used."""
+"""Refusing records that are not as the format says. They would otherwise fail obscurely when they are used."""
 
 from functools import cache
 from types import UnionType
 from typing import Literal, Union, cast, get_args, get_origin, get_type_hints, is_typeddict
+
+import numpy as np
 
 from memarkov.aliases import UserValue
 from memarkov.results.saving.records import ResultsRecord
@@ -67,7 +69,7 @@ def _check_record(value: UserValue, record: type, path: str) -> None:
 def _check_class(value: object, wanted: type | tuple[type, ...], path: str) -> None:
     if wanted in (bool, int, float):
         # Python takes 1 for True and 3.0 for 3, so a sound fit may hold either.
-        wanted = (int, float)
+        wanted = (int, float, np.number, np.bool_)
     if not isinstance(value, wanted):
         raise TypeError(f"{path} cannot be a {type(value).__name__}.")
 

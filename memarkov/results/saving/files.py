@@ -26,12 +26,14 @@ FORMAT_VERSION = 2
 
 def to_bytes(snapshot: Snapshot) -> bytes:
     """The whole file, in the current format."""
+    # Refusing now is better than writing a file that will not open.
+    record = checked(results_record(snapshot))
     arrays: list[Array] = []
     header = {
         "format": "memarkov",
         "format_version": FORMAT_VERSION,
         "written_by": VERSION,
-        "content": encode(results_record(snapshot), arrays),
+        "content": encode(record, arrays),
     }
     text = json.dumps(header, allow_nan=False)
     buffer = io.BytesIO()

@@ -1,0 +1,56 @@
+"""How the files in this folder were made: `python -m tests.base.format_2.write`. Between them they have every key."""
+
+import json
+import warnings
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+
+import memarkov as mm
+from tests.support import long_frame, long_panel, mixed_rows, with_gaps
+
+FOLDER = Path(__file__).parent
+
+
+def fits():
+    frame = long_frame(mixed_rows(40, 5))
+    frame["x"] = frame["x"].round(2)
+    frame["w"] = 1 + frame["id"] % 3
+    days = pd.to_timedelta(7 * frame["t"] + frame["id"] % 3, unit="D")
+    dated = frame.assign(t=pd.Timestamp("2021-01-04", tz="Europe/Berlin") + days)
+    weekly = long_panel(dated, step="W-SUN", weights="w")
+    separated = frame.assign(y=frame["y"].where(frame["z"] < 2, frame.groupby("id")["y"].cummin()))
+    wide = pd.DataFrame(with_gaps(mixed_rows(40, 5)), columns=list("abcde")).assign(w=2)
+    students = mm.datasets.load_students()
+    partitioned = dd.from_pandas(frame[["id", "t", "y", "g"]], npartitions=1)
+
+    regression = mm.RegressionTPM(weekly, "np.abs(x - middle) + C(g)", namespace={"middle": 0.5})
+    yield "regression", regression.fit(cov_type="cluster", cov_kwds={"groups": np.arange(40) % 20})
+    yield "separated", mm.RegressionTPM(long_panel(separated), "C(z)").fit()
+    yield "dask", mm.RegressionTPM(long_panel(partitioned), "g").fit()
+    yield "wide", mm.MarkovChain(mm.Panel.from_wide(wide, list("abcde"), times=range(5), freq_weights="w")).fit()
+    yield "counts", mm.MarkovChain(mm.Panel.from_counts(students, origin="from", destination="to", count="count")).fit()
+    yield "sequences", mm.FiniteMarkovMixture(mm.Panel.from_sequences(mixed_rows(40, 5).tolist()), 2).fit()
+    posterior = mm.RegressionTPM(long_panel(frame), "g").fit_empirical_bayes(by_group=True)
+    # A few draws keep the file small.
+    object.__setattr__(posterior._posterior, "draws", posterior._posterior.draws[:20])
+    yield "posterior", posterior
+    yield "plug_in", posterior.plug_in()
+    yield "from_version_1", mm.load(FOLDER.parent / "format_1_formulas" / "operators.npz")
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    lines = []
+    for name, fit in fits():
+        fit.save(FOLDER / f"{name}.npz")
+        numbers = {
+            "params": fit.params.to_dict(),
+            "bse": fit.bse.tolist(),
+            "llf": fit.llf,
+            "matrix": fit.transition_matrix().to_numpy().tolist(),
+        }
+        lines.append(f'"{name}": {json.dumps(numbers)}')
+    (FOLDER / "values.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
