@@ -1,6 +1,7 @@
 """The class from which every model descends: statsmodels' methods and `fit`, in terms of the model's interface."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from types import ModuleType
 from typing import Generic, NoReturn, Protocol, Self, TypeVar
 
 import numpy as np
@@ -217,8 +218,10 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
     reduceparams = _not_offered
 
     def __reduce__(self) -> tuple[object, ...]:
-        # A formula's namespace may hold modules and local functions, which cannot be pickled.
-        options = {name: value for name, value in self.options.items() if name != "namespace"}
+        options = dict(self.options)
+        if options.get("namespace"):
+            # Modules and local functions cannot be pickled, so they are looked up again where the pickle is opened.
+            options["namespace"] = {name: value for name, value in options["namespace"].items() if _is_constant(value)}
         return _rebuild, (type(self), self.panel, options)
 
     def __repr__(self) -> str:
@@ -234,6 +237,10 @@ def model_named(name: str) -> type[AnyModel]:
     if name not in _MODELS:
         raise ValueError(f"These are the results of a {name}. Define or import that class first.")
     return _MODELS[name]
+
+
+def _is_constant(value: object) -> bool:
+    return not (callable(value) or isinstance(value, ModuleType))
 
 
 def _rebuild(cls: type[AnyModel], panel: Panel, options: dict[str, UserValue]) -> AnyModel:

@@ -17,7 +17,7 @@ FIRST_MONDAY = np.datetime64("1970-01-05")
 
 @dataclass(frozen=True)
 class Clock:
-    """How ticks, the numbers that a panel holds, stand for times. The fields' names are in saved files.
+    """How ticks, the numbers that a panel holds, stand for times.
 
     Attributes
     ----------

@@ -10,7 +10,7 @@ from memarkov.aliases import Array
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """A frame, and which of its rows each position or unit has. The fields' names are in saved files.
+    """A frame, and which of its rows each position or unit has.
 
     Attributes
     ----------

@@ -21,7 +21,7 @@ from memarkov.report.text import listing
 
 
 class Reading(TypedDict, total=False):
-    """How a table was read, so that `new_data.read_alike` can read others in the same way. Saved files hold it."""
+    """How a table was read, so that `new_data.read_alike` can read others in the same way."""
 
     layout: Required[Literal["long", "wide", "sequences", "counts"]]
     # Long and wide tables: the columns that identify a unit.
@@ -41,7 +41,7 @@ class Reading(TypedDict, total=False):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PanelData:
-    """Sequences of states, with their labels, times, weights and covariates. The fields' names are in saved files.
+    """Sequences of states, with their labels, times, weights and covariates.
 
     Attributes
     ----------

@@ -68,7 +68,9 @@ def _subsample(objective: ClassObjective, n_coordinates: int, rng: np.random.Gen
     for _ in range(3):
         chance = np.minimum(chance * size / chance.clip(max=1).sum(), 1)
     kept = np.flatnonzero(rng.random(len(weights)) < chance)
-    return _take(objective.component, kept, weights[kept] / chance[kept] * chance.min())
+    reweighted = weights[kept] / chance[kept]
+    # EM's smoothing is in moves, so the lightest pattern of the sample must count as one unit.
+    return _take(objective.component, kept, reweighted / reweighted.min())
 
 
 def _confirm(em: BatchedEM, points: Array, values: Array) -> tuple[Array, Array]:

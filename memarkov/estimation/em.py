@@ -139,7 +139,8 @@ class BatchedEM:
         if self._logit is not None:
             step = (posterior - np.exp(self._logit.logs(points))) @ self._logit_step
             slots = self._logit.coefficients
-            result[:, slots] = points[:, slots] + step[:, 1:] - step[:, :1]
+            moved = read(points, slots) + step[:, 1:] - step[:, :1]
+            result[:, slots[slots >= 0]] = moved[:, slots >= 0]
         return result
 
     def _blocks(self, points: Array) -> list[slice]:

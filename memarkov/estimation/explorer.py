@@ -57,7 +57,7 @@ class Explorer:
             self._develop(self._random_starts(4))
             return
         self._develop(self._random_starts(n_starts or _FIRST_STARTS))
-        looks_easy = self.hits() >= self.starts / 2
+        looks_easy = self.hits() >= max(self.starts / 2, 2)
         size = int(np.clip(1.3e-3 / self.em.cost, 32, 64))
         patience = int(np.clip(len(self.em.layout) // 10, 4, 15))
         self._breed(progress(range(_ROUNDS), "Mixture search"), size, patience, looks_easy)

@@ -34,7 +34,7 @@ class Derivatives(ABC):
 
     @abstractmethod
     def scores(self, rows: slice = ALL_ROWS) -> Matrix:
-        """The gradient of log p, (rows, parameters). It is zero for a row that is impossible."""
+        """The gradient of log p, (rows, parameters). For an impossible row it is finite, and means nothing."""
 
     def gradient(self, weights: Array) -> Array:
         """The weighted sum of the scores."""

@@ -10,16 +10,19 @@ Write alpha[t] for the product up to step t and beta[t] for the rest, scaled so 
     d(p) / p  = sum over t of alpha[t - 1] dM[t] beta[t],
     d2(p) / p = sum over t of alpha[t - 1] d2M[t] beta[t] + C + C',   C = sum over t of d(alpha[t - 1]) dM[t] beta[t].
 
-The scale is set piece by piece, so time and memory are linear in the length, and nothing underflows.
+Beta is rescaled at every step, and long stretches are cut into pieces that are joined in logarithms. So no length makes
+the probability underflow, and time and memory are linear in it.
 """
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.likelihood.component import ALL_ROWS, Component, Derivatives
 from memarkov.likelihood.kernels import Kernel
+from memarkov.likelihood.products import inverse
 from memarkov.likelihood.stretches import Batch, Seams, Step, Stretches, batches
 from memarkov.numerics import chains
 from memarkov.numerics.arrays import divide, safe_log
@@ -93,6 +96,25 @@ class _ForwardDerivatives(Derivatives):
         return total
 
 
+class _Backward(NamedTuple):
+    """The backward sweep through each piece.
+
+    Attributes
+    ----------
+    beta : array (pieces, members, histories)
+        At the start of each piece, where it has been divided by exp(`log_scale`).
+    onward : list of arrays (pieces, members, histories, states)
+        For each step, the beta that follows each move, or zero if the evidence rules it out.
+    scales : list of arrays (pieces, members, 1)
+        The factor by which each step rescaled beta.
+    """
+
+    beta: Array
+    log_scale: Array
+    onward: list[Array]
+    scales: list[Array]
+
+
 class _Pass:
     """One batch under a stack of parameters. The arrays are (pieces, members, ...) unless they say otherwise."""
 
@@ -113,10 +135,10 @@ class _Pass:
             self.logs = self._seams.logs
         else:
             self._seams = None
-            joint = opening * self._backward[0]
+            joint = opening * self._backward.beta
             total = joint.sum(axis=-1)
             self._first_history = divide(joint, total[..., None])
-            self.logs = safe_log(total)
+            self.logs = safe_log(total) + self._backward.log_scale
 
     def _advance(self, rows: Array, matrices: Array) -> Array:
         """Rows over histories, (pieces, members, rows, histories), one step on and before its evidence."""
@@ -131,11 +153,15 @@ class _Pass:
         return np.tile(step.evidence, self.kernel.n_histories // self.kernel.n_states)[:, None]
 
     def _transfers(self) -> Array:
+        """The log-probability of each piece, (pieces, members, first history, last history)."""
         transfers = np.tile(np.eye(self.kernel.n_histories), (*self._shape[:2], 1, 1))
+        log_scale = np.zeros((*self._shape, 1))
         for step, matrices in zip(self.batch.steps, self._matrices, strict=True):
-            moved = self._advance(transfers[: step.size], matrices)
-            transfers[: step.size] = moved * self._arrival(step)[:, :, None]
-        return safe_log(transfers)
+            moved = self._advance(transfers[: step.size], matrices) * self._arrival(step)[:, :, None]
+            total = moved @ np.ones((self.kernel.n_histories, 1))
+            transfers[: step.size] = moved * inverse(total)
+            log_scale[: step.size] += safe_log(total)
+        return safe_log(transfers) + log_scale
 
     @cached_property
     def _ends(self) -> tuple[Array, Array]:
@@ -145,44 +171,55 @@ class _Pass:
         return self._seams.ends()
 
     @cached_property
-    def _backward(self) -> tuple[Array, list[Array]]:
-        """Beta at the start of each piece, and for each step the beta that follows each (history, next state)."""
+    def _backward(self) -> _Backward:
         beta = np.ones(self._shape) if self._seams is None else self._ends[1].copy()
+        log_scale = np.zeros(self._shape[:2])
         onward = []
+        scales = []
         for step, matrices in zip(reversed(self.batch.steps), reversed(self._matrices), strict=True):
             following = beta[: step.size, :, self._successor] * step.evidence[:, None, None]
-            beta[: step.size] = np.einsum("...s,...s->...", following, matrices)
+            before = np.einsum("...s,...s->...", following, matrices)
+            total = np.einsum("...h->...", before)
+            scale = inverse(total)[..., None]
+            beta[: step.size] = before * scale
+            log_scale[: step.size] += safe_log(total)
             onward.append(following)
-        return beta, onward[::-1]
+            scales.append(scale)
+        return _Backward(beta, log_scale, onward[::-1], scales[::-1])
+
+    @cached_property
+    def _first_alpha(self) -> Array:
+        return divide(self._ends[0], self._backward.beta)
 
     @cached_property
     def _alphas(self) -> list[Array]:
-        """Alpha at the start of each piece, and after each step but the last."""
-        alphas = [divide(self._ends[0], self._backward[0])]
-        for step, matrices in zip(self.batch.steps[:-1], self._matrices, strict=False):
-            joint = alphas[-1][: step.size, :, :, None] * matrices
+        """Alpha before each step, times that step's scale."""
+        alphas = []
+        alpha = self._first_alpha
+        for step, matrices, scale in zip(self.batch.steps, self._matrices, self._backward.scales, strict=True):
+            alphas.append(alpha[: step.size] * scale)
+            joint = alphas[-1][..., None] * matrices
             # The oldest state of a history is forgotten, and it is the leading digit of its number.
             by_oldest = joint.reshape(step.size, -1, self.kernel.n_states, self.kernel.n_histories)
-            alphas.append(by_oldest.sum(axis=2) * self._arrival(step))
+            alpha = by_oldest.sum(axis=2) * self._arrival(step)
         return alphas
 
     def _opening_slopes(self) -> Array:
         """The slope of alpha in the probability of the same history, for the first piece of each stretch."""
-        first = self._alphas[0][self.batch.rounds[0]]
+        first = self._first_alpha[self.batch.rounds[0]]
         return divide(first, self._initial) * self.batch.opens[:, None, None]
 
     def scores(self) -> Array:
         """(stretches, members, parameters)."""
-        beta, onward = self._backward
         by_piece = np.zeros((*self._shape, self.kernel.width))
-        for step, alpha, following in zip(self.batch.steps, self._alphas, onward, strict=False):
-            flows = alpha[: step.size, :, :, None] * following
+        for step, alpha, following in zip(self.batch.steps, self._alphas, self._backward.onward, strict=True):
+            flows = alpha[..., None] * following
             by_piece[: step.size] += self.kernel.pull_back(self._rows, step.contexts, flows)
         first, *later = self.batch.rounds
         by_stretch = by_piece[first]
         for pieces in later:
             by_stretch[self.batch.owner[pieces]] += by_piece[pieces]
-        opening = self._opening_slopes() * beta[first]
+        opening = self._opening_slopes() * self._backward.beta[first]
         return np.concatenate([opening, by_stretch.reshape(*opening.shape[:2], -1)], axis=-1)
 
     def curvature(self, weights: Array) -> Array:
@@ -197,13 +234,13 @@ class _Pass:
         if self._seams is not None:
             # A first walk finds what each piece adds to the derivative of alpha, which the later pieces inherit.
             added = self._walk(tangent.copy(), weights)[0] * self._ends[1][:, :, None]
-            tangent += divide(self._seams.carry(0.0, added), self._backward[0][:, :, None])
+            tangent += divide(self._seams.carry(0.0, added), self._backward.beta[:, :, None])
         cross = np.zeros((size, size))
         cross[:, n_histories:] = self._walk(tangent, weights)[1]
 
         own = np.zeros((n_histories, self.kernel.width, self.kernel.width))
-        for step, alpha, following in zip(self.batch.steps, self._alphas, self._backward[1], strict=False):
-            flows = (alpha[: step.size] * weights[: step.size, None, None])[..., None] * following
+        for step, alpha, following in zip(self.batch.steps, self._alphas, self._backward.onward, strict=True):
+            flows = (alpha * weights[: step.size, None, None])[..., None] * following
             own += self.kernel.curvature(self._rows, step.contexts, flows)
         total = cross + cross.T
         rows = self._row_parameters
@@ -224,12 +261,15 @@ class _Pass:
         kernel = self.kernel
         cross = np.zeros((kernel.n_histories, tangent.shape[2], kernel.width))
         inflow = (slice(None), slice(None), self._row_parameters[:, None], self._successor[:, :, None])
-        steps = zip(self.batch.steps, self._matrices, self._alphas, self._backward[1], strict=False)
-        for step, matrices, alpha, following in steps:
+        backward = self._backward
+        steps = zip(self.batch.steps, self._matrices, self._alphas, backward.onward, backward.scales, strict=True)
+        for step, matrices, alpha, following, scale in steps:
             current = tangent[: step.size]
-            ahead = kernel.pull_back(self._rows, step.contexts, following)[:, 0] * weights[: step.size, None, None]
+            by_piece = weights[: step.size, None, None] * scale
+            ahead = kernel.pull_back(self._rows, step.contexts, following)[:, 0] * by_piece
             cross += np.ascontiguousarray(current[:, 0].T) @ ahead.transpose(1, 0, 2)
             moved = self._advance(current, matrices)
-            moved[inflow] += alpha[: step.size, :, :, None, None] * kernel.jacobian(self._rows, step.contexts)
-            np.multiply(moved, self._arrival(step)[:, :, None], out=current)
+            np.multiply(moved, (self._arrival(step) * scale)[:, :, None], out=current)
+            arriving = alpha[..., None] * step.evidence[:, None, None]
+            current[inflow] += arriving[..., None] * kernel.jacobian(self._rows, step.contexts)
         return tangent, cross.transpose(1, 0, 2).reshape(tangent.shape[2], -1)

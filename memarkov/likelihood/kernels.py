@@ -100,6 +100,8 @@ class LinkKernel(Kernel):
                 continue
             probabilities = self.link.probabilities(self._predictors(theta, history, design))
             matrices[:, :, history, destinations] = probabilities.transpose(2, 0, 1)
+        # Outside a link's valid region some probability is negative. Such a step must have no chance at all.
+        matrices[(matrices < 0).any(axis=(2, 3))] = 0
         return matrices
 
     def jacobian(self, theta: Array, contexts: Array) -> Array:

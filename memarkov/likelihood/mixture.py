@@ -100,7 +100,7 @@ class LogitShares(Prior):
 
     def predictors(self, x: Array) -> Array:
         """The log-odds against class 0, (..., classes - 1, rows)."""
-        return x[..., self.coefficients] @ self.design
+        return read(x, self.coefficients) @ self.design
 
     def logs(self, x: Array) -> Array:
         return self.link.log_probabilities(self.predictors(x))[..., self.outcome_of_class, :]

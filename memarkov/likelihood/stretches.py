@@ -10,7 +10,8 @@ from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import bounds_of, ranges, softmax
 
-# The least probability that a fit gives a possible move is 1e-13, whose 16th power is still in range.
+# Within a piece, all histories share one scale. The least probability that a fit gives a possible move is 1e-13, so
+# over 16 steps the ratio of two histories' probabilities stays in range.
 PIECE = 16
 
 
@@ -75,7 +76,7 @@ class Step(NamedTuple):
 
 
 class Batch:
-    """Some stretches, cut into pieces that are too short to underflow.
+    """Some stretches, cut into pieces that are short enough for plain arithmetic.
 
     The pieces are in order of falling length, and all take their steps at once. So however long a stretch is, only
     one step in `PIECE` is taken in turn.

@@ -38,9 +38,12 @@ class Bootstrap(tuple[pd.Series, pd.Series, pd.DataFrame]):
         self.stability = stability
         return self
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.draws, self.failures, self.stability)
+
     def __repr__(self) -> str:
         table = pd.DataFrame({"mean": self.mean, "std": self.std, "draws": self.draws.count()})
-        lines = [f"Bootstrap of whole units: {len(self.draws)} refits, {self.failures} failed", str(table)]
+        lines = [f"Bootstrap: {len(self.draws)} refits, {self.failures} failed", str(table)]
         if self.stability is not None:
             lines.append(describe_stability(self.stability))
         return "\n".join(lines)

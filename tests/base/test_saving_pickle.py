@@ -73,3 +73,8 @@ def test_a_panel_survives(name):
     assert other.covariates.frame.equals(panel.covariates.frame)
     assert other.units.equals(panel.units)
     assert_allclose(other.counts.all_moves, panel.counts.all_moves)
+
+
+def test_a_model_keeps_the_constants_of_its_formula():
+    model = mm.RegressionTPM(long_panel(long_frame(mixed_rows())), "I(x > cutoff)", namespace={"cutoff": 0.3})
+    assert through_pickle(model).fit().llf == model.fit().llf

@@ -50,11 +50,15 @@ def easy_mixture():
 
 def test_n_starts_is_the_size_of_the_first_batch():
     default = easy_mixture().fit()
-    few, many = (easy_mixture().fit(n_starts=n_starts) for n_starts in (1, 50))
-    assert [fit.mle_retvals["starts"] for fit in (few, default, many)] == [1, 16, 50]
+    few, many = (easy_mixture().fit(n_starts=n_starts) for n_starts in (2, 50))
+    assert [fit.mle_retvals["starts"] for fit in (few, default, many)] == [2, 16, 50]
     assert few.mle_retvals["best_found"] < default.mle_retvals["best_found"] < many.mle_retvals["best_found"]
     assert many.mle_retvals["best_found"] <= many.mle_retvals["starts"] + many.mle_retvals["moves"]
     assert (few.llf, many.llf) == pytest.approx((default.llf, default.llf), abs=1e-6)
+
+
+def test_one_start_cannot_make_a_problem_look_easy():
+    assert easy_mixture().fit(n_starts=1).mle_retvals["starts"] > 16
 
 
 def test_n_starts_keeps_the_other_options():

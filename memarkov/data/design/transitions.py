@@ -20,7 +20,7 @@ ACROSS_GAP = "moves across a gap"
 
 @dataclass(frozen=True)
 class Transitions:
-    """Adjacent observed pairs with complete covariates. Saved files hold these fields by name.
+    """Adjacent observed pairs with complete covariates.
 
     Attributes
     ----------
