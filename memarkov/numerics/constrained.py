@@ -7,6 +7,7 @@ is that of the Lagrangian, so it includes the curvature of the constraints that 
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from scipy.linalg import lapack, null_space
 from scipy.optimize import nnls
 
 from memarkov.aliases import Array
@@ -16,10 +17,14 @@ from memarkov.numerics.newton import SUFFICIENT_GAIN, Objective, Optimum, tolera
 _RADIUS = 8.0
 # A point within this distance of a constraint is on it.
 _ACTIVE_SLACK = 1e-7
+# A constraint that pushes with less force than this holds nothing in place.
+_LEAST_FORCE = 1e-6
 # The least curvatures that the model may have, as shares of its greatest, in the order in which they are tried.
 _CURVATURE_FLOORS = (1e-14, 1e-9, 1e-5)
 # The shares of a step that the line search tries.
 _STEP_LENGTHS = 0.4 ** np.arange(30)
+# The steps that are tried along a direction of upward curvature.
+_ESCAPE_LENGTHS = (1.0, -1.0, 0.1, -0.1, 0.01, -0.01, 0.001, -0.001)
 # Keeps a length of zero from being divided by.
 _TINY = 1e-300
 
@@ -102,7 +107,7 @@ def active_set(slack: Array, normals: Array, gradient: Array) -> tuple[Array, Ar
     if not len(touched):
         return touched, np.zeros(0)
     forces = _non_negative_fit(normals[touched].T / sizes[touched], -gradient)
-    bears_force = forces > 1e-6
+    bears_force = forces > _LEAST_FORCE
     rows = touched[bears_force]
     return rows, forces[bears_force] / sizes[rows]
 
@@ -124,8 +129,8 @@ def maximize_constrained(
     -------
     Optimum
         Convergence means that the quadratic model, under the linearised constraints, predicts no gain: the KKT
-        conditions in the metric of the Hessian. Upward curvature is not tested, so a start with no slope is kept
-        even if it is a saddle.
+        conditions in the metric of the Hessian. It also means that no direction of upward curvature along the
+        binding constraints leads higher.
     """
     x = start
     binding = _Binding(np.zeros(0, dtype=np.int64), np.zeros(0))
@@ -148,19 +153,19 @@ def maximize_constrained(
         binding = step.binding
         gain = step.gain
         residual = abs(gain)
-        if residual < tolerance(value):
-            # The last small step doubles the correct digits. Its gain is lost in rounding, so it need only not lose.
-            trial = _along(constraints, x, step, 1.0)
-            reached = objective.value(trial)
-            if reached >= value - tolerance(value):
-                return Optimum(trial, reached, converged=True, iterations=iteration, residual=residual)
-            return Optimum(x, value, converged=True, iterations=iteration, residual=residual)
-
-        better = _line_search(objective, constraints, x, value, step)
-        if better is None:
+        is_at_rest = residual < tolerance(value)
+        better = None
+        if not is_at_rest:
+            better = _line_search(objective, constraints, x, value, step)
             # Where no step rises at all, a small predicted gain is put down to rounding.
-            converged = residual < 1e4 * tolerance(value)
-            return Optimum(x, value, converged, iteration, residual)
+            if better is None and not residual < 1e4 * tolerance(value):
+                return Optimum(x, value, converged=False, iterations=iteration, residual=residual)
+        if better is None:
+            better = _escape_saddle(objective, constraints, x, value, hessian, step)
+        if better is None:
+            if is_at_rest:
+                x, value = _last_step(objective, constraints, x, value, step)
+            return Optimum(x, value, converged=True, iterations=iteration, residual=residual)
         x = better
     return Optimum(x, objective.value(x), converged=False, iterations=iteration, residual=gain)
 
@@ -275,6 +280,47 @@ def _line_search(
         if objective.value(trial) >= value + SUFFICIENT_GAIN * length * abs(step.gain):
             return trial
     return None
+
+
+def _escape_saddle(
+    objective: Objective, constraints: Constraints | None, x: Array, value: float, hessian: Array, step: _Step
+) -> Array | None:
+    """A higher point than the stationary `x`, along a direction in which the Lagrangian curves upward."""
+    rows, multipliers = step.binding
+    if constraints is not None and len(rows):
+        hessian = hessian + constraints.curvature(x, rows, multipliers)
+    # Upward curvature counts only if a step of length 1 would gain more than the tolerance.
+    information = 2 * tolerance(value) * np.eye(len(x)) - hessian
+    # Cholesky's method succeeds on a concave problem, at a small share of the cost of one step.
+    _, failed = lapack.dpotrf(information)
+    if not failed:
+        return None
+
+    sizes = np.linalg.norm(step.normals[rows], axis=1)
+    holds = multipliers * sizes > _LEAST_FORCE
+    free = np.eye(len(x))
+    if holds.any():
+        free = null_space(step.normals[rows[holds]] / sizes[holds, None])
+    curvatures, vectors = np.linalg.eigh(free.T @ information @ free)
+    held = _Binding(rows[holds], multipliers[holds])
+    # A constraint that is touched without force can block the steepest direction, so each is tried.
+    for direction in (free @ vectors[:, curvatures < 0]).T:
+        for length in _ESCAPE_LENGTHS:
+            trial = _along(constraints, x, step._replace(change=length * direction, binding=held), 1.0)
+            if objective.value(trial) > value + tolerance(value):
+                return trial
+    return None
+
+
+def _last_step(
+    objective: Objective, constraints: Constraints | None, x: Array, value: float, step: _Step
+) -> tuple[Array, float]:
+    """The last small step doubles the correct digits. Its gain is lost in rounding, so it need only not lose."""
+    trial = _along(constraints, x, step, 1.0)
+    reached = objective.value(trial)
+    if reached >= value - tolerance(value):
+        return trial, reached
+    return x, value
 
 
 def _along(constraints: Constraints | None, x: Array, step: _Step, length: float) -> Array:

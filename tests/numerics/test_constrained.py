@@ -210,6 +210,34 @@ def test_a_saddle_repels_the_search(side):
     assert_allclose(solve(TwoHills(), None, [side * 1e-3, 0.5]), [side, 0], atol=1e-8)
 
 
+@pytest.mark.parametrize("constraints", [None, Polytope([[1, 0], [-1, 0]], [2, 2])])
+@pytest.mark.parametrize("start", [[0, 0.5], [0, 0]])
+def test_an_exact_saddle_is_left(constraints, start):
+    assert_allclose(np.abs(solve(TwoHills(), constraints, start)), [1, 0], atol=1e-8)
+
+
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_saddle_on_a_constraint_without_force_is_left_inward(side):
+    half_plane = Polytope([[-side, 0]], [0], inside=side)
+    assert_allclose(solve(TwoHills(), half_plane, [0, 0.5]), [side, 0], atol=1e-8)
+
+
+def test_a_saddle_along_a_binding_constraint_is_left():
+    above = Polytope([[0, -1]], [-0.5], inside=1.0)
+    assert_allclose(np.abs(solve(TwoHills(), above, [0, 1])), [1, 0.5], atol=1e-8)
+
+
+@pytest.mark.parametrize(("bend", "height"), [(0.5, 1.0), (2.0, 0.5)])
+def test_upward_curvature_is_weighed_against_that_of_the_constraint(bend, height):
+    # On the circle the objective is v + bend * (1 - v ** 2) / 2, which peaks at v = 1 / bend if that is below 1.
+    objective = Quadratic([0, 1e6], np.diag([-bend, 1e-6]))
+    assert solve(objective, DISC, [0, 0])[1] == pytest.approx(height, abs=1e-3)
+
+
+def test_a_search_that_is_cut_short_at_a_saddle_has_not_converged():
+    assert not maximize_constrained(TwoHills(), None, np.zeros(2), maxiter=1).converged
+
+
 @pytest.mark.parametrize("constraints", [None, SQUARE])
 def test_a_flat_direction_does_not_carry_the_search_away(constraints):
     # Only the sum of the two variables matters.
