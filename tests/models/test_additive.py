@@ -2,10 +2,15 @@ from itertools import combinations, product
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 from scipy import optimize
 
 import memarkov as mm
-from tests.support import every_sequence, mixed_rows
+from tests.support import every_sequence, long_frame, long_panel, mixed_rows, with_gaps
+
+
+def panel_of(rows, frequencies=None):
+    return mm.Panel.from_sequences([list(map(int, row)) for row in rows.split()], freq_weights=frequencies)
 
 
 def test_the_papers_term_sets_and_criteria():
@@ -111,7 +116,7 @@ def test_the_search_agrees_with_trying_every_subset(options, criterion, union):
 
 def test_moves_find_what_the_exhaustive_search_finds(union, monkeypatch):
     exhaustive = mm.AdditiveME.select(union, max_order=4)
-    monkeypatch.setattr("memarkov.models.additive.search.MAX_EXHAUSTIVE", 0)
+    monkeypatch.setattr("memarkov.models.additive.search._EXHAUSTIVE_UP_TO", 0)
     stepwise = mm.AdditiveME.select(union, max_order=4)
     assert "swap" in stepwise.method and stepwise.best.bic == pytest.approx(exhaustive.best.bic)
 
@@ -127,7 +132,7 @@ def test_moves_find_what_the_exhaustive_search_finds(union, monkeypatch):
 )
 def test_small_samples_with_rival_peaks(rows, slsqp):
     """The values are the best of several starts of SLSQP on a likelihood written from the paper."""
-    fit = mm.AdditiveME(mm.Panel.from_sequences([list(map(int, row)) for row in rows.split()])).fit()
+    fit = mm.AdditiveME(panel_of(rows)).fit()
     assert fit.converged and fit.llf > slsqp - 1e-4
     assert fit.distribution().w.sum() == pytest.approx(1)
 
@@ -135,3 +140,65 @@ def test_small_samples_with_rival_peaks(rows, slsqp):
 def test_separate_starts_do_no_worse_on_a_few_heavy_patterns():
     panel = mm.Panel.from_sequences([[1, 0, 1, 0, 1, 0, 1], [0, 1, 1, 1, 0, 0, 0]], freq_weights=[2, 1_000])
     assert mm.AdditiveME(panel, by_start=True).fit().llf > mm.AdditiveME(panel).fit().llf
+
+
+@pytest.mark.parametrize("gaps", [False, True])
+def test_a_row_that_one_start_never_uses_comes_from_the_other(gaps):
+    rows = np.maximum.accumulate(np.random.default_rng(0).random((200, 5)) < 0.2, axis=1).astype(int)
+    if gaps:
+        rows = with_gaps(rows)
+    fit = mm.AdditiveME(mm.Panel.from_wide(rows), by_start=True, absorbing=[1]).fit()
+    leaving = fit.params["p[0,0,1]"]
+    assert_allclose(fit.transition_matrix(), [[1 - leaving, leaving], [0, 1]])
+    assert fit.central_moments(2).loc[(2, 0)].isna().tolist() == [False, True]
+    for options in ({}, {"method": "bootstrap", "nrep": 5, "rng": 0}):
+        derived = fit.derive(lambda results: results.transition_matrix().loc[0, 1], **options)
+        assert derived.std_error > 0
+        assert derived.lower < leaving < derived.upper
+
+
+def test_a_row_that_a_resample_never_uses_is_blank_there():
+    # Of those who start in 1, only one unit ever moves from 0.
+    panel = panel_of("0000 0001 0011 0110 0100 1111 1110 1001", [20, 10, 10, 10, 10, 20, 10, 1])
+    fit = mm.AdditiveME(panel, terms=[], by_start=True).fit()
+    draws = fit.bootstrap(12, rng=0).draws
+    is_blank = draws["p[1,0,1]"].isna()
+    assert 0 < is_blank.sum() < len(draws)
+    assert draws.drop(columns="p[1,0,1]").notna().all(axis=None)
+
+    refit = np.where([name.startswith("p[1,0,") for name in fit.layout.names], np.nan, fit.point)
+    assert fit.at_point(refit).transition_matrix().loc[0, 1] == pytest.approx(fit.params["p[0,0,1]"])
+    assert np.isnan(fit.at_point(refit).transition_matrix(steps=2).loc[1, 1])
+
+
+def test_what_differs_between_maximisers_is_blank():
+    # After a move from 0 to 1, nobody is seen to move more than once.
+    panel = panel_of("0000 0001 0011 0010 011 010", [30, 10, 6, 4, 7, 5])
+    model = mm.AdditiveME(panel, terms=[(0, 2)], conditional=True)
+    fit = model.fit()
+    other = model.fix(fit.params + np.array([0, 0, 0.01]))
+    assert other.llf == pytest.approx(fit.llf)
+    assert np.isnan(fit.central_moments(2).loc[(0, 2), 0])
+    assert np.isnan(fit.occupancy(3).iloc[3]).all()
+    assert_allclose(fit.occupancy(2), other.occupancy(2))
+    assert_allclose(fit.transition_matrix(), other.transition_matrix())
+
+
+def test_a_mean_that_no_cell_keeps_from_passing_one():
+    """For one start alone, all cells can be positive at a mean above 1, so only its own bound stops it."""
+    rng = np.random.default_rng(8)
+    frame = long_frame(with_gaps(mixed_rows(160, 5, seed=8), 0.08, 8), 8)
+    frame = frame[(rng.random(len(frame)) > 0.05) & ((frame["id"] < 150) | (frame["t"] == 2))]
+    fit = mm.AdditiveME(long_panel(frame), by_start=True).fit()
+    assert fit.converged
+    assert fit.params["p[0,1,0]"] < 1e-7
+    assert fit.bse.index[fit.bse.isna()].tolist() == ["p[0,1,0]"]
+    assert "no standard error: p[0,1,0]" in str(fit.summary())
+    assert fit.distribution().w.sum() == pytest.approx(1)
+
+
+def test_a_corner_of_opposite_constraints_is_not_taken_for_flat():
+    panel = long_panel(long_frame(with_gaps(mixed_rows(12, 5, seed=1))))
+    fit = mm.AdditiveME(panel, by_start=True).fit()
+    assert fit.params["p[0,1,0]"] < 1e-7
+    assert fit.transition_matrix().notna().all(axis=None)

@@ -1,162 +1,162 @@
-"""The additive likelihood and its constraints, in u = (m10, m01, the Cov of some terms).
-
-A cell's probability is that under the plain chain times a *ratio*, which is linear in the Cov. One `Part`
-covers all units under Ind.Ass. 1; without it, each first state is a separate part.
-"""
+"""The additive likelihood: of one part in its moments, and of all parts in the model's coordinates."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from memarkov.aliases import Array
 from memarkov.data.sequences import Sequences
-from memarkov.exchangeable.cells import Expansion
 from memarkov.likelihood.completions import complete, share_out
 from memarkov.likelihood.layout import read, selection
-from memarkov.likelihood.products import sum_logs
 from memarkov.likelihood.rows import FLOOR, floored
-from memarkov.numerics.arrays import Matrix, dense, safe_log, weighted_sum
+from memarkov.models.additive.parts import Part
+from memarkov.models.additive.ratios import Orders, Ratios
+from memarkov.numerics.arrays import Matrix, Sparse, dense, divide, safe_log, weighted_sum
 
 
-class Ratios:
-    """The ratios of some cells, given as rows of (n00, n01, n10, n11), for terms up to `order` in k and in r."""
+class PartDerivatives(NamedTuple):
+    """The log-likelihood, each pattern's score (moments, patterns), and the Hessian (moments, moments)."""
 
-    def __init__(self, counts: Array, order: int) -> None:
-        self.counts = counts.astype(float)
-        self._expansions = (
-            Expansion(counts[:, 0], counts[:, 1], order + 2),
-            Expansion(counts[:, 3], counts[:, 2], order + 2),
-        )
-        self._last: tuple[tuple[float, float], Array, Array] | None = None
+    value: float
+    scores: Array
+    hessian: Array
 
-    def coefficients(self, u: Array) -> tuple[Array, Array]:
-        means = (float(u[0]), float(u[1]))
-        if (last := self._last) is None or last[0] != means:
-            last = self._last = (means, self._expansions[0](means[0]), self._expansions[1](means[1]))
-        return last[1], last[2]
 
-    def values(self, u: Array, terms: Array) -> Array:
-        a, b = self.coefficients(u)
-        return 1 + u[2:] @ (a[terms[0]] * b[terms[1]])
+class _ByPattern(NamedTuple):
+    """Each pattern's log-probability under the chain, its ratio, and with gaps the chain's shares of its cells."""
 
-    def slopes(self, u: Array, terms: Array) -> Array:
-        """The gradient of each cell's probability, over its probability under the chain: u by cells."""
-        (a, b), (k, r), cov = self.coefficients(u), terms, u[2:]
-        left, right = a[k], b[r]
-        slopes = np.empty((len(u), a.shape[1]))
-        np.multiply(left, right, out=slopes[2:])
-        slopes[0] = a[1] + (cov * (k + 1)) @ (a[k + 1] * right)
-        slopes[1] = b[1] + (cov * (r + 1)) @ (left * b[r + 1])
-        return slopes
-
-    def curvature(self, u: Array, terms: Array, weights: Array, cells: Array | slice = slice(None)) -> Array:
-        """The weighted sum of the cells' Hessians, each over its probability under the chain."""
-        (a, b), (k, r), cov = self.coefficients(u), terms, u[2:]
-        order = np.arange(1, len(a))
-        sums = (a[:, cells] * weights) @ b[:, cells].T
-        by_first, by_second = sums[1:] * order[:, None], sums[:, 1:] * order
-        hessian = np.zeros((len(u), len(u)))
-        hessian[0, 2:] = hessian[2:, 0] = by_first[k, r]
-        hessian[1, 2:] = hessian[2:, 1] = by_second[k, r]
-        hessian[0, 0] = 2 * sums[2, 0] + (cov * (k + 1)) @ by_first[k + 1, r]
-        hessian[1, 1] = 2 * sums[0, 2] + (cov * (r + 1)) @ by_second[k, r + 1]
-        hessian[0, 1] = hessian[1, 0] = sums[1, 1] + (cov * (r + 1)) @ by_first[k, r + 1]
-        return hessian
-
-    def chain_logs(self, u: Array) -> Array:
-        return sum_logs(self.counts, safe_log(np.array([u[0], 1 - u[0], 1 - u[1], u[1]])))
+    chain_logs: Array
+    ratios: Array
+    shares: Sparse | None
 
 
 @dataclass(frozen=True)
-class Part:
-    """Some of the patterns, with the cells that complete them."""
+class PartLikelihood:
+    """The probabilities of some patterns given their first states, as functions of the moments.
 
-    patterns: Array
-    ratios: Ratios
-    paths: Matrix | None
+    Attributes
+    ----------
+    cells : Ratios
+        The cells that complete the patterns.
+    paths : sparse matrix (patterns, cells) or None
+        As in `Completions`. Without it, the patterns are the cells.
+    """
 
-    def _mixed(self, u: Array, terms: Array) -> tuple[Array, Array, Matrix | None]:
-        """Each pattern's log-probability under the chain, its ratio, and the chain's shares of its cells."""
-        logs, ratios = self.ratios.chain_logs(u), self.ratios.values(u, terms)
+    cells: Ratios
+    paths: Sparse | None = None
+
+    def _by_pattern(self, moments: Array, orders: Orders) -> _ByPattern:
+        chain_logs = self.cells.chain_logs(moments)
+        ratios = self.cells.values(moments, orders)
         if self.paths is None:
-            return logs, ratios, None
-        logs, shares = share_out(self.paths, logs)
-        return logs, shares @ ratios, shares
+            return _ByPattern(chain_logs, ratios, None)
+        chain_logs, shares = share_out(self.paths, chain_logs)
+        return _ByPattern(chain_logs, shares @ ratios, shares)
 
-    def logs(self, u: Array, terms: Array) -> Array:
-        logs, ratios, _ = self._mixed(u, terms)
-        return logs + safe_log(ratios)
+    def logs(self, moments: Array, orders: Orders) -> Array:
+        """Each pattern's log-probability."""
+        chain_logs, ratios, _ = self._by_pattern(moments, orders)
+        return chain_logs + safe_log(ratios)
 
-    def derivatives(self, u: Array, terms: Array, weights: Array) -> tuple[float, Array, Array]:
-        """The log-likelihood, each pattern's score (u by patterns), and the Hessian."""
-        logs, ratios, shares = self._mixed(u, terms)
-        inverse, slopes = 1 / np.where(ratios > 0, ratios, FLOOR), self.ratios.slopes(u, terms)
-        scores = (slopes if shares is None else slopes @ shares.T) * inverse
-        on_cells = weights * inverse if shares is None else (weights * inverse) @ shares
-        hessian = self.ratios.curvature(u, terms, on_cells) - (scores * weights) @ scores.T
-        return weighted_sum(weights, logs + safe_log(ratios)), scores, hessian
+    def derivatives(self, moments: Array, orders: Orders, weights: Array) -> PartDerivatives:
+        """The derivatives under weights (patterns,). The Hessian of log p is that of p, over p, less score score'."""
+        chain_logs, ratios, shares = self._by_pattern(moments, orders)
+        inverse = 1 / np.where(ratios > 0, ratios, FLOOR)
+        slopes = self.cells.slopes(moments, orders)
+        cell_weights = weights * inverse
+        if shares is not None:
+            slopes = slopes @ shares.T
+            cell_weights = cell_weights @ shares
+        scores = slopes * inverse
+        hessian = self.cells.curvature(moments, orders, cell_weights) - (scores * weights) @ scores.T
+        return PartDerivatives(weighted_sum(weights, chain_logs + safe_log(ratios)), scores, hessian)
+
+    def expected_moves(self, moments: Array, orders: Orders, weights: Array) -> Array:
+        """How many moves the weighted patterns are expected to have made from each state, in gaps too."""
+        cell_weights = weights
+        if self.paths is not None:
+            _, ratios, shares = self._by_pattern(moments, orders)
+            cell_weights = (divide(weights, ratios) @ shares) * self.cells.values(moments, orders)
+        return cell_weights @ self.cells.moves.sum(axis=2)
 
 
-@dataclass(frozen=True)
+class Piece(NamedTuple):
+    """A part, the positions of its patterns among all, and their likelihood."""
+
+    part: Part
+    patterns: Array
+    likelihood: PartLikelihood
+
+
 class AdditiveLikelihood:
-    """`slots` and `terms` say, for each part, where its u lies in x and which (k, r) its Cov have."""
+    """The likelihood of some sequences, as a function of the model's coordinates.
 
-    parts: list[Part]
-    slots: list[Array]
-    terms: list[Array]
-    initial: Array
-    first: Array
-    index: Array
+    Parameters
+    ----------
+    sequences : Sequences
+    allowed : mask (origins, destinations)
+        The moves that can fill a gap.
+    parts : list of Part
+    initial : slots (states,)
 
-    @classmethod
-    def of(
-        cls,
-        sequences: Sequences,
-        moves: Array,
-        starts: list[list[int]],
-        slots: list[Array],
-        terms: list[Array],
-        initial: Array,
-        order: int,
-    ) -> "AdditiveLikelihood":
-        completions, parts = complete(sequences, moves), []
-        cells = dense(completions.cells).astype(np.int64)
-        first = dense(sequences.patterns.counts[:, [1]])[:, 0].astype(np.int64)
-        for states in starts:
-            patterns, own = (np.flatnonzero(np.isin(first, states)), np.flatnonzero(np.isin(cells[:, 1], states)))
-            paths = None if completions.paths is None else sparse.csr_array(completions.paths[patterns][:, own])
-            parts.append(Part(patterns, Ratios(cells[own, 2:], order), paths))
-        return cls(parts, slots, terms, initial, first, sequences.patterns.index)
+    Attributes
+    ----------
+    pieces : list of Piece
+        One for each part.
+    """
 
-    def weigh(self, weights: Array | None) -> Array:
-        return np.bincount(self.index, weights).astype(float)
+    def __init__(self, sequences: Sequences, allowed: Array, parts: list[Part], initial: Array) -> None:
+        n = sequences.n_states
+        self.patterns = sequences.patterns
+        self._initial = initial
+        # Patterns and cells both begin with an indicator for each first state.
+        self._first = dense(self.patterns.counts[:, :n]).argmax(axis=1)
+        completions = complete(sequences, allowed)
+        is_first, counts = np.split(dense(completions.cells).astype(np.int64), [n], axis=1)
+        moves = counts.reshape(-1, n, n)
+
+        self.pieces: list[Piece] = []
+        for part in parts:
+            patterns = np.flatnonzero(np.isin(self._first, part.starts))
+            cells = np.flatnonzero(is_first[:, part.starts].any(axis=1))
+            paths = None
+            if completions.paths is not None:
+                paths = sparse.csr_array(completions.paths[patterns][:, cells])
+            self.pieces.append(Piece(part, patterns, PartLikelihood(Ratios(moves[cells], part.top_order), paths)))
 
     def objective(self, weights: Array | None) -> "_WholeObjective":
-        return _WholeObjective(self, self.weigh(weights))
+        """The log-likelihood with these unit weights, or with weights of 1."""
+        return _WholeObjective(self, self.patterns.weigh(weights))
 
     def pattern_logs(self, x: Array) -> Array:
-        logs = np.full(len(self.first), -np.inf)
-        for part, slots, terms in zip(self.parts, self.slots, self.terms, strict=True):
-            logs[part.patterns] = part.logs(read(x, slots), terms)
-        return logs + safe_log(read(x, self.initial))[self.first]
+        """Each pattern's log-probability, which is minus infinity if no part has its first state."""
+        logs = np.full(len(self._first), -np.inf)
+        for part, patterns, likelihood in self.pieces:
+            logs[patterns] = likelihood.logs(part.read(x), part.orders)
+        return logs + safe_log(read(x, self._initial))[self._first]
 
     def logpmf(self, x: Array) -> Array:
-        return self.pattern_logs(x)[self.index]
+        """Each unit's log-probability."""
+        return self.pattern_logs(x)[self.patterns.index]
 
     def derivatives(self, x: Array, weights: Array) -> tuple[Array, Array]:
-        """Each pattern's score, and the weighted Hessian."""
-        scores = dense(selection(self.initial, len(x)))[self.first] / floored(read(x, self.initial))[self.first, None]
+        """Each pattern's score (patterns, coordinates), and the Hessian under weights (patterns,)."""
+        by_first_state = dense(selection(self._initial, len(x))) / floored(read(x, self._initial))[:, None]
+        scores = by_first_state[self._first]
         hessian = -(scores.T * weights) @ scores
-        for part, slots, terms in zip(self.parts, self.slots, self.terms, strict=True):
-            _, own, curvature = part.derivatives(read(x, slots), terms, weights[part.patterns])
-            select = dense(selection(slots, len(x)))
-            scores[part.patterns] += own.T @ select
-            hessian += select.T @ curvature @ select
+        for part, patterns, likelihood in self.pieces:
+            own = likelihood.derivatives(part.read(x), part.orders, weights[patterns])
+            select = dense(selection(part.moments, len(x)))
+            scores[patterns] += own.scores.T @ select
+            hessian += select.T @ own.hessian @ select
         return scores, hessian
 
     def scores(self, x: Array) -> tuple[Matrix, Array]:
-        return self.derivatives(x, np.zeros(len(self.first)))[0], self.index
+        """Each pattern's score, and each unit's pattern."""
+        scores, _ = self.derivatives(x, np.zeros(len(self._first)))
+        return scores, self.patterns.index
 
 
 @dataclass(frozen=True)

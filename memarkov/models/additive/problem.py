@@ -1,189 +1,257 @@
 """One part of an additive fit as a constrained problem: no cell of the full length may be negative."""
 
-import copy
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.models.additive.likelihood import Part, Ratios
+from memarkov.models.additive.likelihood import PartLikelihood
+from memarkov.models.additive.parts import Part
+from memarkov.models.additive.ratios import COVS, MEANS, N_MEANS, Orders, Ratios, is_inside
 from memarkov.numerics.arrays import weighted_sum
-from memarkov.numerics.constrained import active_set, maximize_constrained, restore
-from memarkov.numerics.covariance import Covariance, under_constraints
-from memarkov.numerics.newton import Optimum
+from memarkov.numerics.constrained import active_set
+from memarkov.numerics.covariance import Covariance, significant, under_constraints
+
+# A mean has run to 0 or 1 if its distance from there, times the number of units, is less than this.
+_NO_MOVES = 1e-3
+# How far from a binding constraint, in the scaled variables, a search along the barrier may end.
+_BARRIER_SHORTFALL = 1e-5
 
 
 @dataclass(frozen=True)
 class PartData:
-    """A part with its weights, two means to start from, and the limit cells that any two means leave possible.
+    """A part with its data, and two means to start from.
 
-    A mean of 0 or 1 is held there, with zero for every Cov that involves it. `free` marks the means that the
-    declared structure does not fix.
+    Attributes
+    ----------
+    part : Part
+    likelihood : PartLikelihood
+    weights : array (patterns,)
+    means : array (origins,)
+        A mean of 0 or 1 is held there, with zero for every Cov that involves it. The others are *open*.
+    free : mask (origins,)
+        The means that the declared structure does not fix.
     """
 
     part: Part
+    likelihood: PartLikelihood
     weights: Array
     means: Array
     free: Array
-    limits_for: Callable[[Array], Ratios]
 
     @cached_property
-    def limits(self) -> Ratios:
-        return self.limits_for(self.means)
+    def full_cells(self) -> Ratios:
+        """The cells that must not be negative."""
+        return self.part.full_cells(self.means).ratios
+
+    @cached_property
+    def open_means(self) -> Array:
+        """The mask of the means that are not held."""
+        return is_inside(self.means)
+
+    @property
+    def usable_terms(self) -> Array:
+        """The mask of the part's terms that involve no mean that is held."""
+        return self.part.orders.within(self.open_means)
 
     def opened(self) -> "PartData":
         """The same, with no free mean held at 0 or 1."""
-        return replace(self, means=np.where(self.free & ~self.open_means, self.means.clip(0.1, 0.9), self.means))
+        return self._moved_inward(self.free & ~self.open_means)
 
-    @property
-    def open_means(self) -> Array:
-        return (self.means > 0) & (self.means < 1)
+    def off_the_poles(self) -> "PartData":
+        """The same, with no open mean all but at 0 or 1, where the chain's scores are no guide to scale."""
+        is_at_pole = self.is_negligible(np.minimum(self.means, 1 - self.means))
+        return self._moved_inward(self.open_means & is_at_pole)
 
-    def usable(self, terms: Array) -> Array:
-        return ((terms == 0) | self.open_means[:, None]).all(axis=0)
+    def _moved_inward(self, origins: Array) -> "PartData":
+        return replace(self, means=np.where(origins, self.means.clip(0.1, 0.9), self.means))
+
+    def is_negligible(self, chances: Array) -> Array:
+        """Whether moves with these probabilities are far too rare to be estimates from so many units."""
+        return chances * max(self.weights.sum(), 1) < _NO_MOVES
+
+
+class Lagrangian(NamedTuple):
+    """The Lagrangian's derivatives at an optimum, in the scaled variables, and what holds that optimum in place.
+
+    Attributes
+    ----------
+    gradient : array (variables,)
+    hessian : array (variables, variables)
+    cells : int array
+        Which of the full cells bind.
+    normals : array (constraints, variables)
+        Of those cells, and of any bound of 0 or 1 that an open mean has run to.
+    """
+
+    gradient: Array
+    hessian: Array
+    cells: Array
+    normals: Array
 
 
 class Problem:
-    """The objective and constraints in v, where u = origin + transform @ v puts the Cov on a common scale."""
+    """The objective and the constraints for `maximize_constrained`. The slack of a full cell is its ratio.
 
-    def __init__(self, data: PartData, terms: Array) -> None:
-        self.data, self.terms = data, terms
-        self.origin = np.append(data.means, np.zeros(terms.shape[1]))
-        self.moving = np.flatnonzero(np.append(data.open_means, data.usable(terms)))
-        slopes = data.part.derivatives(self.origin, terms, data.weights)[1][self.moving]
-        spread = np.sqrt(slopes**2 @ data.weights / max(data.weights.sum(), 1e-300))
+    The Cov differ by orders of magnitude, so the optimiser works in `scaled = (moments - origin)[moving] * spread`.
+
+    Parameters
+    ----------
+    data : PartData
+    orders : Orders
+    origin : array (moments,)
+    moving : int array (variables,)
+        The positions of the moments that can change.
+    spread : array (variables,)
+    """
+
+    def __init__(self, data: PartData, orders: Orders, origin: Array, moving: Array, spread: Array) -> None:
+        self.data = data
+        self.orders = orders
+        self.origin = origin
+        self.moving = moving
+        self.spread = spread
+        self.is_mean = moving < N_MEANS
+        # The derivative of the moments in the scaled variables.
+        self._transform = np.eye(len(origin))[:, moving] / spread
+
+    @classmethod
+    def of(cls, data: PartData) -> "Problem":
+        """The problem with all the part's terms, scaled so that each score has a mean square of 1 under the chain."""
+        orders = data.part.orders
+        origin = orders.chain_moments(data.means)
+        moving = np.flatnonzero(np.append(data.open_means, data.usable_terms))
+        scores = data.likelihood.derivatives(origin, orders, data.weights).scores[moving]
+        spread = np.sqrt(scores**2 @ data.weights / max(data.weights.sum(), 1e-300))
         if not spread.all():
-            spread = np.where(
-                spread > 0, spread, np.abs(data.limits.slopes(self.origin, terms)[self.moving]).max(axis=1) + 1
-            )
-        self.transform = np.eye(len(self.origin))[:, self.moving] / spread
-        self._spread = spread
+            # A moment on which no observed cell depends takes its scale from the constraints.
+            steepest = np.abs(data.full_cells.slopes(origin, orders)[moving]).max(axis=1)
+            spread = np.where(spread > 0, spread, steepest + 1)
+        return cls(data, orders, origin, moving, spread)
 
-    def restricted(self, kept: list[int]) -> "Problem":
-        """The problem with only some of the terms, all of which are usable."""
-        other, entries = copy.copy(self), np.array([0, 1, *(2 + i for i in kept)])
-        columns = np.flatnonzero(np.isin(self.moving, entries))
-        other.terms, other.origin, other._spread = (self.terms[:, kept], self.origin[entries], self._spread[columns])
-        other.moving, other.transform = (
-            np.searchsorted(entries, self.moving[columns]),
-            self.transform[entries][:, columns],
-        )
-        return other
+    def with_terms(self, kept: list[int]) -> "Problem":
+        """The problem with only the terms at these positions, which ascend."""
+        positions = moment_positions(kept)
+        stays = np.isin(self.moving, positions)
+        moving = np.searchsorted(positions, self.moving[stays])
+        return Problem(self.data, self.orders.take(kept), self.origin[positions], moving, self.spread[stays])
 
-    def u(self, v: Array) -> Array:
-        return self.origin + self.transform @ v
+    def with_means_at(self, means: Array) -> "Problem":
+        """The problem in the Cov alone, which is concave and has linear constraints."""
+        is_cov = ~self.is_mean
+        origin = self.orders.chain_moments(means)
+        return Problem(self.data, self.orders, origin, self.moving[is_cov], self.spread[is_cov])
 
-    def v(self, u: Array) -> Array:
-        return (u - self.origin)[self.moving] * self._spread
+    def with_data(self, data: PartData) -> "Problem":
+        """The problem for other observations, in the same variables."""
+        return Problem(data, self.orders, self.origin, self.moving, self.spread)
 
-    def value(self, v: Array) -> float:
-        u = self.u(v)
-        if not (0 <= u[0] <= 1 and 0 <= u[1] <= 1):
+    def to_moments(self, scaled: Array) -> Array:
+        """The moments that the scaled variables stand for."""
+        return self.origin + self._transform @ scaled
+
+    def to_scaled(self, moments: Array) -> Array:
+        """The scaled variables of some moments."""
+        return (moments - self.origin)[self.moving] * self.spread
+
+    # The objective.
+
+    def value(self, scaled: Array) -> float:
+        """The log-likelihood."""
+        moments = self.to_moments(scaled)
+        stay_in_0, stay_in_1 = moments[MEANS].tolist()
+        if not (0 <= stay_in_0 <= 1 and 0 <= stay_in_1 <= 1):
             return -np.inf
-        return weighted_sum(self.data.weights, self.data.part.logs(u, self.terms))
+        return weighted_sum(self.data.weights, self.data.likelihood.logs(moments, self.orders))
 
-    def derivatives(self, v: Array) -> tuple[float, Array, Array]:
-        value, scores, hessian = self.data.part.derivatives(self.u(v), self.terms, self.data.weights)
-        return value, scores @ self.data.weights @ self.transform, self.transform.T @ hessian @ self.transform
+    def derivatives(self, scaled: Array) -> tuple[float, Array, Array]:
+        """The log-likelihood, its gradient and its Hessian."""
+        weights = self.data.weights
+        value, scores, hessian = self.data.likelihood.derivatives(self.to_moments(scaled), self.orders, weights)
+        return value, scores @ weights @ self._transform, self._scaled_hessian(hessian)
 
-    def slack(self, v: Array) -> Array:
-        return self.data.limits.values(self.u(v), self.terms)
+    def _scaled_hessian(self, hessian: Array) -> Array:
+        return self._transform.T @ hessian @ self._transform
 
-    def _ratio_slopes(self, u: Array) -> tuple[Array, Array]:
-        """The gradient of each limit cell's ratio, and that of its log-probability under the chain."""
-        slopes, (a, b) = self.data.limits.slopes(u, self.terms), self.data.limits.coefficients(u)
-        chain = np.array([a[1], b[1]])
-        slopes[:2] -= chain * (1 + u[2:] @ slopes[2:])
-        return slopes, chain
+    # The constraints.
 
-    def normals(self, v: Array) -> Array:
-        return self._ratio_slopes(self.u(v))[0].T @ self.transform
+    def slack(self, scaled: Array) -> Array:
+        """The ratio of each full cell."""
+        return self.data.full_cells.values(self.to_moments(scaled), self.orders)
 
-    def curvature(self, v: Array, rows: Array, multipliers: Array) -> Array:
-        """Exact where the ratios of `rows` are zero, as they are when these constraints bind."""
-        u = self.u(v)
-        slopes, chain = self._ratio_slopes(u)
-        hessian, cross = (
-            self.data.limits.curvature(u, self.terms, multipliers, rows),
-            (chain[:, rows] * multipliers) @ slopes[:, rows].T,
-        )
-        hessian[:2] -= cross
-        hessian[:, :2] -= cross.T
-        return self.transform.T @ hessian @ self.transform
+    def _ratio_slopes(self, moments: Array) -> Array:
+        """The gradient of each full cell's ratio, (moments, cells), by the quotient rule."""
+        cells = self.data.full_cells
+        slopes = cells.slopes(moments, self.orders)
+        ratios = 1 + moments[COVS] @ slopes[COVS]
+        slopes[MEANS] -= cells.chain_slopes(moments) * ratios
+        return slopes
 
-    def interior(self, v: Array) -> Array:
-        return np.where(self.moving < 2, v, 0.0)
+    def normals(self, scaled: Array) -> Array:
+        """The gradient of each slack, (cells, variables)."""
+        return self._ratio_slopes(self.to_moments(scaled)).T @ self._transform
 
-    def given_means(self, means: Array) -> Optimum:
-        """The best Cov, roughly, with the means held fixed."""
-        other, kept = copy.copy(self), self.moving >= 2
-        other.origin = np.append(means, self.origin[2:])
-        other.moving, other.transform, other._spread = self.moving[kept], self.transform[:, kept], self._spread[kept]
-        optimum = maximize_constrained(other, other, np.zeros(kept.sum()), 8)
-        return replace(optimum, x=other.u(optimum.x))
+    def curvature(self, scaled: Array, rows: Array, multipliers: Array) -> Array:
+        """The weighted Hessians of some slacks. It is exact where they are zero, as they are when they bind."""
+        moments = self.to_moments(scaled)
+        cells = self.data.full_cells
+        hessian = cells.curvature(moments, self.orders, multipliers, rows)
+        cross = (cells.chain_slopes(moments)[:, rows] * multipliers) @ self._ratio_slopes(moments)[:, rows].T
+        hessian[MEANS] -= cross
+        hessian[:, MEANS] -= cross.T
+        return self._scaled_hessian(hessian)
 
-    def climb(self, u: Array, maxiter: int = 200, inset: float = 0.05) -> Optimum:
-        """The local maximum from `u`, which is first moved inside the constraints by the share `inset`."""
-        start = restore(self, self.v(np.append(np.where(self.data.open_means, u[:2].clip(1e-3, 1 - 1e-3), 0), u[2:])))
-        if not len(start):
-            return Optimum(self.origin, self.value(start))
-        if self.slack(start).min() < 1e-6:
-            start = (1 - inset) * start + inset * self.interior(start)
-        # The more cells there are, the more steps it takes to find those that bind.
-        patience = 40 + len(self.data.limits.counts) // 50
-        optimum = maximize_constrained(self, self, start, min(maxiter, patience))
-        means = self.u(optimum.x)[:2][self.data.open_means]
-        if (not optimum.converged and maxiter > 40) or np.minimum(means, 1 - means).min(initial=1) < 1e-6:
-            optimum = max(
-                self._along_barrier(start, maxiter),
-                replace(optimum, converged=False),
-                key=lambda o: o.value + 1e-4 * o.converged,
-            )
-        return replace(optimum, x=self.u(optimum.x))
+    def interior(self, scaled: Array) -> Array:
+        """The plain chain with the same means, where every ratio is 1."""
+        return np.where(self.is_mean, scaled, 0.0)
 
-    def _along_barrier(self, v: Array, maxiter: int) -> Optimum:
-        """Slower, but it copes where the constraints degenerate, as when a mean runs to 0 or 1.
+    # At an optimum.
 
-        Every limit cell gets a small pseudo-count, which then shrinks. The loss is at most their sum.
+    def lagrangian(self, moments: Array, movable: Array | slice = slice(None)) -> Lagrangian:
+        """The Lagrangian at an optimum over the variables in `movable`.
+
+        Its constraints are the cells' probabilities, since a ratio has a pole where a mean reaches 0 or 1.
         """
-        size, total, steps = len(self.data.limits.counts), self.data.weights.sum(), 0
-        barrier = copy.copy(self)
-        barrier.data = replace(self.data, part=Part(np.zeros(0), self.data.limits, None))
-        for mass in np.geomspace(0.01 * total, 1e-7 + 1e-11 * total, 8):
-            barrier.data = replace(barrier.data, weights=np.full(size, mass / size))
-            optimum = maximize_constrained(_Sum(self, barrier), None, v, maxiter)
-            v, steps = optimum.x, steps + optimum.iterations
-        return Optimum(v, self.value(v), optimum.converged, steps, optimum.residual + mass)
+        cells = self.data.full_cells
+        _, gradient, hessian = self.derivatives(self.to_scaled(moments))
+        slack, normals = self._all_constraints(moments)
+        rows, multipliers = active_set(slack, normals[:, movable], gradient[movable])
 
-    def lagrangian(self, u: Array, movable: Array | slice = slice(None)) -> tuple[Array, Array, Array, Array]:
-        """Its gradient and Hessian in v, and the rows and normals of the constraints that bind `movable`."""
-        v = self.v(u)
-        _, gradient, hessian = self.derivatives(v)
-        normals = self.normals(v)
-        rows, multipliers = active_set(self.slack(v), normals[:, movable], gradient[movable])
-        return (
-            gradient + multipliers @ normals[rows],
-            hessian + self.curvature(v, rows, multipliers),
-            rows,
-            normals[rows],
+        is_cell = rows < len(cells)
+        curvature = cells.curvature(moments, self.orders, multipliers[is_cell], rows[is_cell])
+        return Lagrangian(
+            gradient=gradient + multipliers @ normals[rows],
+            hessian=hessian + self._scaled_hessian(curvature),
+            cells=rows[is_cell],
+            normals=normals[rows],
         )
 
-    def covariance(self, u: Array, spread: Array) -> Covariance:
-        """The covariance of `spread @ u`."""
-        _, hessian, _, normals = self.lagrangian(u)
-        return under_constraints(spread @ self.transform, -hessian, normals, np.zeros((len(hessian), 0)))
+    def _all_constraints(self, moments: Array) -> tuple[Array, Array]:
+        """The slacks and normals of the full cells' probabilities, then of the means' bounds at 0, then at 1."""
+        cells = self.data.full_cells
+        slack = cells.values(moments, self.orders)
+        normals = cells.slopes(moments, self.orders).T @ self._transform
+        to_bounds = np.append(moments[MEANS], 1 - moments[MEANS])
+        is_reached = self.data.is_negligible(to_bounds) & np.tile(self.data.open_means, 2)
+        if is_reached.any():
+            # Such an optimum comes from the barrier, which stops just short of every constraint. That also tilts
+            # the normals, and two opposite ones could then bear any force between them.
+            sizes = np.linalg.norm(normals, axis=1)
+            to_bounds[is_reached] = 0
+            slack[slack < _BARRIER_SHORTFALL * sizes] = 0
+            normals = significant(normals, sizes)
+        mean_normals = self._transform[MEANS]
+        return np.append(slack, to_bounds), np.vstack([normals, mean_normals, -mean_normals])
+
+    def covariance(self, moments: Array, jacobian: Array) -> Covariance:
+        """The covariance of `jacobian @ moments`, given the constraints that bind."""
+        lagrangian = self.lagrangian(moments)
+        known_flat = np.zeros((len(self.moving), 0))
+        return under_constraints(jacobian @ self._transform, -lagrangian.hessian, lagrangian.normals, known_flat)
 
 
-@dataclass(frozen=True)
-class _Sum:
-    one: Problem
-    other: Problem
-
-    def value(self, v: Array) -> float:
-        return self.one.value(v) + self.other.value(v)
-
-    def derivatives(self, v: Array) -> tuple[float, Array, Array]:
-        one, other = self.one.derivatives(v), self.other.derivatives(v)
-        return one[0] + other[0], one[1] + other[1], one[2] + other[2]
+def moment_positions(terms: list[int]) -> Array:
+    """The positions among the moments of the means and of some terms."""
+    return np.array([*range(N_MEANS), *(N_MEANS + term for term in terms)])

@@ -1,0 +1,48 @@
+"""The results of the additive model."""
+
+from typing import Self, TypeVar
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.base.model import Predicts
+from memarkov.models.additive.base import AdditiveModel
+from memarkov.report.text import listing
+from memarkov.results.likelihood import PanelResults
+
+AdditiveT = TypeVar("AdditiveT", bound=AdditiveModel[Predicts], covariant=True)
+
+
+class AdditiveResults(PanelResults[AdditiveT], kind="additive"):
+    """The results of an `AdditiveME`."""
+
+    def at_point(self, x: Array) -> Self:
+        missing = np.isnan(x)
+        if not missing.any():
+            return super().at_point(x)
+        # The Cov that involve a missing row mean nothing without it.
+        for part in self.model.parts:
+            missing |= part.describing(part.rows_in(missing), len(x))
+        coin_tosses = np.where(self.layout.space.bounded, 0.5, 0.0)
+        return self._at_stand_ins(np.where(missing, np.nan, x), coin_tosses)
+
+    def _extra_facts(self) -> list[tuple[str, str]]:
+        return [("Ind.Ass. 1", "no" if self.model.by_start else "yes"), ("Valid to length", str(self.model.length))]
+
+    def _notes(self) -> list[str]:
+        on_names = (
+            "1 - p[0,1] is the paper's m10 and 1 - p[1,0] its m01. In cov[k,r], k counts moves from the first state "
+            "listed and r from the second."
+        )
+        if self.model.by_start:
+            on_names += " Each name begins with the state in which its units start."
+        notes = [on_names]
+        if self.optimum is None:
+            return notes
+        cells = self.model.binding_cells(self.point)
+        if cells:
+            notes.append(
+                f"On a boundary: the constraint p >= 0 binds for {len(cells)} cell(s), (first, n00, n01, n10, n11) = "
+                f"{listing(cells, 4)}. The errors are conditional on this."
+            )
+        return notes
