@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import memarkov as mm
-from memarkov.data.design.transitions import read_transitions
+from memarkov.data.design.sources import read_transitions
 from tests.support import MODELS, long_frame, mixed_rows, names, with_gaps
 
 LEVELS = ["low", "middle", "high"]
