@@ -37,7 +37,7 @@ def of_nested_fits(restricted: AnyResults, full: AnyResults, clusters: Array | N
     small = restricted.model
     large = full.model
     if isinstance(large, RegressionTPM):
-        tangent = embed(None if small.is_plain_chain else small, large)
+        tangent = embed(small, large)
         assert tangent is not None
         spread = _beside_tangent(tangent, covariance, noise)
         if len(spread):

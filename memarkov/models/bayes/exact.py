@@ -20,7 +20,7 @@ from scipy import special
 from memarkov.aliases import Array
 
 # A stage has an entry for each move to the reference. With more moves than this, the posterior is simulated instead.
-MAX_COUNT = 5_000_000
+CLOSED_FORM_UP_TO = 5_000_000
 
 
 @dataclass(frozen=True)

@@ -10,64 +10,48 @@ from memarkov.data.frames import plain
 from memarkov.likelihood.layout import Layout, label_names
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
-from memarkov.models.regression.equations import FIRST_STATE, Block, Equation
+from memarkov.models.regression.equations import Block, Equation
 
 
 class Groups(Coefficients):
-    """The groups in order of their covariates. Each repeats the coefficients that follow the first state's."""
+    """The distinct design rows of the moves, in order of their covariates.
+
+    The coordinates of the first state come first, and all groups share them. Then each group has its own copy of the
+    model's other coordinates.
+
+    Attributes
+    ----------
+    design : array (columns, groups)
+    """
 
     by_group = True
 
     def __init__(self, model: AnyRegression) -> None:
-        rows, transitions, base = model.likelihood.rows, model.likelihood.transitions, model.layout
-        example = np.flatnonzero(
-            ~pd.Series(rows.spread(row_keys([rows.design.T.round(12)], rows.design.shape[1]))).duplicated()
-        )
-        self.shared = min(
-            (int(b.entries[0]) for b in model.blocks if b.equations[0].origin != FIRST_STATE), default=len(base)
-        )
-        self.base, self.width = base, len(base) - self.shared
-        if len(example) > limits.POSTERIOR_GROUPS or len(example) * self.width > limits.GROUP_COEFFICIENTS:
-            raise ValueError(
-                f"by_group would fit {len(example):,} groups of {self.width:,} coefficients, and the limits are "
-                f"{limits.POSTERIOR_GROUPS:,} groups and {limits.GROUP_COEFFICIENTS:,} coefficients in all. "
-                "Use discrete covariates, or the joint posterior."
-            )
-        values = pd.DataFrame(
-            {
-                f"lag({n}, {lag})" if lag else str(n): c.iloc[example].array
-                for (n, lag), c in transitions.columns.items()
-            },
-            example,
-        )
-        values = values.sort_values(list(values.columns))
-        self.design = rows.design[:, rows.spread(np.arange(rows.design.shape[1]))[values.index]]
-        self._keys = pd.Index(row_keys([self.design.T.round(12)], len(example)))
-        labels = label_names(
-            [
-                " ".join(f"{name}={plain(value)}" for name, value in row.items()) or "all"
-                for _, row in values.astype(object).iterrows()
-            ]
-        )
-        names = base.names[: self.shared] + [
-            f"{name[:-1]},{label}]" for label in labels for name in base.names[self.shared :]
-        ]
-        extra = len(names) - self.shared
-        self.layout = Layout(
-            names,
-            np.append(base.group[: self.shared], np.full(extra, -1)),
-            np.append(base.dependent[: self.shared], np.zeros(extra, bool)),
-        )
+        rows = model.likelihood.rows
+        self._n_per_group = sum(len(block.entries) for block in model.blocks if not block.is_first_state)
+        key_of_move = pd.Series(rows.spread(_keys(rows.design)))
+        examples = np.flatnonzero(~key_of_move.duplicated())
+        _check_size(len(examples), self._n_per_group)
+
+        columns = model.likelihood.transitions.columns
+        values = {variable.label: column.iloc[examples].array for variable, column in columns.items()}
+        covariates = pd.DataFrame(values, index=examples).sort_values(list(values))
+        self.design = rows.design[:, rows.row_of_each()[covariates.index]]
+        self._keys = pd.Index(_keys(self.design))
+        super().__init__(_repeated_layout(model.layout, self._n_per_group, _labels(covariates)))
 
     def __len__(self) -> int:
         return self.design.shape[1]
 
     def entries(self, block: Block, group: Array | int) -> Array:
-        return block.entries + np.asarray(group)[..., None] * self.width
+        """Where a block's parameters (..., parameters) lie among the coordinates, for one group or several (...)."""
+        offset = np.asarray(group) * self._n_per_group
+        return block.entries + offset[..., None]
 
     def locate(self, design: Array) -> Array:
-        found = self._keys.get_indexer(row_keys([design.T.round(12)], design.shape[1]))
-        if found.min(initial=0) < 0:
+        """The group (rows,) of each row of a design (columns, rows)."""
+        found = self._keys.get_indexer(_keys(design))
+        if (found < 0).any():
             raise ValueError(
                 "With by_group, each group has its own coefficients, and these covariate values are no group's. "
                 "See groups()."
@@ -75,8 +59,45 @@ class Groups(Coefficients):
         return found
 
     def predictors(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
-        if equation.origin == FIRST_STATE:
+        if block.is_first_state:
             return super().predictors(x, block, equation, design)
-        return np.einsum(
-            "...rkc,cr->...kr", equation.coefficients(x[..., self.entries(block, self.locate(design))]), design
+        entries_by_row = self.entries(block, self.locate(design))
+        coefficients_by_row = equation.coefficients(x[..., entries_by_row])
+        return np.einsum("...rkc,cr->...kr", coefficients_by_row, design)
+
+
+def _keys(design: Array) -> Array:
+    """A key for each row of a design. It is rounded first, since a row that is built again may differ by rounding."""
+    return row_keys([design.T.round(12)], design.shape[1])
+
+
+def _check_size(n_groups: int, n_per_group: int) -> None:
+    if n_groups > limits.POSTERIOR_GROUPS or n_groups * n_per_group > limits.GROUP_COEFFICIENTS:
+        raise ValueError(
+            f"by_group would fit {n_groups:,} groups of {n_per_group:,} coefficients, and the limits are "
+            f"{limits.POSTERIOR_GROUPS:,} groups and {limits.GROUP_COEFFICIENTS:,} coefficients in all. "
+            "Use discrete covariates, or the joint posterior."
         )
+
+
+def _labels(covariates: pd.DataFrame) -> list[str]:
+    """A label such as "x=1 g=a" for each row."""
+    labels = []
+    # As objects, integers stay integers beside a column of floats.
+    for _, row in covariates.astype(object).iterrows():
+        settings = [f"{name}={plain(value)}" for name, value in row.items()]
+        labels.append(" ".join(settings) or "all")
+    return label_names(labels)
+
+
+def _repeated_layout(base: Layout, n_per_group: int, labels: list[str]) -> Layout:
+    """The layout with its last `n_per_group` coordinates repeated for each label, as in b[0,1,x,label]."""
+    n_shared = len(base) - n_per_group
+    names = base.names[:n_shared]
+    for label in labels:
+        names += [f"{name.removesuffix(']')},{label}]" for name in base.names[n_shared:]]
+    # Coefficients are unrestricted, so they belong to no simplex.
+    n_repeated = len(labels) * n_per_group
+    simplex = np.append(base.group[:n_shared], np.full(n_repeated, -1))
+    dependent = np.append(base.dependent[:n_shared], np.zeros(n_repeated, dtype=bool))
+    return Layout(names, simplex, dependent)

@@ -47,13 +47,7 @@ class _UnderPrior(RegressionReports[RegressionT]):
     def _llf_under(self, model: AnyModel) -> float:
         assert isinstance(model, RegressionModel)
         coefficients = self._coefficients_under(model)
-        weights = model.panel.weights
-        value = model.likelihood.objective(weights).first_value(self.point)
-        for block in model.blocks:
-            for equation, table in zip(block.equations, model.likelihood.tables(block, weights), strict=True):
-                predictors = coefficients.predictors(self.point, block, equation, table.design)
-                value += float(block.link.values(predictors, table.counts))
-        return value
+        return model.likelihood.value_under(self.point, coefficients.predictors, model.panel.weights)
 
 
 class PlugInResults(_UnderPrior[RegressionT], RegressionResults[RegressionT], kind="plug-in"):

@@ -3,16 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
 from memarkov.aliases import Array
 from memarkov.likelihood.links import Log
-from memarkov.models.bayes.exact import MAX_COUNT, ExactPosterior
+from memarkov.models.bayes.exact import CLOSED_FORM_UP_TO, ExactPosterior
+from memarkov.models.bayes.groups import Groups
 from memarkov.models.bayes.priors import BlockPrior
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.counts import BlockObjective, EquationCounts
 from memarkov.models.regression.equations import Block
-from memarkov.models.regression.likelihood import Table, TablesObjective
 from memarkov.models.regression.region import Region
 from memarkov.models.regression.solver import plain_start
 from memarkov.numerics.arrays import blocks, gram
@@ -20,14 +23,36 @@ from memarkov.numerics.constrained import maximize_constrained
 from memarkov.numerics.monte_carlo import LogDensity, Proposal, Sample, adapt, importance_sample, integrate
 from memarkov.numerics.rank import upper_factor, whiten
 
+# With a smaller share of effective points than this, plain importance sampling is no quick way to a sample.
+_USABLE_EFFICIENCY = 0.03
+
+
+class _Integrand(NamedTuple):
+    """The density in the variables that are sampled, a first proposal for them, and the map from them to theta."""
+
+    log_density: LogDensity
+    proposal: Proposal
+    to_theta: Callable[[Array], Array]
+
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """The prior times the likelihood of `tables`, on the valid `region`. Its coefficients lie at `entries` of x."""
+    """The prior times the likelihood, as a function of a block's parameters theta, and zero outside the valid region.
+
+    Attributes
+    ----------
+    entries : int array (parameters,)
+        Where theta lies among the posterior's coordinates.
+    block : Block
+    equations : list of EquationCounts
+        The data. Without any, the target is the prior on the region.
+    region : Region or None
+    prior : BlockPrior
+    """
 
     entries: Array
     block: Block
-    tables: list[Table]
+    equations: list[EquationCounts]
     region: Region | None
     prior: BlockPrior
 
@@ -36,138 +61,221 @@ class Target:
         """Whether the region cuts into the prior, which then needs renormalising."""
         if self.region is None:
             return False
-        mappings, design = self.region.mappings, self.region.design
-        one_sided = all(len(mapping) == 1 and (mapping[0].T @ design <= 0).all() for mapping in mappings)
-        return not (self.prior.positive and one_sided and design.any(axis=0).all())
+        if not self.prior.positive:
+            return True
+        # Positive coefficients are all valid if they make each constraint's one predictor negative at every row.
+        design = self.region.design
+        for mapping in self.region.mappings:
+            if len(mapping) > 1 or (mapping[0].T @ design > 0).any():
+                return True
+        has_row_of_zeros = not design.any(axis=0).all()
+        return has_row_of_zeros
+
+    @property
+    def truncation(self) -> Region | None:
+        """The region, if it rules out anything that the prior allows."""
+        return self.region if self.truncates else None
 
     def exact(self) -> ExactPosterior | None:
         """The closed form, if this is the paper's case of one group and two destinations."""
-        if not (self.prior.positive and isinstance(self.block.link, Log) and len(self.tables) == 1) or self.truncates:
+        is_papers_model = self.prior.positive and isinstance(self.block.link, Log) and len(self.equations) == 1
+        if not is_papers_model or self.truncates:
             return None
-        (table,) = self.tables
-        if table.counts.shape != (2, 1) or table.counts[1, 0] > MAX_COUNT:
+        (data,) = self.equations
+        if data.n_predictors != 1 or data.n_rows != 1:
             return None
-        return ExactPosterior(
-            round(table.counts[0, 0]),
-            round(table.counts[1, 0]),
-            -table.design[:, 0] @ table.mapping,
-            1 / self.prior.scale,
-        )
+        modelled, to_reference = data.counts[:, 0]
+        if to_reference > CLOSED_FORM_UP_TO:
+            return None
+        # The predictor is -z @ theta.
+        z = -data.design[:, 0] @ data.mapping
+        return ExactPosterior(round(modelled), round(to_reference), z, rates=1 / self.prior.scale)
 
     def without_data(self) -> "Target":
-        return replace(self, tables=[])
+        """The target whose integral is the prior's mass in the region."""
+        return replace(self, equations=[])
 
     def shifted(self, h: Array) -> "Target":
+        """The target under `prior.shifted(h)`."""
         return replace(self, prior=self.prior.shifted(h))
 
     @cached_property
-    def cost(self) -> float:
-        rows = (
-            self.region.design.shape[1] * sum(map(len, self.region.mappings)) if self.region and self.truncates else 0
-        )
-        return sum(table.counts.size for table in self.tables) + rows
+    def cost(self) -> int:
+        """About how many terms the density has at one point."""
+        n_terms = sum(data.counts.size for data in self.equations)
+        region = self.truncation
+        if region is not None:
+            n_terms += region.n_rows * sum(len(mapping) for mapping in region.mappings)
+        return n_terms
 
     def log_density(self, theta: Array) -> Array:
+        """The log (points,) of the prior times the likelihood, at `theta` (points, parameters)."""
         logs = self.prior.log_density(theta)
-        for part in blocks(len(theta), int(min(self.cost, 8_192)), budget=1 << 17):
-            if self.region and self.truncates:
-                logs[part] = np.where(self.region.slack(theta[part]).min(axis=1) > 0, logs[part], -np.inf)
-            for table in self.tables:
-                for rows in table.chunks():
-                    logs[part] += self.block.link.values(table.eta(theta[part], rows), table.counts[:, rows])
+        region = self.truncation
+        # Long data are taken in chunks of rows, so their full length need not limit the points that go together.
+        for points in blocks(len(theta), min(self.cost, 8_192), budget=1 << 17):
+            if region is not None:
+                is_valid = region.slack(theta[points]).min(axis=1) > 0
+                logs[points] = np.where(is_valid, logs[points], -np.inf)
+            for data in self.equations:
+                for rows in data.chunks():
+                    eta = data.predictors(theta[points], rows)
+                    logs[points] += self.block.link.values(eta, data.counts[:, rows])
         return logs
 
     @cached_property
     def _inside(self) -> Array:
+        """A point at which the density is positive."""
         prior = self.prior
-        guess = np.linalg.solve(prior.standardise, prior.location)
         if prior.positive:
-            reach = [
-                np.abs(t.mapping).reshape(-1, len(t.design), len(guess)).max(axis=0).T @ np.abs(t.design).max(axis=1)
-                for t in self.tables
-            ]
-            guess = 1 / (1 / prior.scale + sum(reach))
-        elif self.tables and self.region is not None:
-            guess = plain_start(self.block, self.tables)
-        return guess if self.region is None else self.region.find_inside(guess, prior.positive)
+            # Each coefficient starts below its prior mean, and too small to move any predictor by more than 1.
+            reach = sum(_reach(data) for data in self.equations)
+            guess = 1 / (1 / prior.scale + reach)
+        elif self.equations and self.region is not None:
+            guess = plain_start(self.block, self.equations)
+        else:
+            guess = np.linalg.solve(prior.standardise, prior.location)
+        if self.region is None:
+            return guess
+        return self.region.find_inside(guess, prior.positive)
 
     def _approximation(self) -> tuple[Array, Array]:
         """A centre and a root of a covariance: the Laplace approximation, with a barrier to keep off the edges."""
         objective = _Penalised(self, self._inside)
-        v = maximize_constrained(objective, None, np.zeros(len(self._inside)), 200).x
-        values, vectors = np.linalg.eigh(-objective.derivatives(v)[2])
-        return objective.theta(v), objective.transform @ vectors / np.sqrt(np.maximum(values, 1e-14 * values.max()))
+        mode = maximize_constrained(objective, None, np.zeros(len(self._inside)), 200).x
+        _, _, hessian = objective.derivatives(mode)
+        values, vectors = np.linalg.eigh(-hessian)
+        values = np.maximum(values, 1e-14 * values.max())
+        return objective.to_theta(mode), objective.transform @ vectors / np.sqrt(values)
 
-    def _integrand(self) -> tuple[LogDensity, Proposal, Callable[[Array], Array]]:
-        """The density in the variables that are sampled, a first proposal, and the map to the coefficients."""
+    def _integrand(self) -> _Integrand:
         centre, root = self._approximation()
-        softness = 0.4 * np.minimum(np.linalg.norm(root, axis=1), centre)
+        if not self.prior.positive:
+            return _Integrand(self.log_density, _proposal(centre, root), to_theta=lambda points: points)
 
-        def natural(points: Array) -> Array:
-            return softness * np.logaddexp(0, points) if self.prior.positive else points
+        # theta = softness * log(1 + exp(point)) removes the wall at zero, and leaves the scale linear away from it.
+        deviations = np.linalg.norm(root, axis=1)
+        softness = 0.4 * np.minimum(deviations, centre)
+
+        def to_theta(points: Array) -> Array:
+            return softness * np.logaddexp(0, points)
 
         def log_density(points: Array) -> Array:
-            jacobian = (points - np.logaddexp(0, points) + np.log(softness)).sum(axis=1) if self.prior.positive else 0
-            return self.log_density(natural(points)) + jacobian
+            log_slopes = points - np.logaddexp(0, points) + np.log(softness)
+            return self.log_density(to_theta(points)) + log_slopes.sum(axis=1)
 
-        if self.prior.positive:
-            # A softplus removes the wall at zero, and leaves the scale linear away from it.
-            centre = centre / softness + np.log(-np.expm1(-centre / softness))
-            root = root / (softness * special.expit(centre))[:, None]
-        upper = upper_factor(root.T)
-        return log_density, Proposal(centre, upper.T * np.sign(upper.diagonal())), natural
+        centre_point = centre / softness + np.log(-np.expm1(-centre / softness))
+        slopes = softness * special.expit(centre_point)
+        return _Integrand(log_density, _proposal(centre_point, root / slopes[:, None]), to_theta)
 
     def sample(self, rng: np.random.Generator, precision: float) -> Sample:
-        """A sample that has passed the accuracy checks."""
-        return integrate(*self._integrand(), self.cost, precision, rng)
+        """A sample that has passed the accuracy checks. `precision` is as in `integrate`."""
+        log_density, proposal, to_theta = self._integrand()
+        return integrate(log_density, proposal, to_theta, self.cost, precision, rng)
 
     def quick_sample(self, rng: np.random.Generator, size: int) -> Sample:
         """An unchecked sample with about this many effective points."""
-        log_density, proposal, natural = self._integrand()
+        log_density, proposal, to_theta = self._integrand()
         proposal, efficiency = adapt(log_density, proposal, rng)
-        if efficiency < 0.03:
-            return integrate(log_density, proposal, natural, self.cost, 1.0, rng)
+        if efficiency < _USABLE_EFFICIENCY:
+            return integrate(log_density, proposal, to_theta, self.cost, 1.0, rng)
+        # The number of points is rounded up to a power of 2, so it asks for somewhat fewer.
         rough = importance_sample(log_density, proposal, int(0.7 * size / efficiency), rng)
-        return Sample(natural(rough.points), rough.log_weights, rough.method)
+        return Sample(to_theta(rough.points), rough.log_weights, rough.method)
+
+
+def _reach(data: EquationCounts) -> Array:
+    """For each parameter, a bound on how far a unit of it moves any of an equation's predictors."""
+    largest_by_column = np.abs(data.design).max(axis=1)
+    acts_through = np.abs(data.mapping_by_predictor).max(axis=0)
+    return acts_through.T @ largest_by_column
+
+
+def _proposal(centre: Array, root: Array) -> Proposal:
+    """A proposal whose covariance has this root, in the form of a Cholesky factor."""
+    upper = upper_factor(root.T)
+    return Proposal(centre, upper.T * np.sign(upper.diagonal()))
+
+
+def targets_of(model: AnyRegression, groups: Groups | None, block: Block, prior: BlockPrior) -> list[Target]:
+    """The independent pieces of a block's posterior: one for each of the `groups`, or else one in all."""
+    likelihood = model.likelihood
+    equations = likelihood.counts(block, model.panel.weights)
+    if groups is None or block.is_first_state:
+        return [Target(block.entries, block, equations, Region.of(block, likelihood.rows.design), prior)]
+    counts_by_group = [_counts_by_group(data, groups) for data in equations]
+    targets = []
+    for group in range(len(groups)):
+        row = groups.design[:, [group]]
+        own = []
+        for data, counts in zip(equations, counts_by_group, strict=True):
+            own.append(EquationCounts(row, counts[:, [group]], data.mapping))
+        targets.append(Target(groups.entries(block, group), block, own, Region.of(block, row), prior))
+    return targets
+
+
+def _counts_by_group(data: EquationCounts, groups: Groups) -> Array:
+    """An array (destinations, groups)."""
+    group_of_row = groups.locate(data.design)
+    return np.array([np.bincount(group_of_row, by_row, minlength=len(groups)) for by_row in data.counts])
 
 
 class _Penalised:
-    """The log-posterior plus logarithmic barriers, in variables that whiten the design and the prior together."""
+    """The log-posterior plus logarithmic barriers, at the region's edges and at zero for a positive prior.
+
+    Its variables whiten the design and the prior together: theta = start + transform @ whitened.
+    """
 
     def __init__(self, target: Target, start: Array) -> None:
-        self.target, self.start, prior = target, start, target.prior
-        self.region = target.region if target.truncates else None
-        rows = [prior.standardise / (start if prior.positive else prior.scale)[:, None]]
-        for table in target.tables:
-            few = table.design[:, :: table.design.shape[1] // 500 + 1]
-            upper = upper_factor(few.T) / np.sqrt(few.shape[1])
-            rows.append((upper @ table.mapping.reshape(-1, len(few), len(start))).reshape(-1, len(start)))
-        self.transform = whiten(np.vstack(rows))[0]
-        self.likelihood = TablesObjective(target.tables, target.block.link)
+        self._start = start
+        self._prior = target.prior
+        self._region = target.truncation
+        self._likelihood = BlockObjective(target.equations, target.block.link)
+        # An exponential prior has no curvature. That of the barrier at zero takes its place.
+        prior_scale = start if target.prior.positive else target.prior.scale
+        roots = [target.prior.standardise / prior_scale[:, None]]
+        for data in target.equations:
+            design = data.spaced_design(500)
+            upper = upper_factor(design.T) / np.sqrt(design.shape[1])
+            roots.append((upper @ data.mapping_by_predictor).reshape(-1, len(start)))
+        self.transform, _ = whiten(np.vstack(roots))
 
-    def theta(self, v: Array) -> Array:
-        return self.start + self.transform @ v
+    def to_theta(self, whitened: Array) -> Array:
+        return self._start + self.transform @ whitened
 
     def _barrier_weight(self, slack: Array) -> float:
-        return min(1.0, len(self.start) / len(slack))
+        """However many constraints there are, together they weigh no more than one for each parameter."""
+        return min(1.0, len(self._start) / len(slack))
 
-    def value(self, v: Array) -> float:
-        theta, prior = self.theta(v), self.target.prior
-        slack = np.ones(1) if self.region is None else self.region.slack(theta)
-        if slack.min() <= 0 or (prior.positive and theta.min() <= 0):
-            return -np.inf
-        barriers = self._barrier_weight(slack) * np.log(slack).sum() + (np.log(theta).sum() if prior.positive else 0)
-        return float(self.likelihood.value(theta) + prior.log_density(theta) + barriers)
+    def value(self, whitened: Array) -> float:
+        theta = self.to_theta(whitened)
+        barriers = 0.0
+        if self._region is not None:
+            slack = self._region.slack(theta)
+            if slack.min() <= 0:
+                return -np.inf
+            barriers += self._barrier_weight(slack) * np.log(slack).sum()
+        if self._prior.positive:
+            if theta.min() <= 0:
+                return -np.inf
+            barriers += np.log(theta).sum()
+        return float(self._likelihood.value(theta) + self._prior.log_density(theta) + barriers)
 
-    def derivatives(self, v: Array) -> tuple[float, Array, Array]:
-        theta, prior = self.theta(v), self.target.prior
-        (_, gradient, hessian), (slope, bend) = self.likelihood.derivatives(theta), prior.derivatives(theta)
-        gradient, hessian = gradient + slope, hessian + bend
-        if prior.positive:
-            gradient, hessian = gradient + 1 / theta, hessian - np.diag(theta**-2.0)
-        if self.region is not None:
-            slack, normals = self.region.slack(theta), self.region.normals(theta)
+    def derivatives(self, whitened: Array) -> tuple[float, Array, Array]:
+        theta = self.to_theta(whitened)
+        of_likelihood = self._likelihood.derivatives(theta)
+        prior_gradient, prior_hessian = self._prior.derivatives(theta)
+        gradient = of_likelihood.gradient + prior_gradient
+        hessian = of_likelihood.hessian + prior_hessian
+        if self._prior.positive:
+            gradient += 1 / theta
+            hessian -= np.diag(theta**-2.0)
+        if self._region is not None:
+            slack = self._region.slack(theta)
+            normals = self._region.normals(theta)
+            # The derivative of each barrier in its own slack.
             pull = self._barrier_weight(slack) / slack
-            gradient = gradient + pull @ normals
-            hessian = hessian - gram(normals, pull / slack) + self.region.curvature(theta, np.arange(len(slack)), pull)
-        return self.value(v), gradient @ self.transform, self.transform.T @ hessian @ self.transform
+            gradient += pull @ normals
+            hessian -= gram(normals, pull / slack)
+            hessian += self._region.curvature(theta, np.arange(len(slack)), pull)
+        return self.value(whitened), gradient @ self.transform, self.transform.T @ hessian @ self.transform

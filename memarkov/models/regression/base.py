@@ -22,8 +22,10 @@ from memarkov.models.regression import checks
 from memarkov.models.regression.coefficients import FittedCoefficients
 from memarkov.models.regression.designs import ScenarioDesigns
 from memarkov.models.regression.equations import FIRST_STATE, first_state_block, nominal_blocks, ordinal_blocks
-from memarkov.models.regression.evidence import fitted_families, sums_over_draws
-from memarkov.models.regression.likelihood import CovariateRows, RegressionLikelihood, observe, observe_moves
+from memarkov.models.regression.evidence import sums_over_draws
+from memarkov.models.regression.families import fitted_families
+from memarkov.models.regression.likelihood import RegressionLikelihood
+from memarkov.models.regression.observations import CovariateRows, observe, observe_moves
 from memarkov.models.regression.partitioned import sums_over_partitions
 from memarkov.models.regression.solver import BlockSolver
 from memarkov.numerics.arrays import Matrix
@@ -208,7 +210,7 @@ class RegressionModel(PanelModel[ResultsT]):
 
     def _solvers_with(self, weights: Array | None) -> list[BlockSolver]:
         likelihood = self.likelihood
-        return [BlockSolver(block, likelihood.tables(block, weights), likelihood.rows.design) for block in self.blocks]
+        return [BlockSolver(block, likelihood.counts(block, weights), likelihood.rows.design) for block in self.blocks]
 
     def _with_first_shares(self, weights: Array | None, smoothing: float = 0.0) -> Array:
         """Coordinates that are zero but for the observed shares of the first state."""
@@ -220,7 +222,7 @@ class RegressionModel(PanelModel[ResultsT]):
     def start(self) -> Array:
         x = self._with_first_shares(self.panel.weights, 0.5)
         for solver in self.solvers:
-            x[solver.block.entries] = solver.transform @ solver.start
+            x[solver.block.entries] = solver.to_theta(solver.start)
         return x
 
     def maximize(self, weights: Array | None, effort: Effort, start: Array | None = None) -> Optimum:
@@ -236,8 +238,8 @@ class RegressionModel(PanelModel[ResultsT]):
             entries = solver.block.entries
             optimum = solver.maximize(None if start is None else start[entries], effort.maxiter)
             optima.append(optimum)
-            x[entries] = solver.transform @ optimum.x
-            flat = np.hstack([solver.transform @ solver.separation(optimum.x).directions, solver.null])
+            x[entries] = solver.to_theta(optimum.x)
+            flat = np.hstack([solver.to_theta(solver.separation(optimum.x).directions), solver.null])
             undetermined[entries] = significant(flat, np.linalg.norm(solver.transform, axis=1)).any(axis=1)
         value = self.likelihood.objective(weights).first_value(x) + sum(optimum.value for optimum in optima)
         return replace(joined(x, value, optima), undetermined=undetermined if undetermined.any() else None)
@@ -252,7 +254,7 @@ class RegressionModel(PanelModel[ResultsT]):
             parts.append((self.initial_slots, of_proportions(self.panel.counts.first)))
         for solver in self.solvers:
             entries = solver.block.entries
-            parts.append((entries, solver.covariance(solver.v(x[entries]))))
+            parts.append((entries, solver.covariance(solver.to_whitened(x[entries]))))
         return combine(len(x), parts)
 
     def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
@@ -268,7 +270,7 @@ class RegressionModel(PanelModel[ResultsT]):
         for solver in self.solvers:
             if solver.region is not None:
                 entries = solver.block.entries
-                x[entries] = solver.transform @ restore(solver.region, solver.v(x[entries]))
+                x[entries] = solver.to_theta(restore(solver.region, solver.to_whitened(x[entries])))
         return x
 
 

@@ -52,11 +52,12 @@ def order_of(panel: Panel, design: Design) -> int:
     if 0 in lags or repeats_the_origin:
         raise ValueError(
             f"{name!r} is the destination and lag({name}) the origin, which every origin's own intercept already "
-            f"covers, so they are collinear. For second-order dependence write lag({name}, 2)."
+            f"covers, so they are collinear. For second-order dependence write {Variable(name, 2).label}."
         )
     order = max(lags, default=1)
     if len(panel.states) ** order > limits.LAGGED_HISTORIES:
-        raise ValueError(f"lag({name}, {order}) gives more than the limit of {limits.LAGGED_HISTORIES} histories.")
+        longest = Variable(name, order)
+        raise ValueError(f"{longest.label} gives more than the limit of {limits.LAGGED_HISTORIES} histories.")
     return order
 
 
@@ -83,7 +84,7 @@ def check_collinearity(
         raise ValueError(
             f"{listing(design.names[column] for column in constant[1:])}: collinear within every origin. "
             "Each origin has its own intercept, so the previous state is already in the model. "
-            f"For the one before, write lag({panel.state_name}, 2)."
+            f"For the one before, write {Variable(panel.state_name, 2).label}."
         )
     if initial_design:
         check_rank(likelihood.observed[FIRST_STATE].rows.design, initial_design.names, "initial=")

@@ -5,6 +5,7 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.likelihood.layout import Layout
 from memarkov.models.regression.equations import Block, Equation
+from memarkov.models.regression.likelihood import plain_predictors
 
 
 class Coefficients:
@@ -25,7 +26,7 @@ class Coefficients:
 
     def predictors(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
         """(..., predictors, rows), for one `x` or a stack, and a design (columns, rows)."""
-        return equation.coefficients(x[..., block.entries]) @ design
+        return plain_predictors(x, block, equation, design)
 
     def undetermined(self, block: Block, equation: Equation, design: Array) -> Array:
         """The mask of the rows whose prediction rests on a coefficient that is not determined."""

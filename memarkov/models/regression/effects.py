@@ -9,48 +9,61 @@ from memarkov.aliases import Array
 from memarkov.data.design.rows import distinct_columns, select_rows
 from memarkov.data.design.variables import Columns
 from memarkov.data.frames import product_index
-from memarkov.models.regression.drivers import Driver, Drivers
+from memarkov.models.regression.effect_variables import DesignColumns, EffectVariable, EffectVariables
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import check_valid
 from memarkov.models.regression.population import RegressionPopulation
-from memarkov.numerics.arrays import blocks, bounds_of
+from memarkov.numerics.arrays import blocks
 from memarkov.report.alerts import warn
 from memarkov.report.text import listing
 
+# The delta method often moves only other origins' parameters, so each origin keeps this many of its latest tables.
+_REMEMBERED = 4
+
 
 class MarginalEffects:
-    """The table of effects at any parameters. The population is that of the estimate, under the scenario."""
+    """The table of average marginal effects, at any coordinates that it is called with.
+
+    Parameters
+    ----------
+    population : RegressionPopulation
+        That of the estimate, under the scenario.
+    by_origin : bool
+        Whether to average over each origin's moves, or over all moves.
+    """
 
     def __init__(self, population: RegressionPopulation, by_origin: bool) -> None:
         model = population.model
-        at = population.at or {}
-        predictor = model.designs
+        covariates = model.designs.covariates
         transitions = model.likelihood.transitions
         origins = [origin for origin in model.equations if origin != FIRST_STATE]
-        if not predictor.covariates or not origins:
+        if not covariates or not origins:
             raise ValueError("The formula has no covariates, so there are no marginal effects.")
-        drivers = Drivers(model.design, transitions.columns, predictor.covariates, population.coefficients.by_group)
+        variables = EffectVariables(model.design, transitions.columns, covariates, population.coefficients.by_group)
         weights = transitions.weigh(model.panel.weights)
-        weights = np.ones(len(transitions.origin)) if weights is None else weights
+        if weights is None:
+            weights = np.ones(len(transitions.origin))
 
-        self.by_origin = by_origin
-        self.origins = []
+        self._by_origin = by_origin
+        self._origins = []
         for origin in origins:
-            rows = np.flatnonzero((transitions.origin == origin) & (weights > 0))
-            columns = predictor.under(at, select_rows(transitions.columns, rows), len(rows))
-            example, index = distinct_columns(columns, len(rows))
-            totals = np.bincount(index, weights[rows]).astype(float)
-            self.origins.append(_OriginEffects(population, origin, drivers, select_rows(columns, example), totals))
-            if at and self.origins[-1].slopes is not None:
-                population.row(origin, self.origins[-1].design)
+            columns, row_weights = _distinct_covariates(population, origin, weights)
+            effects = _OriginEffects(population, origin, variables, columns, row_weights)
+            if population.at and effects.has_slopes:
+                # This refuses a scenario outside the valid region, which a slope alone would not notice.
+                population.row(origin, effects.design)
+            self._origins.append(effects)
 
         states = model.panel.states
-        labels = [label for driver in drivers.drivers for label in driver.labels]
+        labels = [label for variable in variables.variables for label in variable.labels]
         if by_origin:
-            self.index = product_index([labels, [states[a] for a in origins], states], ["covariate", "from", "to"])
+            origin_labels = [states[origin] for origin in origins]
+            self._index = product_index([labels, origin_labels, states], ["covariate", "from", "to"])
         else:
-            self.index = product_index([labels, states], ["covariate", "to"])
-        if undefined := dict.fromkeys(name for own in self.origins for name in own.undefined):
+            self._index = product_index([labels, states], ["covariate", "to"])
+
+        undefined = dict.fromkeys(name for effects in self._origins for name in effects.undefined)
+        if undefined:
             warn(
                 f"The marginal effect of {listing(undefined)} is NaN: at some of the rows the formula has no finite "
                 "slope or value for it, as with np.sqrt(x) at 0. Give at= a value where it has, or compare two "
@@ -58,44 +71,78 @@ class MarginalEffects:
             )
 
     def __call__(self, x: Array) -> pd.Series:
-        sums = np.stack([own.sums(x) for own in self.origins], axis=1)
-        sizes = np.array([own.weights.sum() for own in self.origins])
-        table = sums / sizes[:, None] if self.by_origin else sums.sum(axis=1) / sizes.sum()
-        return pd.Series(table.ravel(), self.index, name="effect")
+        # Effects by origins by destinations.
+        sums = np.stack([effects.sums(x) for effects in self._origins], axis=1)
+        n_moves = np.array([effects.weights.sum() for effects in self._origins])
+        if not self._by_origin:
+            sums = sums.sum(axis=1, keepdims=True)
+            n_moves = n_moves.sum(keepdims=True)
+        means = sums / n_moves[:, None]
+        return pd.Series(means.ravel(), self._index, name="effect")
+
+
+def _distinct_covariates(population: RegressionPopulation, origin: int, weights: Array) -> tuple[Columns, Array]:
+    """The distinct covariate rows of one origin's moves under the scenario, and the total weight (rows,) of each."""
+    model = population.model
+    transitions = model.likelihood.transitions
+    moves = np.flatnonzero((transitions.origin == origin) & (weights > 0))
+    columns = model.designs.under(population.at or {}, select_rows(transitions.columns, moves), len(moves))
+    example, index = distinct_columns(columns, len(moves))
+    return select_rows(columns, example), np.bincount(index, weights[moves]).astype(float)
 
 
 @dataclass(frozen=True)
 class _Slopes:
-    """Pieces of the design's derivatives. Piece i is `scales[i] * shapes[shape[i]]`, in design column `positions[i]`.
+    """The pieces of the design's derivatives. Piece i is `scales[i] * shapes[shape_of[i]]`.
 
-    The first shape is all ones, and serves every linear term. `effects` gives each piece's row of the table.
+    Attributes
+    ----------
+    effects : int array (pieces,)
+        Each piece's row in the table of effects.
+    positions : int array (pieces,)
+        Its column of the design.
+    scales : array (pieces,)
+    shape_of : int array (pieces,)
+    shapes : array (shapes, rows)
+        Multiplied by the rows' weights. The first is constant but for those, and serves every linear term.
     """
 
     effects: Array
     positions: Array
     scales: Array
-    shape: Array
+    shape_of: Array
     shapes: Array
 
     @classmethod
-    def of(cls, derivatives: dict[int, tuple[Array, Array]], weights: Array) -> "_Slopes":
-        """The shapes come out multiplied by the rows' weights."""
-        effects = np.concatenate([np.full(len(positions), effect) for effect, (positions, _) in derivatives.items()])
-        positions = np.concatenate([positions for positions, _ in derivatives.values()])
-        pieces = np.vstack([piece for _, piece in derivatives.values()])
+    def of(cls, derivatives: dict[int, DesignColumns], weights: Array) -> "_Slopes":
+        """From the derivative behind each row of the table."""
+        effects = np.concatenate([np.full(len(own.positions), effect) for effect, own in derivatives.items()])
+        positions = np.concatenate([own.positions for own in derivatives.values()])
+        pieces = np.vstack([own.values for own in derivatives.values()])
         varies = np.ptp(pieces, axis=1) > 0
         scales = np.where(varies, 1.0, pieces[:, 0])
-        shape = np.where(varies, np.cumsum(varies), 0)
-        return cls(effects, positions, scales, shape, np.vstack([weights, pieces[varies] * weights]))
+        shape_of = np.where(varies, np.cumsum(varies), 0)
+        shapes = np.vstack([weights, pieces[varies] * weights])
+        return cls(effects, positions, scales, shape_of, shapes)
 
 
 @dataclass(frozen=True)
 class _Levels:
-    """The design's columns that a driver enters, and at each level those that are not zero, with their values."""
+    """The design at each level of one variable.
+
+    Attributes
+    ----------
+    effects : slice
+        The variable's rows in the table of effects, one for each level but the first.
+    positions : int array
+        The columns of the design that it enters.
+    nonzero : list of DesignColumns
+        At each level, those of them that are not zero.
+    """
 
     effects: slice
     positions: Array
-    nonzero: list[tuple[Array, Array]]
+    nonzero: list[DesignColumns]
 
 
 class _OriginEffects:
@@ -103,120 +150,163 @@ class _OriginEffects:
 
     With predictors eta = B z, the slope of the probabilities is (dp / d eta) B (dz / dx), of which only
     the first two parts depend on the parameters.
+
+    Attributes
+    ----------
+    design : array (columns, rows)
+    weights : array (rows,)
+    undefined : list of str
+        The variables for which the formula has no slope or value at some row.
     """
 
     def __init__(
-        self, population: RegressionPopulation, origin: int, drivers: Drivers, columns: Columns, weights: Array
+        self,
+        population: RegressionPopulation,
+        origin: int,
+        variables: EffectVariables,
+        columns: Columns,
+        weights: Array,
     ) -> None:
         model = population.model
-        self.model = model
-        self.coefficients = population.coefficients
-        self.weights = weights
-        self.block, self.equation = model.equations[origin]
         values = model.design.evaluate(columns)
         self.design = model.design.matrix(values, len(weights))
-        self._has_null = self.coefficients.undetermined(self.block, self.equation, np.eye(len(self.design))).any()
+        self.weights = weights
         self.undefined: list[str] = []
-
-        bounds = bounds_of(np.array([len(driver.labels) for driver in drivers.drivers]))
-        self.unknown = np.zeros(bounds[-1], dtype=bool)
-        self.levels: list[_Levels] = []
-        derivatives: dict[int, tuple[Array, Array]] = {}
-        columns = drivers.with_steps(columns)
-        for driver, start, stop in zip(drivers.drivers, bounds[:-1], bounds[1:], strict=True):
-            if driver.levels is not None:
-                self._add_levels(drivers, driver, slice(start, stop), columns, values)
-                continue
-            positions, pieces = drivers.derivative(driver, columns, values)
-            if np.isnan(pieces).any():
-                self.undefined.append(driver.name)
-                self.unknown[start] = True
-            else:
-                derivatives[start] = positions, pieces
-                self.unknown[start] = self._slope_is_undetermined(positions, pieces)
-        self.slopes = _Slopes.of(derivatives, weights) if derivatives else None
+        self._n_states = len(model.panel.states)
+        self._coefficients = population.coefficients
+        self._block, self._equation = model.equations[origin]
+        self._variables = variables
+        self._has_undetermined_coefficients = self._is_undetermined(np.eye(len(self.design)))
         self._remembered: dict[bytes, Array] = {}
 
-    def _add_levels(
-        self, drivers: Drivers, driver: Driver, effects: slice, columns: Columns, values: list[Array]
-    ) -> None:
-        nonzero = []
-        undetermined = []
-        for level in range(len(driver.labels) + 1):
-            try:
-                positions, part = drivers.at_level(driver, level, columns, values)
-            except ValueError:
-                self.undefined.append(driver.name)
-                self.unknown[effects] = True
-                return
-            used = part.any(axis=1)
-            nonzero.append((positions[used], part[used]))
-            undetermined.append(self._has_null and self._is_undetermined(self._design_with(positions, *nonzero[-1])))
-        self.unknown[effects] = np.array(undetermined[1:], dtype=bool) | undetermined[0]
-        self.levels.append(_Levels(effects, positions, nonzero))
+        n_effects = sum(len(variable.labels) for variable in variables.variables)
+        # The effects that are undefined, or that rest on a coefficient which the data do not determine.
+        self._is_unknown = np.zeros(n_effects, dtype=bool)
+        self._levels: list[_Levels] = []
+        derivatives: dict[int, DesignColumns] = {}
+        columns = variables.with_steps(columns)
+        start = 0
+        for variable in variables.variables:
+            stop = start + len(variable.labels)
+            if variable.levels is not None:
+                self._add_levels(variable, slice(start, stop), columns, values)
+            else:
+                derivative = variables.derivative(variable, columns, values)
+                if np.isnan(derivative.values).any():
+                    self._give_up(variable, slice(start, stop))
+                else:
+                    derivatives[start] = derivative
+                    self._is_unknown[start] = self._slope_is_undetermined(derivative)
+            start = stop
+        self._slopes = _Slopes.of(derivatives, weights) if derivatives else None
 
-    def _design_with(self, cleared: Array, positions: Array, part: Array) -> Array:
+    @property
+    def has_slopes(self) -> bool:
+        return self._slopes is not None
+
+    def _give_up(self, variable: EffectVariable, effects: slice) -> None:
+        self.undefined.append(variable.name)
+        self._is_unknown[effects] = True
+
+    def _add_levels(self, variable: EffectVariable, effects: slice, columns: Columns, values: list[Array]) -> None:
+        n_levels = len(variable.labels) + 1
+        nonzero = []
+        is_undetermined = np.zeros(n_levels, dtype=bool)
+        for level in range(n_levels):
+            try:
+                entered = self._variables.at_level(variable, level, columns, values)
+            except ValueError:
+                self._give_up(variable, effects)
+                return
+            is_used = entered.values.any(axis=1)
+            used = DesignColumns(entered.positions[is_used], entered.values[is_used])
+            nonzero.append(used)
+            if self._has_undetermined_coefficients:
+                is_undetermined[level] = self._is_undetermined(self._design_with(entered.positions, used))
+        # Each effect compares a level with the first, so it needs both.
+        self._is_unknown[effects] = is_undetermined[1:] | is_undetermined[0]
+        self._levels.append(_Levels(effects, entered.positions, nonzero))
+
+    def _design_with(self, cleared: Array, replacement: DesignColumns) -> Array:
+        """The design with the columns at `cleared` set to zero, and then some of them replaced."""
         design = self.design.copy()
         design[cleared] = 0
-        design[positions] = part
+        design[replacement.positions] = replacement.values
         return design
 
     def _is_undetermined(self, design: Array) -> bool:
-        return bool(self.coefficients.undetermined(self.block, self.equation, design).any())
+        return bool(self._coefficients.undetermined(self._block, self._equation, design).any())
 
-    def _slope_is_undetermined(self, positions: Array, pieces: Array) -> bool:
-        if not self._has_null:
+    def _slope_is_undetermined(self, pieces: DesignColumns) -> bool:
+        if not self._has_undetermined_coefficients:
             return False
         derivative = np.zeros_like(self.design)
-        np.add.at(derivative, positions, pieces)
+        np.add.at(derivative, pieces.positions, pieces.values)
         return self._is_undetermined(derivative) or self._is_undetermined(self.design)
 
     def sums(self, x: Array) -> Array:
-        """Effects by destinations. The delta method often moves only other origins' parameters, so it remembers."""
-        key = (x[self.block.entries] if not self.coefficients.by_group else x).tobytes()
-        # The dict is kept in order of last use.
+        """The weighted sums over the rows, as an array (effects, states)."""
+        relevant = x if self._coefficients.by_group else x[self._block.entries]
+        key = relevant.tobytes()
+        # Taking a table out and putting it back keeps the dict in order of last use.
         table = self._remembered.pop(key, None)
-        self._remembered[key] = table = self._compute(x) if table is None else table
-        if len(self._remembered) > 4:
-            del self._remembered[next(iter(self._remembered))]
+        if table is None:
+            table = self._compute(x)
+        self._remembered[key] = table
+        if len(self._remembered) > _REMEMBERED:
+            oldest = next(iter(self._remembered))
+            del self._remembered[oldest]
         return table
 
     def _compute(self, x: Array) -> Array:
-        own = np.zeros((len(self.unknown), len(self.equation.destinations)))
-        if not self.coefficients.by_group:
-            self._accumulate(own, self.equation.coefficients(x[self.block.entries]))
+        destinations = self._equation.destinations
+        by_destination = np.zeros((len(self._is_unknown), len(destinations)))
+        if self._coefficients.by_group:
+            self._add_effects_by_group(by_destination, x)
         else:
-            for levels in self.levels:
-                designs = (self._design_with(levels.positions, *level) for level in levels.nonzero)
-                etas = [self.coefficients.predictors(x, self.block, self.equation, design) for design in designs]
-                own[levels.effects] = self._changes(levels, etas, slice(None))
-        table = np.zeros((len(own), len(self.model.panel.states)))
-        table[:, self.equation.destinations] = own
-        table[self.unknown] = np.nan
+            self._add_effects(by_destination, self._equation.coefficients(x[self._block.entries]))
+        table = np.zeros((len(by_destination), self._n_states))
+        table[:, destinations] = by_destination
+        table[self._is_unknown] = np.nan
         return table
 
-    def _accumulate(self, own: Array, coefficients: Array) -> None:
-        slopes = self.slopes
-        m = len(coefficients)
-        # The weighted sums of dp / d eta against each shape: destinations by predictors by shapes.
-        moments = np.zeros((m + 1, m, 0 if slopes is None else len(slopes.shapes)))
-        for rows in blocks(len(self.weights), (m + 1) * m, budget=1 << 16):
+    def _add_effects_by_group(self, sums: Array, x: Array) -> None:
+        """A change of level moves a row to another group, with other coefficients. No variable has a slope."""
+        for levels in self._levels:
+            etas = []
+            for level in levels.nonzero:
+                design = self._design_with(levels.positions, level)
+                etas.append(self._coefficients.predictors(x, self._block, self._equation, design))
+            sums[levels.effects] += self._changes(levels, etas, slice(None))
+
+    def _add_effects(self, sums: Array, coefficients: Array) -> None:
+        """Add to `sums` (effects, destinations), under one set of `coefficients` (predictors, columns)."""
+        slopes = self._slopes
+        n_predictors = len(coefficients)
+        n_destinations = n_predictors + 1
+        n_shapes = 0 if slopes is None else len(slopes.shapes)
+        # The weighted sums of dp / d eta against each shape.
+        jacobians = np.zeros((n_destinations, n_predictors, n_shapes))
+        for rows in blocks(len(self.weights), n_destinations * n_predictors):
             eta = coefficients @ self.design[:, rows]
             if slopes is not None:
-                moments += self.block.link.weighted_jacobian(eta, slopes.shapes[:, rows])
-            for levels in self.levels:
+                jacobians += self._block.link.weighted_jacobian(eta, slopes.shapes[:, rows])
+            for levels in self._levels:
                 rest = eta - coefficients[:, levels.positions] @ self.design[levels.positions, rows]
-                etas = [rest + coefficients[:, positions] @ part[:, rows] for positions, part in levels.nonzero]
-                own[levels.effects] += self._changes(levels, etas, rows)
+                etas = [rest + coefficients[:, level.positions] @ level.values[:, rows] for level in levels.nonzero]
+                sums[levels.effects] += self._changes(levels, etas, rows)
         if slopes is not None:
-            by_piece = (moments[:, :, slopes.shape] * coefficients[:, slopes.positions]).sum(axis=1) * slopes.scales
-            np.add.at(own, slopes.effects, by_piece.T)
+            by_predictor = jacobians[:, :, slopes.shape_of] * coefficients[:, slopes.positions]
+            by_piece = by_predictor.sum(axis=1) * slopes.scales
+            np.add.at(sums, slopes.effects, by_piece.T)
 
     def _changes(self, levels: _Levels, etas: list[Array], rows: slice) -> Array:
-        """The change from the first level to each other one, by destination."""
-        unknown = self.unknown[levels.effects]
-        sums = np.zeros((len(etas), len(self.equation.destinations)))
-        # An undetermined level has arbitrary predictors, which need not be valid.
-        for level in np.flatnonzero(~np.append(unknown.all(), unknown)):
-            sums[level] = check_valid(self.block.link.probabilities(etas[level])) @ self.weights[rows]
+        """The change (levels - 1, destinations) from the first level to each other one, from their predictors."""
+        # An undetermined level has arbitrary predictors, which need not be valid, so it is skipped.
+        is_known = ~self._is_unknown[levels.effects]
+        is_needed = np.append(is_known.any(), is_known)
+        sums = np.zeros((len(etas), len(self._equation.destinations)))
+        for level in np.flatnonzero(is_needed):
+            probabilities = check_valid(self._block.link.probabilities(etas[level]))
+            sums[level] = probabilities @ self.weights[rows]
         return sums[1:] - sums[0]

@@ -8,19 +8,26 @@ from memarkov.aliases import Array
 from memarkov.base.interface import ModelInterface
 from memarkov.data.sequences import distinct
 from memarkov.models.regression.base import AnyRegression, RegressionModel
-from memarkov.models.regression.equations import FIRST_STATE, Equation
-from memarkov.models.regression.likelihood import CovariateRows
+from memarkov.models.regression.equations import FIRST_STATE, Block, Equation
+from memarkov.models.regression.observations import CovariateRows
 from memarkov.numerics.arrays import divide
 from memarkov.numerics.rank import triangle
 
+# The large model reproduces a predictor if it misses it by less than this share of its size.
 _TOLERANCE = 1e-6
 
 
 class _Wanted(NamedTuple):
-    """The smaller model's design for one origin's observations, and the slopes of its coefficients.
+    """The small model's predictors for one origin's observations, as a function of its parameters.
 
-    `slopes` is predictors by design columns by parameters, and `parameters` numbers those among all the model's.
-    Without `rows` the design is an intercept.
+    Attributes
+    ----------
+    rows : CovariateRows or None
+        Its design at those observations. None stands for an intercept.
+    slopes : array (predictors, columns, own parameters)
+        Those of its coefficients.
+    parameters : int array (own parameters,)
+        Their numbers among all of the small model's.
     """
 
     rows: CovariateRows | None
@@ -28,53 +35,104 @@ class _Wanted(NamedTuple):
     parameters: Array
 
 
-def embed(small: AnyRegression | None, large: AnyRegression) -> Array | None:
-    """The directions, large's coordinates by small's parameters, in which it moves. None if it is not nested.
+def nests(large: AnyRegression, small: ModelInterface) -> bool:
+    """Whether the large model can reproduce any predictors of the small one, on the observed transitions."""
+    if small.is_plain_chain:
+        return embed(small, large) is not None
+    if not isinstance(small, RegressionModel) or small.panel.states != large.panel.states:
+        return False
+    links_agree = small.link == large.link or {small.link, large.link} == {"log", "neglog"}
+    if not links_agree or not small.equations.keys() <= large.equations.keys():
+        return False
+    same_moves = True
+    same_references = True
+    for origin, (_, small_equation) in small.equations.items():
+        _, large_equation = large.equations[origin]
+        if small_equation.n_predictors != large_equation.n_predictors:
+            same_moves = False
+        if small_equation.destinations[-1] != large_equation.destinations[-1]:
+            same_references = False
+    if same_moves:
+        return embed(small, large) is not None
+    # The small model forbids more moves, so its predictors are only limits of the large one's.
+    return same_references and set(small.design.term_names) <= set(large.design.term_names)
 
-    A plain chain is given as None. Both must allow the same moves.
+
+def embed(small: ModelInterface, large: AnyRegression) -> Array | None:
+    """The directions in which the small model moves among the large one's coordinates.
+
+    Parameters
+    ----------
+    small : model
+        A regression or a plain chain, which allows the same moves as `large`.
+    large : RegressionModel
+
+    Returns
+    -------
+    array (large's coordinates, directions), or None if the small model is not nested
+        The directions span those of the small model. Some may be zero.
     """
-    size = 0 if small is None else len(small.layout)
-    wanted = {}
-    for origin, (_, theirs) in large.equations.items():
-        if small is None or origin not in small.equations:
-            count = len(theirs.destinations) - 1
-            wanted[origin] = _Wanted(None, np.eye(count)[:, None], size + np.arange(count))
-            size += count
-            continue
-        block, ours = small.equations[origin]
-        if (slopes := _against_reference(ours, theirs, small.link)) is None:
-            return None
-        wanted[origin] = _Wanted(_same_observations(small, large, origin), slopes, block.entries)
-    tangent = np.zeros((len(large.layout), size))
+    wanted = _wanted_predictors(small, large)
+    if wanted is None:
+        return None
+    by_origin, n_parameters = wanted
+    tangent = np.zeros((len(large.layout), n_parameters))
     for block in large.blocks:
-        parts = [_linear_system(large, equation, wanted[equation.origin], size) for equation in block.equations]
-        system, target = (np.vstack(matrices) for matrices in zip(*parts, strict=True))
-        scale = divide(np.ones(1), np.linalg.norm(system, axis=0))
-        solution = scale[:, None] * np.linalg.lstsq(system * scale, target, rcond=1e-10)[0]
-        missed = np.linalg.norm(system @ solution - target, axis=0)
-        if (missed > _TOLERANCE * np.linalg.norm(target, axis=0)).any():
+        slopes = _reproduce(large, block, by_origin, n_parameters)
+        if slopes is None:
             return None
-        tangent[block.entries] = solution
+        tangent[block.entries] = slopes
     # First-state probabilities are free in both.
-    return np.hstack([tangent, np.eye(len(tangent))[:, large.layout.space.bounded]])
+    first_state = np.eye(len(large.layout))[:, large.layout.space.bounded]
+    return np.hstack([tangent, first_state])
 
 
-def _against_reference(ours: Equation, theirs: Equation, link: str) -> Array | None:
-    """The slopes of our coefficients, as predictors of their destinations. Only a logit can change its reference."""
-    slopes = ours.mapping.reshape(len(ours.destinations) - 1, -1, ours.mapping.shape[1])
-    if np.array_equal(ours.destinations, theirs.destinations):
+def _wanted_predictors(small: ModelInterface, large: AnyRegression) -> tuple[dict[int, _Wanted], int] | None:
+    """What the small model wants of each of the large one's equations, and the number of its parameters."""
+    wanted = {}
+    n_parameters = 0
+    regression = None
+    if not small.is_plain_chain:
+        assert isinstance(small, RegressionModel)
+        regression = small
+        n_parameters = len(small.layout)
+    for origin, (_, large_equation) in large.equations.items():
+        if regression is not None and origin in regression.equations:
+            block, small_equation = regression.equations[origin]
+            slopes = _against_reference(small_equation, large_equation, regression.link)
+            if slopes is None:
+                return None
+            wanted[origin] = _Wanted(_same_observations(regression, large, origin), slopes, block.entries)
+        else:
+            # Free probabilities are an intercept for each predictor. Those count as further parameters.
+            count = large_equation.n_predictors
+            wanted[origin] = _Wanted(None, np.eye(count)[:, None], n_parameters + np.arange(count))
+            n_parameters += count
+    return wanted, n_parameters
+
+
+def _against_reference(small: Equation, large: Equation, link: str) -> Array | None:
+    """The slopes of the small equation's coefficients, as predictors of the large one's destinations.
+
+    Only a logit can change its reference. For another link that would need to, the result is None.
+    """
+    slopes = small.mapping_by_predictor
+    if np.array_equal(small.destinations, large.destinations):
         return slopes
     if link != "logit":
         return None
     with_reference = np.concatenate([slopes, np.zeros_like(slopes[:1])])
-    reordered = with_reference[[list(ours.destinations).index(state) for state in theirs.destinations]]
+    small_destinations = small.destinations.tolist()
+    order = [small_destinations.index(state) for state in large.destinations]
+    reordered = with_reference[order]
     return reordered[:-1] - reordered[-1]
 
 
 def _same_observations(small: AnyRegression, large: AnyRegression, origin: int) -> CovariateRows:
     """The small model's design at the large one's observations."""
     transitions = large.likelihood.transitions
-    if origin == FIRST_STATE or (transitions.units is not None and small.likelihood.transitions.units is not None):
+    both_have_units = transitions.units is not None and small.likelihood.transitions.units is not None
+    if origin == FIRST_STATE or both_have_units:
         if not np.array_equal(small.panel.sequences.codes, large.panel.sequences.codes):
             raise ValueError("The two regressions hold their units in different orders. Fit both to one panel.")
         return small.likelihood.observed[origin].rows
@@ -86,35 +144,45 @@ def _same_observations(small: AnyRegression, large: AnyRegression, origin: int) 
     return CovariateRows.of(small.design, values, len(own.origin))
 
 
-def _linear_system(large: AnyRegression, equation: Equation, wanted: _Wanted, size: int) -> tuple[Array, Array]:
-    """Matrices A and B such that A J = B, if the large model's coefficients J give the wanted predictors."""
-    theirs = large.likelihood.observed[equation.origin].rows
-    if wanted.rows is None:
-        both = np.vstack([theirs.design, np.ones(theirs.design.shape[1])])
-    else:
-        their_row, our_row = (rows.spread(np.arange(rows.design.shape[1])) for rows in (theirs, wanted.rows))
-        example = distinct(their_row * wanted.rows.design.shape[1] + our_row)[0]
-        both = np.vstack([theirs.design[:, their_row[example]], wanted.rows.design[:, our_row[example]]])
-    upper = triangle(both)
-    width = len(theirs.design)
-    system = upper[:, :width] @ equation.mapping.reshape(len(wanted.slopes), width, -1)
-    target = np.zeros((*system.shape[:2], size))
-    target[:, :, wanted.parameters] = upper[:, width:] @ wanted.slopes
-    return system.reshape(-1, system.shape[2]), target.reshape(-1, size)
+def _reproduce(large: AnyRegression, block: Block, wanted: dict[int, _Wanted], n_parameters: int) -> Array | None:
+    """The slopes (block's parameters, small's parameters) that give the wanted predictors, or None if none do."""
+    lefts = []
+    rights = []
+    for equation in block.equations:
+        rows = large.likelihood.observed[equation.origin].rows
+        left, right = _linear_system(equation, rows, wanted[equation.origin], n_parameters)
+        lefts.append(left)
+        rights.append(right)
+    left = np.vstack(lefts)
+    right = np.vstack(rights)
+    # With columns of equal length, the rank does not depend on the covariates' units.
+    scale = divide(np.ones(1), np.linalg.norm(left, axis=0))
+    scaled_solution, *_ = np.linalg.lstsq(left * scale, right, rcond=1e-10)
+    solution = scale[:, None] * scaled_solution
+    missed = np.linalg.norm(left @ solution - right, axis=0)
+    if (missed > _TOLERANCE * np.linalg.norm(right, axis=0)).any():
+        return None
+    return solution
 
 
-def nests(large: AnyRegression, small: ModelInterface) -> bool:
-    """Whether the large model can reproduce any predictors of the small one, on the observed transitions."""
-    if small.is_plain_chain:
-        return embed(None, large) is not None
-    if not isinstance(small, RegressionModel) or small.panel.states != large.panel.states:
-        return False
-    links = {small.link, large.link}
-    if (len(links) > 1 and links != {"log", "neglog"}) or not small.equations.keys() <= large.equations.keys():
-        return False
-    destinations = [(ours.destinations, large.equations[a][1].destinations) for a, (_, ours) in small.equations.items()]
-    if all(len(ours) == len(theirs) for ours, theirs in destinations):
-        return embed(small, large) is not None
-    # The small model forbids more moves, so its predictors are only limits of the large one's.
-    same_reference = all(ours[-1] == theirs[-1] for ours, theirs in destinations)
-    return same_reference and set(small.design.term_names) <= set(large.design.term_names)
+def _linear_system(equation: Equation, rows: CovariateRows, wanted: _Wanted, n_parameters: int) -> tuple[Array, Array]:
+    """Matrices A and B such that A J = B, if the slopes J of the large block's parameters give the wanted predictors.
+
+    The triangle of the two designs side by side stands for all their rows, so the system is small.
+    """
+    upper = triangle(_side_by_side(rows, wanted.rows))
+    large_columns, small_columns = np.hsplit(upper, [len(rows.design)])
+    left = large_columns @ equation.mapping_by_predictor
+    right = np.zeros((equation.n_predictors, len(upper), n_parameters))
+    right[:, :, wanted.parameters] = small_columns @ wanted.slopes
+    return left.reshape(-1, left.shape[-1]), right.reshape(-1, n_parameters)
+
+
+def _side_by_side(large: CovariateRows, small: CovariateRows | None) -> Array:
+    """The columns of both designs, at each pair of their rows that some observation has."""
+    if small is None:
+        return np.vstack([large.design, np.ones(large.n_rows)])
+    large_row = large.row_of_each()
+    small_row = small.row_of_each()
+    example, _ = distinct(large_row * small.n_rows + small_row)
+    return np.vstack([large.design[:, large_row[example]], small.design[:, small_row[example]]])

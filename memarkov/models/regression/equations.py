@@ -1,7 +1,11 @@
-"""How the parameters make each origin's coefficients, and which origins share parameters."""
+"""How the parameters make each origin's coefficients, and which origins share parameters.
+
+An origin with m + 1 destinations has m linear predictors, each with a coefficient for every column of the design.
+Those coefficients are linear in `theta`, the parameters of the origin's block.
+"""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,126 +15,251 @@ from memarkov.likelihood.layout import LayoutBuilder
 from memarkov.likelihood.links import LINKS, Link
 from memarkov.likelihood.structure import Structure
 
+# The origin of the equation that models the first state.
 FIRST_STATE = -1
+# The column of a design that has an intercept.
+INTERCEPT = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Equation:
-    """One origin's model. `mapping @ theta` lists its coefficients by predictor, then by design column."""
+    """One origin's model.
+
+    Attributes
+    ----------
+    origin : int
+        A state, or `FIRST_STATE`.
+    destinations : int array (predictors + 1,)
+        The states that can follow. The last is the reference, which has no predictor.
+    mapping : array (predictors * columns, parameters)
+        `mapping @ theta` lists the coefficients by predictor, and within that by design column.
+    """
 
     origin: int
     destinations: Array
     mapping: Array
 
+    @property
+    def n_predictors(self) -> int:
+        return len(self.destinations) - 1
+
+    @property
+    def mapping_by_predictor(self) -> Array:
+        """The mapping as an array (predictors, columns, parameters)."""
+        return self.mapping.reshape(self.n_predictors, -1, self.mapping.shape[1])
+
     def coefficients(self, theta: Array) -> Array:
-        """Predictors by columns, for one vector of the block's parameters or a stack."""
-        return (theta @ self.mapping.T).reshape(*theta.shape[:-1], len(self.destinations) - 1, -1)
+        """An array (..., predictors, columns), from the block's parameters (..., parameters)."""
+        flat = theta @ self.mapping.T
+        return flat.reshape(*theta.shape[:-1], self.n_predictors, -1)
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Equations that share parameters. Blocks are fitted apart. `columns` gives each entry's design column."""
+    """Equations that share parameters. Different blocks share none, so they are fitted apart.
+
+    Attributes
+    ----------
+    entries : int array (parameters,)
+        Where the block's parameters lie among the model's coordinates: `theta = x[entries]`.
+    columns : int array (parameters,)
+        The design column on which each parameter acts.
+    equations : list of Equation
+    link : Link
+    """
 
     entries: Array
     columns: Array
     equations: list[Equation]
     link: Link
 
-
-# For each origin: its destinations, and (predictor, design column, coordinate, sign) for each coefficient's parts.
-_Spec = dict[int, tuple[Array, list[tuple[Any, Any, Any, float]]]]
-
-
-def _blocks(spec: _Spec, width: int, link: Link, joined: bool) -> list[Block]:
-    blocks = []
-    for origins in [list(spec)] if joined and spec else [[origin] for origin in spec]:
-        parts = np.array([part for origin in origins for part in spec[origin][1]])
-        entries, example = np.unique(parts[:, 2].astype(np.int64), return_index=True)
-        equations = []
-        for origin in origins:
-            destinations, own = spec[origin]
-            mapping = np.zeros(((len(destinations) - 1) * width, len(entries)))
-            for k, column, entry, sign in own:
-                mapping[k * width + column, np.searchsorted(entries, entry)] = sign
-            equations.append(Equation(origin, destinations, mapping))
-        blocks.append(Block(entries, parts[example, 1].astype(np.int64), equations, link))
-    return blocks
+    @property
+    def is_first_state(self) -> bool:
+        """Whether it models the first state, on the design of `initial=`. Any other block models moves."""
+        return self.equations[0].origin == FIRST_STATE
 
 
-def modelled_origins(structure: Structure) -> list[int]:
+class _Contribution(NamedTuple):
+    """The coefficient of one `predictor` on one design `column` includes `sign * x[entry]`."""
+
+    predictor: int
+    column: int
+    entry: int
+    sign: float
+
+
+class _Draft(NamedTuple):
+    """An equation whose coefficients are still being put together, in terms of the model's coordinates."""
+
+    origin: int
+    destinations: Array
+    contributions: list[_Contribution]
+
+    @property
+    def predictors(self) -> range:
+        return range(len(self.destinations) - 1)
+
+    def add(self, predictor: int, columns: Array, entries: Array, sign: float) -> None:
+        """Let each of `entries` act on one predictor, through the matching one of `columns`."""
+        for column, entry in zip(columns.tolist(), entries.tolist(), strict=True):
+            self.contributions.append(_Contribution(predictor, column, entry, sign))
+
+
+def _block(drafts: list[_Draft], n_columns: int, link: Link) -> Block:
+    column_of = {part.entry: part.column for draft in drafts for part in draft.contributions}
+    entries = sorted(column_of)
+    position_of = {entry: position for position, entry in enumerate(entries)}
+    equations = []
+    for draft in drafts:
+        mapping = np.zeros((len(draft.predictors), n_columns, len(entries)))
+        for part in draft.contributions:
+            mapping[part.predictor, part.column, position_of[part.entry]] = part.sign
+        equations.append(Equation(draft.origin, draft.destinations, mapping.reshape(-1, len(entries))))
+    columns = [column_of[entry] for entry in entries]
+    return Block(np.array(entries, dtype=np.int64), np.array(columns, dtype=np.int64), equations, link)
+
+
+def _blocks(drafts: list[_Draft], design: Design, link: Link, share_parameters: bool) -> list[Block]:
+    """One block for all the origins if they share parameters, and otherwise one for each."""
+    n_columns = len(design.names)
+    if share_parameters and drafts:
+        return [_block(drafts, n_columns, link)]
+    return [_block([draft], n_columns, link) for draft in drafts]
+
+
+def _origins_with_a_choice(structure: Structure) -> list[int]:
     return np.flatnonzero(structure.moves.sum(axis=1) > 1).tolist()
 
 
 def nominal_blocks(
     builder: LayoutBuilder, structure: Structure, design: Design, link: str, reference: int | None
 ) -> list[Block]:
-    """A predictor for each destination but the reference."""
-    names, sign, spec = structure.names, -1.0 if link == "neglog" else 1.0, _Spec()
-    own, pooled = np.flatnonzero(~design.is_pooled), np.flatnonzero(design.is_pooled)
-    if len(pooled) and reference is None:
+    """The blocks of the moves, with a predictor z b for each destination but the reference.
+
+    Parameters
+    ----------
+    builder : LayoutBuilder
+        The parameters are added to it: each origin's own, and then the pooled ones.
+    structure : Structure
+    design : Design
+    link : {"logit", "log", "neglog"}
+        Under "neglog" the predictor is -z b.
+    reference : int or None
+        None means staying put.
+    """
+    names = structure.names
+    sign = -1.0 if link == "neglog" else 1.0
+    own_columns = np.flatnonzero(~design.is_pooled)
+    pooled_columns = np.flatnonzero(design.is_pooled)
+    has_pooled = len(pooled_columns) > 0
+    if has_pooled:
+        _check_common_reference(structure, reference)
+
+    drafts = []
+    for origin in _origins_with_a_choice(structure):
+        draft = _Draft(origin, _reference_last(structure, origin, reference), [])
+        for predictor, destination in enumerate(draft.destinations[:-1]):
+            labels = [f"b[{names[origin]},{names[destination]},{design.names[column]}]" for column in own_columns]
+            draft.add(predictor, own_columns, builder.real(labels), sign)
+        drafts.append(draft)
+
+    if has_pooled:
+        modelled = {destination for draft in drafts for destination in draft.destinations[:-1]}
+        for destination in sorted(modelled):
+            entries = builder.real([f"pooled[{names[destination]},{design.names[c]}]" for c in pooled_columns])
+            for draft in drafts:
+                for predictor in np.flatnonzero(draft.destinations[:-1] == destination).tolist():
+                    draft.add(predictor, pooled_columns, entries, sign)
+    return _blocks(drafts, design, LINKS[link], share_parameters=has_pooled)
+
+
+def _check_common_reference(structure: Structure, reference: int | None) -> None:
+    if reference is None:
         raise ValueError(
             "pooled= gives each destination one coefficient from every origin, so all origins need the same reference. "
             f"Pass reference=, such as reference={structure.states[0]!r}."
         )
-    for a in modelled_origins(structure):
-        allowed = np.flatnonzero(structure.moves[a])
-        base = a if reference is None else reference
-        if base not in allowed and len(pooled):
+    for origin in _origins_with_a_choice(structure):
+        if not structure.moves[origin, reference]:
             raise ValueError(
                 "With pooled=, the reference must be possible from every origin, and it is not from "
-                f"{structure.states[a]!r}."
+                f"{structure.states[origin]!r}."
             )
-        base = base if base in allowed else a if a in allowed else int(allowed[0])
-        spec[a] = np.append(allowed[allowed != base], base), []
-        for k, b in enumerate(spec[a][0][:-1]):
-            entries = builder.real([f"b[{names[a]},{names[b]},{design.names[c]}]" for c in own])
-            spec[a][1].extend((k, c, entry, sign) for c, entry in zip(own, entries, strict=True))
-    for b in sorted({b for destinations, _ in spec.values() for b in destinations[:-1]}):
-        entries = builder.real([f"pooled[{names[b]},{design.names[c]}]" for c in pooled])
-        for destinations, parts in spec.values():
-            parts += [
-                (k, c, entry, sign)
-                for k in np.flatnonzero(destinations[:-1] == b)
-                for c, entry in zip(pooled, entries, strict=True)
-            ]
-    return _blocks(spec, len(design.names), LINKS[link], joined=bool(len(pooled)))
+
+
+def _reference_last(structure: Structure, origin: int, reference: int | None) -> Array:
+    """An origin's destinations. A reference that is forbidden gives way to staying put, or else to the first."""
+    allowed = np.flatnonzero(structure.moves[origin])
+    if reference is not None and reference in allowed:
+        last = reference
+    elif origin in allowed:
+        last = origin
+    else:
+        last = int(allowed[0])
+    return np.append(allowed[allowed != last], last)
 
 
 def ordinal_blocks(builder: LayoutBuilder, structure: Structure, design: Design, shared: bool) -> list[Block]:
-    """P(destination <= k) = logistic(threshold[k] - shift[origin] - x b), so a positive b favours later states."""
-    if "Intercept" not in design.names or design.is_pooled[0]:
+    """The blocks of the moves, with P(destination <= k) = logistic(threshold[k] - shift[origin] - z b).
+
+    So a positive b favours later states.
+
+    Parameters
+    ----------
+    builder : LayoutBuilder
+        The parameters are added to it.
+    structure : Structure
+    design : Design
+    shared : bool
+        Whether there is one set of thresholds, which each origin but the first shifts. Otherwise each origin has its
+        own thresholds and no shift.
+    """
+    if "Intercept" not in design.names or design.is_pooled[INTERCEPT]:
         raise ValueError("The thresholds of the ordinal link are its intercepts. Do not remove or pool the intercept.")
-    names, origins, spec = structure.names, modelled_origins(structure), _Spec()
-    own, pooled = np.flatnonzero(~design.is_pooled)[1:], np.flatnonzero(design.is_pooled)
+    origins = _origins_with_a_choice(structure)
     if shared and not structure.moves[origins].all():
         raise ValueError(
             "Shared thresholds give every destination a chance, so they allow absorbing= but not forbidden=."
         )
-    common = builder.real([f"threshold[{name}]" for name in names[:-1] * (shared and bool(origins))])
-    for a in origins:
-        destinations = np.flatnonzero(structure.moves[a])
-        thresholds = (
-            common if shared else builder.real([f"threshold[{names[a]},{names[b]}]" for b in destinations[:-1]])
-        )
-        shift = builder.real([f"shift[{names[a]}]"] * (shared and a != origins[0]))
-        slopes = [
-            *zip(own, builder.real([f"b[{names[a]},{design.names[c]}]" for c in own]), strict=True),
-            *((0, entry) for entry in shift),
-        ]
-        spec[a] = destinations, [(k, 0, entry, 1.0) for k, entry in enumerate(thresholds)]
-        spec[a][1].extend((k, c, entry, -1.0) for k in range(len(thresholds)) for c, entry in slopes)
-    entries = builder.real([f"pooled[{design.names[c]}]" for c in pooled if origins])
-    for destinations, parts in spec.values():
-        parts += [
-            (k, c, entry, -1.0) for k in range(len(destinations) - 1) for c, entry in zip(pooled, entries, strict=True)
-        ]
-    return _blocks(spec, len(design.names), LINKS["ordinal"], joined=shared or bool(len(pooled)))
+    if not origins:
+        return []
+    names = structure.names
+    own_columns = np.flatnonzero(~design.is_pooled)
+    slope_columns = own_columns[own_columns != INTERCEPT]
+    pooled_columns = np.flatnonzero(design.is_pooled)
+
+    if shared:
+        thresholds = builder.real([f"threshold[{name}]" for name in names[:-1]])
+    drafts = []
+    for origin in origins:
+        draft = _Draft(origin, np.flatnonzero(structure.moves[origin]), [])
+        if not shared:
+            thresholds = builder.real([f"threshold[{names[origin]},{names[b]}]" for b in draft.destinations[:-1]])
+        for predictor, entry in enumerate(thresholds.tolist()):
+            draft.contributions.append(_Contribution(predictor, INTERCEPT, entry, 1.0))
+        if shared and origin != origins[0]:
+            _subtract_from_thresholds(draft, np.array([INTERCEPT]), builder.real([f"shift[{names[origin]}]"]))
+        slopes = builder.real([f"b[{names[origin]},{design.names[column]}]" for column in slope_columns])
+        _subtract_from_thresholds(draft, slope_columns, slopes)
+        drafts.append(draft)
+
+    pooled = builder.real([f"pooled[{design.names[column]}]" for column in pooled_columns])
+    for draft in drafts:
+        _subtract_from_thresholds(draft, pooled_columns, pooled)
+    return _blocks(drafts, design, LINKS["ordinal"], share_parameters=shared or len(pooled) > 0)
 
 
-def first_state_block(builder: LayoutBuilder, structure: Structure, design: Any) -> Block:
-    """A multinomial logit against the first of the states."""
-    n, parts = len(structure.states), []
-    for k, name in enumerate(structure.names[1:]):
-        entries = builder.real([f"initial[{name},{column}]" for column in design.names])
-        parts += [(k, c, entry, 1.0) for c, entry in enumerate(entries)]
-    return _blocks({FIRST_STATE: (np.roll(np.arange(n), -1), parts)}, len(design.names), LINKS["logit"], joined=True)[0]
+def _subtract_from_thresholds(draft: _Draft, columns: Array, entries: Array) -> None:
+    for predictor in draft.predictors:
+        draft.add(predictor, columns, entries, -1.0)
+
+
+def first_state_block(builder: LayoutBuilder, structure: Structure, design: Design) -> Block:
+    """A multinomial logit for the first state, against the first of the states. It adds its parameters to `builder`."""
+    states = np.arange(len(structure.states))
+    columns = np.arange(len(design.names))
+    draft = _Draft(FIRST_STATE, np.append(states[1:], states[0]), [])
+    for predictor, state in enumerate(structure.names[1:]):
+        entries = builder.real([f"initial[{state},{name}]" for name in design.names])
+        draft.add(predictor, columns, entries, 1.0)
+    return _block([draft], len(columns), LINKS["logit"])

@@ -1,178 +1,48 @@
-"""The regression likelihood, on each origin's distinct covariate rows."""
+"""The likelihood of a regression: that of the first state, times that of each block."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.data.design.formulas import Design
-from memarkov.data.design.rows import distinct_rows
 from memarkov.data.design.transitions import Transitions
-from memarkov.likelihood.layout import read, selection
-from memarkov.likelihood.linear import kron_gram
-from memarkov.likelihood.links import Link
+from memarkov.likelihood.layout import add_up, read, selection
+from memarkov.models.regression.counts import BlockObjective, EquationCounts, outcome_gradients
 from memarkov.models.regression.equations import Block, Equation
+from memarkov.models.regression.observations import CovariateRows, Observed
 from memarkov.numerics.arrays import Matrix, blocks, dense, divide, safe_log, sum_by, weighted_sum
 
-_GLANCE = 4_096
+# From the coordinates, a block, one of its equations and a design (columns, rows), to an array (predictors, rows).
+Predictors: TypeAlias = Callable[[Array, Block, Equation, Array], Array]
 
 
-@dataclass(frozen=True)
-class CovariateRows:
-    """A design (columns by rows) and the row of each observation, or None if each has its own."""
-
-    design: Array
-    index: Array | None
-
-    @classmethod
-    def of(cls, formula: Design, values: list[Array], size: int, always_merge: bool = False) -> "CovariateRows":
-        """Rows are merged if a glance shows that enough of them repeat."""
-
-        def distinct_share(rows: slice) -> float:
-            glance = [value[rows] for value in values]
-            return len(distinct_rows(glance, len(glance[0]))[0]) / len(glance[0])
-
-        # Rows far apart repeat if the covariates are discrete, and neighbours do if they are constant within units.
-        spread, neighbours = slice(0, size, size // _GLANCE + 1), slice(_GLANCE // 4)
-        may_skip = size > _GLANCE and values and not always_merge
-        if may_skip and distinct_share(spread) > 0.98 and distinct_share(neighbours) > 0.6:
-            return cls(formula.matrix(values, size), None)
-        example, index = distinct_rows(values, size)
-        return cls(formula.matrix([value[example] for value in values], len(example)), index)
-
-    def part(self, observations: slice) -> "CovariateRows":
-        """The rows that some of the observations use."""
-        if self.index is None:
-            return CovariateRows(self.design[:, observations], None)
-        used = np.bincount(self.index[observations], minlength=self.design.shape[1]) > 0
-        return CovariateRows(
-            self.design[:, used],
-            self.index[observations] if used.all() else (np.cumsum(used) - 1)[self.index[observations]],
-        )
-
-    def weigh(self, weights: Array | None) -> Array:
-        if self.index is None:
-            return np.ones(self.design.shape[1]) if weights is None else weights
-        return np.bincount(self.index, weights, minlength=self.design.shape[1]).astype(float)
-
-    def spread(self, values: Array) -> Array:
-        """Values for the rows (last axis) as values for the observations."""
-        return values if self.index is None else values[..., self.index]
-
-
-@dataclass(frozen=True)
-class Observed:
-    """One equation's observations: their rows, and the position of each outcome among its destinations."""
-
-    rows: CovariateRows
-    outcome: Array
-    units: Array | None
-    merged_counts: Array | None = None
-
-    def weights(self, unit_weights: Array | None) -> Array | None:
-        return self.merged_counts if self.units is None or unit_weights is None else unit_weights[self.units]
-
-    def counts(self, n_outcomes: int, unit_weights: Array | None) -> Array:
-        """Outcomes by rows."""
-        weights, size = self.weights(unit_weights), self.rows.design.shape[1]
-        if self.rows.index is None:
-            chosen = self.outcome == np.arange(n_outcomes, dtype=self.outcome.dtype)[:, None]
-            return chosen if weights is None else chosen * weights
-        cells = self.outcome.astype(np.int64) * size + self.rows.index
-        return np.bincount(cells, weights, minlength=(n_outcomes + 1) * size).reshape(-1, size)[:-1].astype(float)
-
-
-def observe(
-    destinations: Array,
-    n_states: int,
-    rows: CovariateRows,
-    outcomes: Array,
-    units: Array | None,
-    counts: Array | None = None,
-) -> Observed:
-    """An outcome that the equation rules out gets the position after its last destination."""
-    position = np.full(n_states, len(destinations), dtype=np.int16)
-    position[destinations] = np.arange(len(destinations))
-    return Observed(rows, position.take(outcomes), units, counts)
-
-
-def observe_moves(
-    destinations: dict[int, Array], n_states: int, transitions: Transitions, rows: CovariateRows
-) -> dict[int, Observed]:
-    """The observations of each origin that has `destinations`."""
-    bounds = np.searchsorted(transitions.origin, np.arange(n_states + 1, dtype=np.int16))
-    observed = {}
-    for origin, possible in destinations.items():
-        own = slice(bounds[origin], bounds[origin + 1])
-        extras = (None if values is None else values[own] for values in (transitions.units, transitions.counts))
-        observed[origin] = observe(possible, n_states, rows.part(own), transitions.destination[own], *extras)
-    return observed
-
-
-@dataclass(frozen=True)
-class Table:
-    """An equation's design and counts, with the map from the variables being optimised to its coefficients."""
-
-    design: Array
-    counts: Array
-    mapping: Array
-
-    def chunks(self) -> list[slice]:
-        m, width = len(self.counts) - 1, len(self.design)
-        return list(blocks(self.design.shape[1], m * (m + 1) // 2 + width, budget=1 << 16 if width < 20 else 1 << 18))
-
-    def eta(self, v: Array, rows: slice = slice(None)) -> Array:
-        eta = (v @ self.mapping.T).reshape(-1, len(self.design)) @ self.design[:, rows]
-        return eta.reshape(*v.shape[:-1], len(self.counts) - 1, -1)
-
-    def thinned(self, step: int) -> "Table":
-        return replace(
-            self, design=np.ascontiguousarray(self.design[:, ::step]), counts=self.counts[:, ::step] * float(step)
-        )
-
-
-class TablesObjective:
-    """The log-likelihood of some tables. It remembers its last derivatives, which are often asked for again."""
-
-    def __init__(self, tables: list[Table], link: Link) -> None:
-        self.tables, self.link = tables, link
-        self.n_rows = sum(table.design.shape[1] for table in tables)
-        self._last: tuple[Array, tuple[float, Array, Array]] | None = None
-
-    def value(self, v: Array) -> float:
-        if self.n_rows > 5_000:
-            # On large data nearly every trial point is accepted, so its derivatives would come next anyway.
-            return self.derivatives(v)[0]
-        return sum(float(self.link.values(table.eta(v), table.counts)) for table in self.tables)
-
-    def derivatives(self, v: Array) -> tuple[float, Array, Array]:
-        # A point that went to the coefficients and back differs by rounding alone.
-        if (last := self._last) is None or not np.abs(last[0] - v).sum() <= 1e-14 * np.abs(v).sum():
-            value, gradient, hessian = 0.0, np.zeros(len(v)), np.zeros((len(v), len(v)))
-            for table in self.tables:
-                m, coefficients = len(table.counts) - 1, (table.mapping @ v).reshape(-1, len(table.design))
-                slope, information = np.zeros(coefficients.shape), np.zeros((coefficients.size,) * 2)
-                for rows in table.chunks():
-                    design = table.design[:, rows]
-                    part, by_eta, weights = self.link.derivatives(
-                        coefficients @ design, table.counts[:, rows].astype(float, copy=False)
-                    )
-                    value, slope, information = (
-                        value + part,
-                        slope + by_eta @ design.T,
-                        information + kron_gram(design, weights, m),
-                    )
-                gradient += slope.ravel() @ table.mapping
-                hessian -= table.mapping.T @ information @ table.mapping
-            last = self._last = v.copy(), (value, gradient, hessian)
-        return last[1]
+def plain_predictors(x: Array, block: Block, equation: Equation, design: Array) -> Array:
+    """The predictors (..., predictors, rows) when all rows have the same coefficients, for `x` (..., coordinates)."""
+    return equation.coefficients(x[..., block.entries]) @ design
 
 
 @dataclass(frozen=True, eq=False)
 class RegressionLikelihood:
-    """`observed` follows the blocks' equations. `initial` holds the slots of a first state without covariates."""
+    """A unit's log-likelihood is the log-probability of its first state, plus that of each of its usable moves.
+
+    Attributes
+    ----------
+    blocks : list of Block
+    observed : dict
+        The observations of each equation, by its origin.
+    rows : CovariateRows
+        Those of all the transitions, from whatever origin.
+    transitions : Transitions
+    initial : int array (states,)
+        The slots of the first state's probabilities. All are `ONE` if it is taken as given, or if a block models it.
+    first : int array (units,)
+        Each unit's first state.
+    impossible : int array
+        The units that make a forbidden move.
+    """
 
     blocks: list[Block]
     observed: dict[int, Observed]
@@ -182,58 +52,92 @@ class RegressionLikelihood:
     first: Array
     impossible: Array
 
-    def tables(self, block: Block, weights: Array | None) -> list[Table]:
-        data = [(equation, self.observed[equation.origin]) for equation in block.equations]
-        return [Table(seen.rows.design, seen.counts(len(e.destinations), weights), e.mapping) for e, seen in data]
+    def counts(self, block: Block, weights: Array | None) -> list[EquationCounts]:
+        """The data of each of a block's equations, under the units' `weights`."""
+        counted = []
+        for equation in block.equations:
+            seen = self.observed[equation.origin]
+            counts = seen.counts(len(equation.destinations), weights)
+            counted.append(EquationCounts(seen.rows.design, counts, equation.mapping))
+        return counted
 
     def first_counts(self, weights: Array | None) -> Array:
+        """The weighted number (states,) of units that start in each state."""
         return np.bincount(self.first, weights, minlength=len(self.initial)).astype(float)
 
     def objective(self, weights: Array | None) -> "RegressionObjective":
         return RegressionObjective(self, weights)
 
-    def _units(self, seen: Observed) -> Array:
-        if seen.units is None:
-            raise ValueError("This needs per-unit data, and a regression on a Dask frame keeps only transition counts.")
-        return seen.units
+    def value_under(self, x: Array, predictors: Predictors, weights: Array | None) -> float:
+        """The total log-likelihood when `predictors` reads the coordinates, as for coefficients that differ by group.
 
-    def logpmf(self, x: Array, eta: Callable[[Array, Block, Equation, Array], Array] | None = None) -> Array:
+        Parameters
+        ----------
+        x : array (coordinates,)
+        predictors : callable
+            With the arguments of `plain_predictors`.
+        weights : array (units,) or None
+        """
+        value = self.objective(weights).first_value(x)
+        for block in self.blocks:
+            for equation, data in zip(block.equations, self.counts(block, weights), strict=True):
+                eta = predictors(x, block, equation, data.design)
+                value += float(block.link.values(eta, data.counts))
+        return value
+
+    def logpmf(self, x: Array, predictors: Predictors = plain_predictors) -> Array:
+        """Each unit's log-likelihood (units,). The arguments are as in `value_under`."""
         logs = safe_log(read(x, self.initial))[self.first]
         for block in self.blocks:
             for equation in block.equations:
                 seen = self.observed[equation.origin]
-                design = seen.rows.design
-                predictors = (
-                    equation.coefficients(x[block.entries]) @ design if eta is None else eta(x, block, equation, design)
-                )
-                check_valid(block.link.probabilities(predictors))
-                table = np.vstack([block.link.log_probabilities(predictors), np.full(design.shape[1], -np.inf)])
-                own = table[seen.outcome, seen.rows.spread(np.arange(design.shape[1]))]
-                logs += np.bincount(self._units(seen), own, minlength=len(logs))
+                eta = predictors(x, block, equation, seen.rows.design)
+                check_valid(block.link.probabilities(eta))
+                ruled_out = np.full(seen.rows.n_rows, -np.inf)
+                by_outcome = np.vstack([block.link.log_probabilities(eta), ruled_out])
+                by_observation = by_outcome[seen.outcome, seen.rows.row_of_each()]
+                logs += np.bincount(_units_of(seen), by_observation, minlength=len(logs))
         logs[self.impossible] = -np.inf
         return logs
 
     def scores(self, x: Array) -> tuple[Matrix, Array]:
-        scores = dense(selection(self.initial, len(x)) * divide(np.ones(1), x))[self.first]
+        """The gradients (units, coordinates) of the units' log-likelihoods, and each unit's row there: its own."""
+        by_first_state = dense(selection(self.initial, len(x)) * divide(np.ones(1), x))
+        scores = by_first_state[self.first]
         for block in self.blocks:
             for equation in block.equations:
-                seen, m = self.observed[equation.origin], len(equation.destinations) - 1
-                units, index = self._units(seen), seen.rows.spread(np.arange(seen.rows.design.shape[1]))
-                coefficients, used = equation.coefficients(x[block.entries]), equation.mapping.any(axis=0)
-                for part in blocks(len(units), len(equation.mapping), budget=1 << 19):
-                    design, low = seen.rows.design[:, index[part]], units[part].min()
-                    by_eta = block.link.derivatives(
-                        coefficients @ design, 1.0 * (seen.outcome[part] == np.arange(m + 1)[:, None])
-                    )[1]
-                    terms = (by_eta.T[:, :, None] * design.T[:, None]).reshape(design.shape[1], -1)
-                    sums = sum_by(terms, units[part] - low, units[part].max() - low + 1, np.ones(len(terms)))
-                    scores[low : low + len(sums), block.entries[used]] += sums @ equation.mapping[:, used]
+                self._add_scores(scores, x, block, equation)
         return scores, np.arange(len(scores))
+
+    def _add_scores(self, scores: Array, x: Array, block: Block, equation: Equation) -> None:
+        """Add those of one equation's observations to their units' rows of `scores`."""
+        seen = self.observed[equation.origin]
+        all_units = _units_of(seen)
+        row_of_each = seen.rows.row_of_each()
+        coefficients = equation.coefficients(x[block.entries])
+        is_used = equation.mapping.any(axis=0)
+        for chunk in blocks(len(all_units), coefficients.size, budget=1 << 19):
+            units = all_units[chunk]
+            design = seen.rows.design[:, row_of_each[chunk]]
+            by_predictor = outcome_gradients(block.link, coefficients @ design, seen.outcome[chunk])
+            by_coefficient = (by_predictor.T[:, :, None] * design.T[:, None]).reshape(len(units), -1)
+            # A chunk holds a narrow range of units, so only that range is summed into.
+            start = units.min()
+            stop = units.max() + 1
+            by_unit = sum_by(by_coefficient, units - start, stop - start, np.ones(len(units)))
+            scores[start:stop, block.entries[is_used]] += by_unit @ equation.mapping[:, is_used]
+
+
+def _units_of(seen: Observed) -> Array:
+    if seen.units is None:
+        raise ValueError("This needs per-unit data, and a regression on a Dask frame keeps only transition counts.")
+    return seen.units
 
 
 def check_valid(probabilities: Array) -> Array:
-    """The probabilities, refused if any is clearly negative."""
-    if (least := np.nanmin(probabilities, initial=0)) < -1e-7:
+    """The probabilities, clipped of rounding errors, and refused if any is clearly negative."""
+    least = np.nanmin(probabilities, initial=0)
+    if least < -1e-7:
         raise ValueError(
             f"At these covariate values the fitted probabilities sum to {1 - least:.4g}, which is outside the valid "
             "region of this link. Stay within the range of the fitted data, or use link='logit'."
@@ -243,30 +147,40 @@ def check_valid(probabilities: Array) -> Array:
 
 @dataclass(frozen=True)
 class RegressionObjective:
+    """The total log-likelihood under some `weights` of the units, as a function of all the coordinates."""
+
     likelihood: RegressionLikelihood
     weights: Array | None
 
     @cached_property
-    def _parts(self) -> list[tuple[Array, TablesObjective]]:
-        return [
-            (block.entries, TablesObjective(self.likelihood.tables(block, self.weights), block.link))
-            for block in self.likelihood.blocks
-        ]
+    def _by_block(self) -> dict[Block, BlockObjective]:
+        likelihood = self.likelihood
+        return {
+            block: BlockObjective(likelihood.counts(block, self.weights), block.link) for block in likelihood.blocks
+        }
 
     @cached_property
-    def _first(self) -> Array:
+    def _first_counts(self) -> Array:
         return self.likelihood.first_counts(self.weights)
 
     def first_value(self, x: Array) -> float:
-        return weighted_sum(self._first, safe_log(read(x, self.likelihood.initial)))
+        """The part that belongs to no block: that of a first state without covariates."""
+        return weighted_sum(self._first_counts, safe_log(read(x, self.likelihood.initial)))
 
     def value(self, x: Array) -> float:
-        return self.first_value(x) + sum(part.value(x[entries]) for entries, part in self._parts)
+        of_blocks = sum(objective.value(x[block.entries]) for block, objective in self._by_block.items())
+        return self.first_value(x) + of_blocks
 
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
-        value, gradient = (self.first_value(x), divide(self._first @ selection(self.likelihood.initial, len(x)), x))
+        """The value, the gradient (coordinates,) and the Hessian (coordinates, coordinates)."""
+        # A first state's term n log(p) has the derivatives n / p and -n / p ** 2.
+        value = self.first_value(x)
+        gradient = divide(add_up(self.likelihood.initial, self._first_counts, len(x)), x)
         hessian = np.diag(-divide(gradient, x))
-        for entries, part in self._parts:
-            own, gradient[entries], hessian[np.ix_(entries, entries)] = part.derivatives(x[entries])
-            value += own
+        for block, objective in self._by_block.items():
+            entries = block.entries
+            own = objective.derivatives(x[entries])
+            value += own.value
+            gradient[entries] = own.gradient
+            hessian[np.ix_(entries, entries)] = own.hessian
         return value, gradient, hessian

@@ -5,7 +5,6 @@ from functools import cached_property
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.reports import RegressionReports, RegressionT
 from memarkov.models.regression.separation import SeparationNote, separation_note
 from memarkov.models.regression.solver import BlockSolver
@@ -24,7 +23,7 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
         model = self.model
         column_of = np.full(len(model.layout), -1)
         for block in model.blocks:
-            if block.equations[0].origin != FIRST_STATE:
+            if not block.is_first_state:
                 column_of[block.entries] = block.columns
         columns = column_of[model.layout.free]
         terms = model.design.term_columns
@@ -55,7 +54,7 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
         if solver.n_null:
             involved = listing(self.layout.names[entry] for entry in entries[solver.null.any(axis=1)])
             notes.append(f"Collinear among the moves from {origins}, and charged only by their rank: {involved}.")
-        normals, _ = solver.binding(solver.v(self.point[entries]))
+        normals, _ = solver.binding(solver.to_whitened(self.point[entries]))
         if len(normals):
             what = "the reference has probability 0 at a covariate row"
             if self.model.link == "ordinal":

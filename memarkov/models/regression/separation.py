@@ -59,7 +59,7 @@ def _emptied(model: AnyRegression, x: Array) -> list[tuple[int, int, Array]]:
     """Each origin and destination that has no chance at some covariate rows, with the mask of those."""
     found = []
     for solver in model.solvers:
-        separation = solver.separation(solver.v(x[solver.block.entries]))
+        separation = solver.separation(solver.to_whitened(x[solver.block.entries]))
         for equation, cells in zip(solver.block.equations, separation.cells, strict=False):
             for destination, rows in zip(equation.destinations, cells, strict=True):
                 # No covariate separates a state that nobody is ever in. The summary has a note for it.
@@ -73,12 +73,11 @@ def _marking_values(model: AnyRegression, origin: int, rows: Array) -> str:
     transitions = model.likelihood.transitions
     is_chosen = model.likelihood.observed[origin].rows.spread(rows)
     shared = []
-    for (name, lag), column in transitions.columns.items():
-        label = f"lag({name}, {lag})" if lag else str(name)
+    for variable, column in transitions.columns.items():
         column = column[transitions.origin == origin]
         inside = column[is_chosen].unique()
         if len(inside) <= _FEW_VALUES and not column[~is_chosen].isin(inside).any():
-            return f"{label} = {' or '.join(str(plain(value)) for value in inside)}"
+            return f"{variable.label} = {' or '.join(str(plain(value)) for value in inside)}"
         if len(inside) == 1 and column.nunique() > 1:
-            shared.append(f"{label} = {plain(inside[0])}")
+            shared.append(f"{variable.label} = {plain(inside[0])}")
     return " and ".join(shared)

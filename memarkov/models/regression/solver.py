@@ -1,4 +1,9 @@
-"""Maximum likelihood for one block, with its rank, its boundary and any separation."""
+"""Maximum likelihood for one block, with its rank, its boundary and any separation.
+
+There are two coordinate systems. `theta` holds the block's parameters as they are reported. A `whitened` point is a
+linear transform of them, in which a unit step in any direction moves the predictors by about 1, whatever the units
+and correlations of the covariates. All searching and all judging of sizes is done on whitened points.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,180 +12,317 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.likelihood.linear import kron_gram
-from memarkov.models.regression.equations import Block
-from memarkov.models.regression.likelihood import Table, TablesObjective
+from memarkov.models.regression.counts import BlockObjective, EquationCounts, outcome_gradients
+from memarkov.models.regression.equations import INTERCEPT, Block
 from memarkov.models.regression.region import Region
 from memarkov.numerics.constrained import active_set, maximize_constrained, restore
 from memarkov.numerics.covariance import Covariance, under_constraints
 from memarkov.numerics.newton import Optimum, tolerance
 from memarkov.numerics.rank import triangle, whiten
 
-_WARM_START_ABOVE, _THINNING = 20_000, 16
-_MAX_EDGES = 60
+# With more rows than this, a few iterations on one row in `_THINNING` save several on all of them.
+_WARM_START_ABOVE = 20_000
+_THINNING = 16
+_WARM_START_ITERATIONS = 12
+# An equation with no more rows than this is cheap, and thinning it could lose a rare outcome.
+_THINNED_ABOVE = 2_000
+# A whitened coordinate of this size gives probabilities so near 0 or 1 that it may be on its way to infinity.
+_FAR_OUT = 8
+# Emptied cells may be as many as the rows, so about this many of each equation's stand for all of them.
+_SAMPLED_EMPTY_CELLS = 60
+# Up to this condition number, a design's own columns lose too few digits to be worth a copy in orthogonal ones.
+_HARMLESS_CONDITION = 300
 
 
-def plain_start(block: Block, tables: list[Table]) -> Array:
-    """Parameters that come nearest to each origin's overall shares, through the intercepts if there are any."""
-    rows, targets = [], []
-    for table in tables:
-        shares, few = table.counts.sum(axis=1) + 0.5, table.design[:, :: table.design.shape[1] // 200 + 1]
-        constant = (
-            np.eye(len(few))[0] if (few[0] == 1).all() else np.linalg.lstsq(few.T, np.ones(few.shape[1]), rcond=None)[0]
-        )
-        rows.append(table.mapping)
-        targets.append(np.outer(block.link.start(shares / shares.sum()), constant).ravel())
-    return np.linalg.lstsq(np.vstack(rows), np.concatenate(targets), rcond=None)[0]
+def plain_start(block: Block, equations: list[EquationCounts]) -> Array:
+    """The `theta` that comes nearest to each origin's overall shares, through the intercepts if there are any."""
+    wanted = []
+    for data in equations:
+        totals = data.counts.sum(axis=1) + 0.5
+        predictors = block.link.start(totals / totals.sum())
+        wanted.append(np.outer(predictors, _constant_coefficients(data)).ravel())
+    mapping = np.vstack([data.mapping for data in equations])
+    return _least_squares(mapping, np.concatenate(wanted))
+
+
+def _constant_coefficients(data: EquationCounts) -> Array:
+    """The coefficients (columns,) whose predictor is nearest to 1 at every row."""
+    design = data.spaced_design(200)
+    n_columns, n_rows = design.shape
+    if (design[INTERCEPT] == 1).all():
+        return np.eye(n_columns)[INTERCEPT]
+    return _least_squares(design.T, np.ones(n_rows))
+
+
+def _least_squares(matrix: Array, wanted: Array) -> Array:
+    solution, *_ = np.linalg.lstsq(matrix, wanted, rcond=None)
+    return solution
 
 
 @dataclass(frozen=True)
 class Separation:
-    """Directions of v along which the likelihood rises for ever, and for each table the cells that they empty."""
+    """Where the likelihood rises for ever.
+
+    Attributes
+    ----------
+    directions : array (parameters, directions)
+        Whitened and orthonormal.
+    cells : list of bool arrays (destinations, rows)
+        For each equation, the cells that those directions empty. The list may be empty if there are no directions.
+    """
 
     directions: Array
     cells: list[Array]
 
 
 class BlockSolver:
-    """Works in v, where theta = transform @ v and a unit step in v moves the predictors by about 1.
+    """Finds and describes the maximum of one block's likelihood.
 
-    The last `n_null` entries of v do not move any predictor in the data.
+    Parameters
+    ----------
+    block : Block
+    equations : list of EquationCounts
+        The data of its equations, in terms of `theta`.
+    all_rows : array (columns, rows)
+        The design rows at which the probabilities must be valid, from whatever origin.
+
+    Attributes
+    ----------
+    transform : array (parameters, parameters)
+        theta = transform @ whitened.
+    null : array (parameters, n_null)
+        The last columns of `transform`: the directions of `theta` that move no predictor in the data.
+    objective : BlockObjective
+        The log-likelihood of a whitened point.
     """
 
-    def __init__(self, block: Block, tables: list[Table], all_rows: Array) -> None:
-        self.block, self.raw, self._all_rows = block, tables, all_rows
-        self._kept = [None if table.counts.dtype == bool else table.counts.any(axis=0) for table in tables]
-        tables = [
-            t if kept is None or kept.all() else Table(t.design[:, kept], t.counts[:, kept], t.mapping)
-            for t, kept in zip(tables, self._kept, strict=True)
-        ]
-        uppers = [triangle(table.design) / np.sqrt(max(table.design.shape[1], 1)) for table in tables]
-        stacked = [
-            (upper @ t.mapping.reshape(-1, len(upper), len(block.entries))).reshape(-1, len(block.entries))
-            for upper, t in zip(uppers, tables, strict=True)
-        ]
-        spanning, self.null = whiten(np.vstack(stacked))
-        self.transform, self.n_null = np.hstack([spanning, self.null]), self.null.shape[1]
-        conditioned = [_conditioned(table, upper, self.transform) for table, upper in zip(tables, uppers, strict=True)]
-        self.objective = TablesObjective([table for table in conditioned if table.design.shape[1]], block.link)
+    def __init__(self, block: Block, equations: list[EquationCounts], all_rows: Array) -> None:
+        self.block = block
+        self._equations = equations
+        self._all_rows = all_rows
 
-    @property
-    def rank(self) -> int:
-        return len(self.transform) - self.n_null
+        occupied = [_without_empty_rows(data) for data in equations]
+        # Each triangle gives the same mean square of any predictor as the design that it stands for.
+        triangles = [triangle(data.design) / np.sqrt(max(data.n_rows, 1)) for data in occupied]
+        predictor_roots = []
+        for data, upper in zip(occupied, triangles, strict=True):
+            root = upper @ data.mapping_by_predictor
+            predictor_roots.append(root.reshape(-1, len(block.entries)))
+        spanning, self.null = whiten(np.vstack(predictor_roots))
+        self.n_null = self.null.shape[1]
+        self.rank = spanning.shape[1]
+        self.transform = np.hstack([spanning, self.null])
 
-    def v(self, theta: Array) -> Array:
+        whitened = []
+        for data, upper in zip(occupied, triangles, strict=True):
+            if data.n_rows:
+                whitened.append(_in_whitened_terms(data, upper, self.transform))
+        self.objective = BlockObjective(whitened, block.link)
+
+    def to_whitened(self, theta: Array) -> Array:
+        """The whitened point for the block's parameters."""
+        # The rows of the transform are on the scales of the covariates, which may be far apart.
         scale = np.abs(self.transform).max(axis=1)
         return np.linalg.solve(self.transform / scale[:, None], theta / scale)
 
+    def to_theta(self, whitened: Array) -> Array:
+        """The block's parameters for a whitened point, or for directions (parameters, directions)."""
+        return self.transform @ whitened
+
     @cached_property
     def start(self) -> Array:
-        region, guess = Region.of(self.block, self._all_rows), plain_start(self.block, self.raw)
-        return self.v(guess if region is None else region.find_inside(guess))
+        """A strictly valid whitened point."""
+        theta = plain_start(self.block, self._equations)
+        region = Region.of(self.block, self._all_rows)
+        if region is not None:
+            theta = region.find_inside(theta)
+        return self.to_whitened(theta)
 
     @cached_property
     def region(self) -> Region | None:
+        """The valid whitened points, or None if all are valid."""
         region = Region.of(self.block, self._all_rows)
-        return region and region.in_terms_of(self.transform, self.start)
+        if region is None:
+            return None
+        return region.in_terms_of(self.transform, self.start)
 
     def maximize(self, theta: Array | None, maxiter: int) -> Optimum:
-        """The optimum, in v."""
-        start = self.start
-        if theta is not None:
-            # Step back from a boundary, or from infinity, where another sample may not want to be.
-            given = self.v(theta)
-            start = (
-                given
-                if self.region is None and np.abs(given).max() < 8
-                else start + (given - start) * 4 / max(np.abs(given).max(), 4.4)
-            )
-        return self._climb(self.objective, start, maxiter, theta is None)
+        """The optimum, whose `x` is whitened. `theta` may give the estimate from a similar sample, to start near."""
+        if theta is None:
+            return self._climb_in_stages(self.objective, self.start, maxiter)
+        start = self.to_whitened(theta)
+        size = np.abs(start).max()
+        is_safe = self.region is None and size < _FAR_OUT
+        if not is_safe:
+            # Step back from a boundary, or from infinity, where another sample may not want to be. This goes about a
+            # tenth of the way back to the plain start, or as far as it takes to come within a size of about 4.
+            start = self.start + (start - self.start) * 4 / max(size, 4.4)
+        return self._climb(self.objective, start, maxiter)
 
-    def _climb(self, objective: TablesObjective, start: Array, maxiter: int, warm_up: bool) -> Optimum:
-        if warm_up and objective.n_rows > _WARM_START_ABOVE:
-            thinned = [table.thinned(_THINNING if table.design.shape[1] > 2_000 else 1) for table in objective.tables]
-            if sum(table.design.shape[1] for table in thinned) < objective.n_rows / 2:
-                rough = self._climb(TablesObjective(thinned, objective.link), start, 12, True)
-                if rough.converged:
-                    start = rough.x if self.region is None else 0.998 * rough.x + 0.002 * self.start
-        if self.region is None:
+    def _climb_in_stages(self, objective: BlockObjective, start: Array, maxiter: int) -> Optimum:
+        """On large data, climb from the maximum for a thinned copy, which is itself found in this way."""
+        thinned = _thinned(objective)
+        if thinned is not None:
+            rough = self._climb_in_stages(thinned, start, _WARM_START_ITERATIONS)
+            if rough.converged:
+                start = rough.x
+                if self.region is not None:
+                    # That maximum may be on the boundary, and a start must be inside.
+                    start = 0.998 * start + 0.002 * self.start
+        return self._climb(objective, start, maxiter)
+
+    def _climb(self, objective: BlockObjective, start: Array, maxiter: int) -> Optimum:
+        region = self.region
+        if region is None:
             return maximize_constrained(objective, None, start, maxiter)
         # Few rows can bind, so solve on some, and add any others that the solution breaks.
-        rows, iterations = np.union1d(self.region.outermost, self._tightest(self.region.slack(start))), 0
+        rows = np.union1d(region.outermost, region.tightest(region.slack(start)))
+        iterations = 0
         while True:
-            optimum = maximize_constrained(objective, self.region.on(rows), start, maxiter)
-            slack, iterations = self.region.slack(optimum.x), iterations + optimum.iterations
-            if slack.min() > -1e-12 or np.isin(self._tightest(slack), rows).all():
-                return replace(optimum, iterations=iterations)
-            rows, start = (
-                np.union1d(rows, self._tightest(slack)),
-                0.99 * restore(self.region, optimum.x, slack) + 0.01 * self.start,
-            )
+            optimum = maximize_constrained(objective, region.on(rows), start, maxiter)
+            iterations += optimum.iterations
+            slack = region.slack(optimum.x)
+            if slack.min() > -1e-12:
+                break
+            tightest = region.tightest(slack)
+            if np.isin(tightest, rows).all():
+                break
+            rows = np.union1d(rows, tightest)
+            start = 0.99 * restore(region, optimum.x, slack) + 0.01 * self.start
+        return replace(optimum, iterations=iterations)
 
-    def _tightest(self, slack: Array) -> Array:
-        assert self.region is not None
-        least = slack.reshape(len(self.region.mappings), -1).min(axis=0)
-        return np.argpartition(least, 256)[:256] if len(least) > 256 else np.arange(len(least))
+    def separation(self, whitened: Array) -> Separation:
+        """At a maximum, the cells with no count whose fitted count has vanished, and the directions that empty them."""
+        value, _, hessian = self.objective.derivatives(whitened)
+        if not self._is_nearly_flat(hessian):
+            return Separation(np.zeros((len(whitened), 0)), [])
+        vanished = 1e3 * tolerance(value)
+        directions = self._unheld_directions(whitened, vanished)
 
-    def separation(self, v: Array) -> Separation:
-        """Cells with no count whose fitted count has vanished, and the directions that only they would hold."""
-        value, _, hessian = self.objective.derivatives(v)
-        link, tables, rank = self.block.link, self.objective.tables, self.rank
-        if not rank or np.linalg.eigvalsh(-hessian[:rank, :rank])[0] > 1e-6 * self.objective.n_rows + 1e-3:
-            return Separation(np.zeros((len(v), 0)), [])
-        information, least = np.zeros((rank, rank)), 1e3 * tolerance(value)
-        for table in tables:
-            for rows in table.chunks():
-                counts = table.counts[:, rows]
-                alive = (counts > 0) | (link.probabilities(table.eta(v, rows)) * counts.sum(axis=0) > least)
-                own = kron_gram(table.design[:, rows], link.finite_directions(1.0 * alive), len(counts) - 1)
-                information += table.mapping[:, :rank].T @ own @ table.mapping[:, :rank] / table.design.shape[1]
-        values, vectors = np.linalg.eigh(information)
-        directions = np.pad(vectors[:, values < 1e-11], ((0, self.n_null), (0, 0)))
-        # A cell is emptied by these directions if it vanishes at v, but not once they are taken out of v.
-        theta, finite = self.transform @ v, self.transform @ (v - directions @ (directions.T @ v))
+        # A cell is emptied by these directions if it vanishes at the point, but not once they are taken out of it.
+        theta = self.to_theta(whitened)
+        finite_theta = self.to_theta(whitened - directions @ (directions.T @ whitened))
+        link = self.block.link
         cells = []
-        for table in self.raw:
-            now, without = (link.probabilities(table.eta(point)) for point in (theta, finite))
-            size = table.counts.sum(axis=0)
-            cells.append((table.counts == 0) & (size > 0) & (now * size <= least) & (np.abs(without) > 10 * now))
+        for data in self._equations:
+            fitted = link.probabilities(data.predictors(theta))
+            finite = link.probabilities(data.predictors(finite_theta))
+            n_moves = data.counts.sum(axis=0)
+            is_unseen = (data.counts == 0) & (n_moves > 0)
+            cells.append(is_unseen & (fitted * n_moves <= vanished) & (np.abs(finite) > 10 * fitted))
         return Separation(directions, cells)
 
-    def binding(self, v: Array) -> tuple[Array, Array]:
-        """The normals of the constraints that bind, and the Hessian of the Lagrangian."""
-        _, gradient, hessian = self.objective.derivatives(v)
-        if self.region is None:
-            return np.zeros((0, len(v))), hessian
-        region = self.region.on(self._tightest(self.region.slack(v)))
-        normals = region.normals(v)
-        rows, multipliers = active_set(region.slack(v), normals, gradient)
-        return normals[rows], hessian + region.curvature(v, rows, multipliers)
+    def _is_nearly_flat(self, hessian: Array) -> bool:
+        """Whether some direction that moves the predictors has next to no information. Separation implies this."""
+        if not self.rank:
+            return False
+        least = np.linalg.eigvalsh(-hessian[: self.rank, : self.rank]).min()
+        return not least > 1e-6 * self.objective.n_rows + 1e-3
 
-    def covariance(self, v: Array) -> Covariance:
-        (normals, hessian), separation = self.binding(v), self.separation(v)
-        flat = np.hstack([separation.directions, np.eye(len(v))[:, self.rank :]])
+    def _unheld_directions(self, whitened: Array, vanished: float) -> Array:
+        """The directions that nothing holds, if cells with no count and a fitted count up to `vanished` are ignored."""
+        link = self.block.link
+        information = np.zeros((self.rank, self.rank))
+        for data in self.objective.equations:
+            mapping = data.mapping[:, : self.rank]
+            for rows in data.chunks():
+                counts = data.counts[:, rows]
+                fitted_counts = link.probabilities(data.predictors(whitened, rows)) * counts.sum(axis=0)
+                is_alive = (counts > 0) | (fitted_counts > vanished)
+                held = link.finite_directions(is_alive.astype(float))
+                by_coefficient = kron_gram(data.design[:, rows], held, data.n_predictors)
+                information += mapping.T @ by_coefficient @ mapping / data.n_rows
+        values, vectors = np.linalg.eigh(information)
+        unheld = vectors[:, values < 1e-11]
+        return np.vstack([unheld, np.zeros((self.n_null, unheld.shape[1]))])
+
+    def binding(self, whitened: Array) -> tuple[Array, Array]:
+        """The constraints that bind at a maximum.
+
+        Returns
+        -------
+        normals : array (binding constraints, parameters)
+        hessian : array (parameters, parameters)
+            That of the Lagrangian. Both are whitened.
+        """
+        _, gradient, hessian = self.objective.derivatives(whitened)
+        if self.region is None:
+            return np.zeros((0, len(whitened))), hessian
+        nearby = self.region.on(self.region.tightest(self.region.slack(whitened)))
+        normals = nearby.normals(whitened)
+        active, multipliers = active_set(nearby.slack(whitened), normals, gradient)
+        return normals[active], hessian + nearby.curvature(whitened, active, multipliers)
+
+    def covariance(self, whitened: Array) -> Covariance:
+        """The covariance of `theta` at a maximum, given the binding constraints and any infinite directions."""
+        normals, hessian = self.binding(whitened)
+        separation = self.separation(whitened)
+        null_directions = np.eye(len(whitened))[:, self.rank :]
+        flat = np.hstack([separation.directions, null_directions])
         covariance = under_constraints(self.transform, -hessian, normals, flat)
         if not separation.directions.size:
             return covariance
-        return replace(covariance, edges=np.hstack([covariance.edges, self._ways_back(v, separation)]))
+        return replace(covariance, edges=np.hstack([covariance.edges, self._ways_back(whitened, separation)]))
 
-    def _ways_back(self, v: Array, separation: Separation) -> Array:
-        """For each emptied cell, the direction among those of the separation in which its probability grows fastest."""
-        link, flat, found = self.block.link, self.transform @ separation.directions, []
-        for table, cells in zip(self.raw, separation.cells, strict=True):
-            outcome, row = (part[:: cells.sum() // _MAX_EDGES + 1] for part in np.nonzero(cells))
-            design = table.design[:, row]
-            eta = replace(table, design=design).eta(self.transform @ v)
-            by_eta = link.derivatives(eta, 1.0 * (outcome == np.arange(len(cells))[:, None]))[1]
-            found.append((by_eta[:, None] * design).reshape(len(table.mapping), -1).T @ table.mapping @ flat)
-        slopes = np.vstack(found)
-        slopes = slopes[np.linalg.norm(slopes, axis=1) > 0]
-        return flat @ np.unique((slopes / np.linalg.norm(slopes, axis=1, keepdims=True)).round(8), axis=0).T
+    def _ways_back(self, whitened: Array, separation: Separation) -> Array:
+        """For each emptied cell, the direction among those of the separation in which its probability grows fastest.
+
+        They are directions of `theta`, as an array (parameters, distinct directions).
+        """
+        theta = self.to_theta(whitened)
+        directions = self.to_theta(separation.directions)
+        by_equation = []
+        for data, cells in zip(self._equations, separation.cells, strict=True):
+            outcomes, rows = np.nonzero(cells)
+            step = len(rows) // _SAMPLED_EMPTY_CELLS + 1
+            design = data.design[:, rows[::step]]
+            eta = replace(data, design=design).predictors(theta)
+            by_predictor = outcome_gradients(self.block.link, eta, outcomes[::step])
+            by_coefficient = (by_predictor[:, None] * design).reshape(len(data.mapping), -1)
+            by_equation.append(by_coefficient.T @ data.mapping @ directions)
+        slopes = np.vstack(by_equation)
+        lengths = np.linalg.norm(slopes, axis=1)
+        unit_slopes = slopes[lengths > 0] / lengths[lengths > 0, None]
+        return directions @ np.unique(unit_slopes.round(8), axis=0).T
 
 
-def _conditioned(table: Table, upper: Array, transform: Array) -> Table:
-    """The table in terms of v. A design whose columns are nearly dependent is replaced by orthogonal ones."""
-    mapping, sizes = table.mapping @ transform, np.linalg.norm(upper, axis=0)
-    if not sizes.any() or (sizes.all() and np.linalg.cond(upper / sizes) < 300):
-        return replace(table, mapping=mapping)
-    basis = whiten(upper)[0]
-    coefficients = (upper @ basis).T @ upper @ mapping.reshape(-1, len(upper), len(transform))
-    return Table(basis.T @ table.design, table.counts, coefficients.reshape(-1, len(transform)))
+def _without_empty_rows(data: EquationCounts) -> EquationCounts:
+    """Rows of weight zero say nothing, so they must not count toward the rank."""
+    if data.counts.dtype == bool:
+        # Each row is one observation.
+        return data
+    is_occupied = data.counts.any(axis=0)
+    if is_occupied.all():
+        return data
+    return EquationCounts(data.design[:, is_occupied], data.counts[:, is_occupied], data.mapping)
+
+
+def _in_whitened_terms(data: EquationCounts, upper: Array, transform: Array) -> EquationCounts:
+    """The data with a mapping from whitened points. Nearly dependent columns are replaced by orthogonal ones.
+
+    `upper` is the triangle of the design.
+    """
+    whitened = replace(data, mapping=data.mapping @ transform)
+    sizes = np.linalg.norm(upper, axis=0)
+    if not sizes.any():
+        return whitened
+    if sizes.all() and np.linalg.cond(upper / sizes) < _HARMLESS_CONDITION:
+        return whitened
+    basis, _ = whiten(upper)
+    to_new_coefficients = (upper @ basis).T @ upper
+    mapping = to_new_coefficients @ whitened.mapping_by_predictor
+    return EquationCounts(basis.T @ data.design, data.counts, mapping.reshape(-1, len(transform)))
+
+
+def _thinned(objective: BlockObjective) -> BlockObjective | None:
+    """The objective on a small share of its rows, or None if that would save too little."""
+    if objective.n_rows <= _WARM_START_ABOVE:
+        return None
+    equations = []
+    for data in objective.equations:
+        step = _THINNING if data.n_rows > _THINNED_ABOVE else 1
+        equations.append(data.thinned(step))
+    thinned = BlockObjective(equations, objective.link)
+    if thinned.n_rows >= objective.n_rows / 2:
+        return None
+    return thinned

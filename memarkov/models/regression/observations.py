@@ -1,0 +1,175 @@
+"""What each equation of a regression observes: for every move, a row of the design and an outcome."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.data.design.formulas import Design
+from memarkov.data.design.rows import distinct_rows
+from memarkov.data.design.transitions import Transitions
+
+# A glance at about this many observations decides whether merging equal rows would repay its cost.
+_GLANCE = 4_096
+# It would not, if more than these shares are distinct among rows that lie far apart, and among neighbours.
+_DISTINCT_FAR_APART = 0.98
+_DISTINCT_NEIGHBOURS = 0.6
+
+
+@dataclass(frozen=True)
+class CovariateRows:
+    """A design in which observations with the same covariates may share a row.
+
+    Attributes
+    ----------
+    design : array (columns, rows)
+    index : int array (observations,) or None
+        The row of each observation, or None if each has its own.
+    """
+
+    design: Array
+    index: Array | None
+
+    @classmethod
+    def of(cls, formula: Design, values: list[Array], size: int) -> "CovariateRows":
+        """The rows of `size` observations, from the values of the formula's factors. Equal rows are usually merged."""
+        if size > _GLANCE and values and _rarely_repeat(values, size):
+            return cls(formula.matrix(values, size), None)
+        example, index = distinct_rows(values, size)
+        distinct_values = [value[example] for value in values]
+        return cls(formula.matrix(distinct_values, len(example)), index)
+
+    @property
+    def n_rows(self) -> int:
+        return self.design.shape[1]
+
+    def part(self, observations: slice) -> "CovariateRows":
+        """The rows that some of the observations use."""
+        if self.index is None:
+            return CovariateRows(self.design[:, observations], None)
+        index = self.index[observations]
+        is_used = np.bincount(index, minlength=self.n_rows) > 0
+        if not is_used.all():
+            new_number = np.cumsum(is_used) - 1
+            index = new_number[index]
+        return CovariateRows(self.design[:, is_used], index)
+
+    def weigh(self, weights: Array | None) -> Array:
+        """The total weight (rows,) at each row, from the observations' weights. None gives each a weight of 1."""
+        if self.index is not None:
+            return np.bincount(self.index, weights, minlength=self.n_rows).astype(float)
+        if weights is None:
+            return np.ones(self.n_rows)
+        return weights
+
+    def spread(self, values: Array) -> Array:
+        """Values (..., rows) as values (..., observations)."""
+        if self.index is None:
+            return values
+        return values[..., self.index]
+
+    def row_of_each(self) -> Array:
+        """The row (observations,) of each observation, whether or not rows were merged."""
+        return self.spread(np.arange(self.n_rows))
+
+
+def _rarely_repeat(values: list[Array], size: int) -> bool:
+    # Rows far apart repeat if the covariates are discrete, and neighbours do if they are constant within units.
+    far_apart = slice(0, size, size // _GLANCE + 1)
+    neighbours = slice(_GLANCE // 4)
+    if _distinct_share(values, far_apart) <= _DISTINCT_FAR_APART:
+        return False
+    return _distinct_share(values, neighbours) > _DISTINCT_NEIGHBOURS
+
+
+def _distinct_share(values: list[Array], observations: slice) -> float:
+    glance = [value[observations] for value in values]
+    size = len(glance[0])
+    example, _ = distinct_rows(glance, size)
+    return len(example) / size
+
+
+@dataclass(frozen=True)
+class Observed:
+    """One equation's observations.
+
+    Attributes
+    ----------
+    rows : CovariateRows
+    outcome : int array (observations,)
+        The position of each outcome among the equation's destinations. One that it rules out has the position after
+        the last.
+    units : int array (observations,) or None
+        None for a Dask frame, whose equal moves were merged.
+    merged_counts : array (observations,) or None
+        How many moves each observation then stands for.
+    """
+
+    rows: CovariateRows
+    outcome: Array
+    units: Array | None
+    merged_counts: Array | None = None
+
+    def _weights(self, unit_weights: Array | None) -> Array | None:
+        if self.units is None or unit_weights is None:
+            return self.merged_counts
+        return unit_weights[self.units]
+
+    def counts(self, n_outcomes: int, unit_weights: Array | None) -> Array:
+        """The weighted count (outcomes, rows) of each outcome at each row.
+
+        If each row is one observation of weight 1 the counts are booleans, which saves memory on large data.
+        """
+        weights = self._weights(unit_weights)
+        if self.rows.index is None:
+            outcomes = np.arange(n_outcomes, dtype=self.outcome.dtype)
+            is_outcome = self.outcome == outcomes[:, None]
+            if weights is None:
+                return is_outcome
+            return is_outcome * weights
+        n_rows = self.rows.n_rows
+        cells = self.outcome.astype(np.int64) * n_rows + self.rows.index
+        with_ruled_out = np.bincount(cells, weights, minlength=(n_outcomes + 1) * n_rows).reshape(-1, n_rows)
+        return with_ruled_out[:n_outcomes].astype(float)
+
+
+def observe(
+    destinations: Array,
+    n_states: int,
+    rows: CovariateRows,
+    outcomes: Array,
+    units: Array | None,
+    counts: Array | None = None,
+) -> Observed:
+    """The observations of an equation with these `destinations`, from the states (observations,) that followed.
+
+    `rows`, `units` and `counts` are as in `Observed`.
+    """
+    position = np.full(n_states, len(destinations), dtype=np.int16)
+    position[destinations] = np.arange(len(destinations))
+    return Observed(rows, position.take(outcomes), units, counts)
+
+
+def observe_moves(
+    destinations: dict[int, Array], n_states: int, transitions: Transitions, rows: CovariateRows
+) -> dict[int, Observed]:
+    """The observations of several origins.
+
+    Parameters
+    ----------
+    destinations : dict
+        For each origin that is wanted, its equation's destinations.
+    n_states : int
+    transitions : Transitions
+        In order of origin.
+    rows : CovariateRows
+        Those of all the transitions.
+    """
+    bounds = np.searchsorted(transitions.origin, np.arange(n_states + 1, dtype=np.int16))
+    observed = {}
+    for origin, possible in destinations.items():
+        own = slice(bounds[origin], bounds[origin + 1])
+        units = None if transitions.units is None else transitions.units[own]
+        counts = None if transitions.counts is None else transitions.counts[own]
+        observed[origin] = observe(possible, n_states, rows.part(own), transitions.destination[own], units, counts)
+    return observed
