@@ -60,9 +60,9 @@ def sums_over_draws(families: list[Family], observed: dict[int, Observed], draws
 
     total = None
     for run in blocks(n_draws, elements_per_draw, budget):
-        by_family = []
-        for family in families:
-            by_family.append([_Chunk(equation, moves[equation.origin], draws, run) for equation in family])
+        # The last run's chunks live until these are built. If they were freed first, the allocator would return
+        # their memory to the system and fetch it again, which slows a large fit by about 15%.
+        by_family = [_chunks(family, moves, draws, run) for family in families]
         part = _sums(by_family, draws, draws.repeats[run])
         total = part if total is None else add_sums([total, part])
     assert total is not None
@@ -206,6 +206,10 @@ class _Chunk:
         predictor_slopes = self._design_by_row[rows] @ self.equation.slopes_by_predictor
         factors = np.moveaxis(self._factors[:, :, rows], -1, 0)
         return factors @ predictor_slopes.swapaxes(0, 1)
+
+
+def _chunks(family: Family, moves: dict[int, _Moves], draws: Draws, run: slice) -> list[_Chunk]:
+    return [_Chunk(equation, moves[equation.origin], draws, run) for equation in family]
 
 
 def _sums(by_family: list[list[_Chunk]], draws: Draws, repeats: Array) -> Sums:
