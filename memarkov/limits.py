@@ -37,6 +37,8 @@ COMPLETION_TABLE_ENTRIES = 100_000_000
 FORWARD_WORK = 500_000_000
 
 # Results and tests
+# Past this, robust errors take the rows of a transition matrix as uncorrelated. Nothing is refused.
+JOINT_COVARIANCE_ENTRIES = 3_000**2
 LONG_RUN_HISTORIES = 1_024
 DELTA_METHOD_VALUES = 20_000
 SIMULATED_OBSERVATIONS = 500_000_000

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.inference import bartlett
 from memarkov.models.regression.embedding import embed
@@ -17,7 +18,7 @@ from memarkov.numerics.reference import DesignEffects, standardise
 from memarkov.numerics.robust import Blend, Evidence, blend
 from memarkov.results.likelihood import AnyResults
 from memarkov.variance.draws import Draws
-from memarkov.variance.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts, together_across_rows
+from memarkov.variance.evidence import Multinomials, Tallies, from_counts, together_across_rows
 from memarkov.variance.moves import Moves
 
 
@@ -158,7 +159,7 @@ def of_groups(counts: Array, tallies: Tallies, draws: Draws) -> DesignEffects | 
     origin_of_direction = row_of_direction // n_groups
     slopes = _block_diagonal([own.slopes for own in by_origin])
     data = Multinomials(tallies, slopes, row_of_cell, row_of_direction)
-    joint = n_directions**2 / n_groups <= MAX_JOINT_ENTRIES
+    joint = n_directions**2 / n_groups <= limits.JOINT_COVARIANCE_ENTRIES
     evidence = from_counts(data, slopes, origin_of_direction, draws, joint)
     # The information is that of the pooled probabilities, so all of an origin's moves share in fitting it.
     moves_from_origin = counts.sum(axis=(1, 2))

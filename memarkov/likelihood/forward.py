@@ -75,12 +75,13 @@ class Forward(Component):
         return gradient.reshape(theta.shape)
 
     def derivatives(self, theta: Array) -> Derivatives:
-        return _ForwardDerivatives(self._passes(theta), (len(self), self.size))
+        return _ForwardDerivatives(self.kernel, self._passes(theta), (len(self), self.size))
 
 
 class _ForwardDerivatives(Derivatives):
-    def __init__(self, passes: list["_Pass"], shape: tuple[int, int]) -> None:
+    def __init__(self, kernel: Kernel, passes: list["_Pass"], shape: tuple[int, int]) -> None:
         self.size = shape[1]
+        self._kernel = kernel
         self._passes = passes
         self._scores = np.empty(shape)
         for one in passes:
@@ -90,10 +91,26 @@ class _ForwardDerivatives(Derivatives):
         return self._scores[rows]
 
     def curvature(self, weights: Array) -> Array:
-        total = np.zeros((self.size, self.size))
+        kernel = self._kernel
+        cross = np.zeros((kernel.n_histories, self.size, kernel.width))
+        own = np.zeros((kernel.n_histories, kernel.width, kernel.width))
         for one in self._passes:
-            total += one.curvature(weights[one.batch.members])
-        return total
+            # Without a step, a probability is linear in the first histories'.
+            if one.batch.steps:
+                by_piece = weights[one.batch.members][one.batch.owner]
+                one.add_cross(cross, by_piece)
+                one.add_own(own, by_piece)
+        half = np.zeros((self.size, self.size))
+        half[:, kernel.n_histories :] = cross.transpose(1, 0, 2).reshape(self.size, -1)
+        curvature = half + half.T
+        rows = _row_parameters(kernel)
+        curvature[rows[:, :, None], rows[:, None]] += own
+        return curvature
+
+
+def _row_parameters(kernel: Kernel) -> Array:
+    """The positions in `theta` of each history's parameters, (histories, width)."""
+    return kernel.n_histories + np.arange(kernel.n_histories * kernel.width).reshape(kernel.n_histories, -1)
 
 
 class _Backward(NamedTuple):
@@ -222,54 +239,42 @@ class _Pass:
         opening = self._opening_slopes() * self._backward.beta[first]
         return np.concatenate([opening, by_stretch.reshape(*opening.shape[:2], -1)], axis=-1)
 
-    def curvature(self, weights: Array) -> Array:
-        """For a stack of one: the sum of d2(p) / p, with a weight for each stretch."""
-        n_histories = self.kernel.n_histories
-        size = n_histories * (1 + self.kernel.width)
-        weights = weights[self.batch.owner]
-        history = np.arange(n_histories)
+    # The second derivatives are for a stack of one, with a weight for each piece. All batches add to the same sums.
 
+    def add_own(self, own: Array, weights: Array) -> None:
+        """Add the sum of alpha d2M beta to `own`, (histories, width, width)."""
+        for step, alpha, following in zip(self.batch.steps, self._alphas, self._backward.onward, strict=True):
+            flows = (alpha * weights[: step.size, None, None])[..., None] * following
+            own += self.kernel.curvature(self._rows, step.contexts, flows)
+
+    def add_cross(self, cross: Array, weights: Array) -> None:
+        """Add the sum C to `cross`, (histories, parameters, width)."""
+        n_histories, size, _ = cross.shape
+        history = np.arange(n_histories)
         tangent = np.zeros((len(weights), 1, size, n_histories))
         tangent[self.batch.rounds[0][:, None], 0, history, history] = self._opening_slopes()[:, 0]
         if self._seams is not None:
             # A first walk finds what each piece adds to the derivative of alpha, which the later pieces inherit.
-            added = self._walk(tangent.copy(), weights)[0] * self._ends[1][:, :, None]
-            tangent += divide(self._seams.carry(0.0, added), self._backward.beta[:, :, None])
-        cross = np.zeros((size, size))
-        cross[:, n_histories:] = self._walk(tangent, weights)[1]
+            added = tangent.copy()
+            for position in range(len(self.batch.steps)):
+                self._move_tangent(added, position)
+            inherited = self._seams.carry(0.0, added * self._ends[1][:, :, None])
+            tangent += divide(inherited, self._backward.beta[:, :, None])
 
-        own = np.zeros((n_histories, self.kernel.width, self.kernel.width))
-        for step, alpha, following in zip(self.batch.steps, self._alphas, self._backward.onward, strict=True):
-            flows = (alpha * weights[: step.size, None, None])[..., None] * following
-            own += self.kernel.curvature(self._rows, step.contexts, flows)
-        total = cross + cross.T
-        rows = self._row_parameters
-        total[rows[:, :, None], rows[:, None]] += own
-        return total
+        for position, step in enumerate(self.batch.steps):
+            if position:
+                self._move_tangent(tangent, position - 1)
+            ahead = self.kernel.pull_back(self._rows, step.contexts, self._backward.onward[position])[:, 0]
+            ahead = ahead * weights[: step.size, None, None] * self._backward.scales[position]
+            cross += np.ascontiguousarray(tangent[: step.size, 0].T) @ ahead.transpose(1, 0, 2)
 
-    @property
-    def _row_parameters(self) -> Array:
-        """The positions in `theta` of each history's parameters, (histories, width)."""
-        n_histories = self.kernel.n_histories
-        return n_histories + np.arange(n_histories * self.kernel.width).reshape(n_histories, -1)
-
-    def _walk(self, tangent: Array, weights: Array) -> tuple[Array, Array]:
-        """Take the derivative of alpha, (pieces, 1, parameters, histories), through every piece, in place.
-
-        Returns it at their ends, and the weighted sum C, (parameters, the kernel's parameters).
-        """
-        kernel = self.kernel
-        cross = np.zeros((kernel.n_histories, tangent.shape[2], kernel.width))
-        inflow = (slice(None), slice(None), self._row_parameters[:, None], self._successor[:, :, None])
-        backward = self._backward
-        steps = zip(self.batch.steps, self._matrices, self._alphas, backward.onward, backward.scales, strict=True)
-        for step, matrices, alpha, following, scale in steps:
-            current = tangent[: step.size]
-            by_piece = weights[: step.size, None, None] * scale
-            ahead = kernel.pull_back(self._rows, step.contexts, following)[:, 0] * by_piece
-            cross += np.ascontiguousarray(current[:, 0].T) @ ahead.transpose(1, 0, 2)
-            moved = self._advance(current, matrices)
-            np.multiply(moved, (self._arrival(step) * scale)[:, :, None], out=current)
-            arriving = alpha[..., None] * step.evidence[:, None, None]
-            current[inflow] += arriving[..., None] * kernel.jacobian(self._rows, step.contexts)
-        return tangent, cross.transpose(1, 0, 2).reshape(tangent.shape[2], -1)
+    def _move_tangent(self, tangent: Array, position: int) -> None:
+        """Take the derivative of alpha, (pieces, 1, parameters, histories), through one step, in place."""
+        step = self.batch.steps[position]
+        current = tangent[: step.size]
+        kept = self._arrival(step) * self._backward.scales[position]
+        np.multiply(self._advance(current, self._matrices[position]), kept[:, :, None], out=current)
+        # A row's parameters also act in this step itself, on the histories that follow that row.
+        arriving = self._alphas[position][..., None] * step.evidence[:, None, None]
+        inflow = arriving[..., None] * self.kernel.jacobian(self._rows, step.contexts)
+        current[:, :, _row_parameters(self.kernel)[:, None], self._successor[:, :, None]] += inflow

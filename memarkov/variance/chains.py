@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
+from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.numerics.arrays import Matrix, dense, divide, gram, scale_rows
 from memarkov.numerics.robust import Evidence
 from memarkov.variance.draws import Draws
-from memarkov.variance.evidence import MAX_JOINT_ENTRIES, Multinomials, Tallies, from_counts
+from memarkov.variance.evidence import Multinomials, Tallies, from_counts
 
 
 def chain_evidence(x: Array, row: Array, tallies: Tallies, root: Matrix, draws: Draws) -> Evidence:
@@ -38,7 +39,7 @@ def chain_evidence(x: Array, row: Array, tallies: Tallies, root: Matrix, draws: 
     row_of_direction = row_of_direction[order]
     slopes = scale_rows(root, divide(np.ones(1), x))
     data = Multinomials(tallies, slopes, row, row_of_direction)
-    joint = root.shape[1] ** 2 <= MAX_JOINT_ENTRIES
+    joint = root.shape[1] ** 2 <= limits.JOINT_COVARIANCE_ENTRIES
     evidence = from_counts(data, root, row_of_direction, draws, joint)
     # `robust_covariance` tells from the meat's type whether rows may be correlated.
     if joint:

@@ -12,8 +12,6 @@ from memarkov.numerics.arrays import Matrix, assemble, blocks, diagonal, divide,
 from memarkov.numerics.robust import Evidence, degrees_of_freedom, tail_weight
 from memarkov.variance.draws import Draws
 
-# Past this many entries in the meat, the rows of a transition matrix are taken as uncorrelated.
-MAX_JOINT_ENTRIES = 3_000**2
 # Up to this many cells, a dense table of each unit's counts is quicker than a sparse one.
 _DENSE_UP_TO_CELLS = 150
 

@@ -9,9 +9,8 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import memarkov as mm
+from memarkov import limits
 from memarkov.models.regression import evidence as regression_evidence
-from memarkov.variance import chains as chain_evidence
-from memarkov.variance import evidence
 from memarkov.variance.draws import Draws
 from tests.support import MODELS, REGRESSIONS, adjacent_pairs, long_frame, long_panel, mixed_rows, names, with_gaps
 
@@ -142,7 +141,7 @@ def test_sums_do_not_depend_on_the_size_of_a_run(monkeypatch):
 def test_a_very_large_chain_keeps_each_entrys_error(monkeypatch):
     model = mm.MarkovChain(mm.Panel.from_wide(mixed_rows(150, 30, 25)))
     joint = model.fit().summary_frame()
-    monkeypatch.setattr(chain_evidence, "MAX_JOINT_ENTRIES", evidence.MAX_JOINT_ENTRIES // 1000)
+    monkeypatch.setattr(limits, "JOINT_COVARIANCE_ENTRIES", limits.JOINT_COVARIANCE_ENTRIES // 1000)
     by_row = model.fit()
     assert_allclose(by_row.summary_frame(), joint, rtol=1e-6)
     assert "different origins as uncorrelated" in str(by_row.summary())

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.aliases import Array
+from memarkov.arguments import reproducible
 from memarkov.base.model import Predicts
 from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import read
@@ -94,7 +95,7 @@ class BetaPopulation(Population):
         # One forecast for each completion of each pattern, which are the stored entries of `shares`.
         state = np.repeat(last, np.diff(shares.indptr))
         table = np.empty((len(state), n))
-        rng = np.random.default_rng(0)
+        rng = reproducible(None)
         for block in blocks(len(state), n**steps if is_exact else _FORECAST_DRAWS * n * n, budget=1 << 20):
             own = alpha[shares.indices[block]]
             if is_exact:
