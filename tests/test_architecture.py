@@ -84,6 +84,12 @@ def test_a_new_model_claims_nothing(name):
     assert "bootstrap" in mm.goodness_of_fit(fit, nrep=1).method and not fit.model.is_exchangeable
 
 
+def test_a_new_model_with_covariates_gets_no_forecast_that_ignores_them(name, monkeypatch):
+    monkeypatch.setattr(example_model(), "covariate_names", ["z"])
+    with pytest.raises(NotImplementedError, match="must override forecast"):
+        contract.fitted(name).predict()
+
+
 def test_no_private_name_is_imported():
     found = []
     for path in Path(mm.__file__).parent.rglob("*.py"):

@@ -28,6 +28,10 @@ class Source(Protocol):
     conditional: bool
     order: int
 
+    @property
+    def needs_units(self) -> bool:
+        """Whether units with the same sequence can differ in their likelihood."""
+
     def likelihood_on(self, panel: Panel) -> Likelihood:
         """The likelihood of some sequences."""
 
@@ -39,7 +43,8 @@ class Population(ABC):
     """The units that a model describes, at one value `x` of its coordinates and under one scenario.
 
     A subclass gives `ensemble`. Everything else follows from that and from the likelihood, and is overridden only where
-    a model has a quicker or more exact way. Histories and states are numbers here, and results put on the labels.
+    a model has a quicker or more exact way, or covariates that a forecast needs. Histories and states are numbers here,
+    and results put on the labels.
     """
 
     def __init__(self, model: Source, x: Array) -> None:
@@ -94,6 +99,10 @@ class Population(ABC):
 
     def forecast(self, panel: Panel, steps: int) -> Array:
         """Each unit's state some steps after its last, (units, states), as the ratio of two likelihoods."""
+        if self.model.needs_units:
+            raise NotImplementedError(
+                f"A forecast needs the covariates' future values, so {type(self).__name__} must override forecast."
+            )
         example, index = distinct(panel.sequences.keys)
         few = panel.take(example)
         logs = np.empty((len(example), self.n_states))

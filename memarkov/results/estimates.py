@@ -3,13 +3,14 @@
 import sys
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar, NoReturn
+from typing import ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
 from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from memarkov.aliases import Array, UserValue
+from memarkov.base.copying import shared_copy
 from memarkov.likelihood.layout import Layout
 from memarkov.numerics.arrays import Matrix, dense
 from memarkov.numerics.covariance import Covariance
@@ -58,6 +59,14 @@ class Estimates(Fitted[ModelT], GenericLikelihoodModelResults):
         self.uncertainty = self._uncertainty_class(
             lambda: model, point, self.layout, errors or ErrorModel(), self._has_errors(model.df_model)
         )
+
+    def __copy__(self, memo: object = None) -> Self:
+        # A copy must not depend on the original for its model, since the original's data may be removed.
+        other = shared_copy(self)
+        other.uncertainty = self.uncertainty.bound_to(lambda: other.model)
+        return other
+
+    __deepcopy__ = __copy__
 
     def _has_errors(self, df_model: float) -> bool:
         """Fixed parameters have no sampling distribution, nor has a law whose number of parameters is estimated."""

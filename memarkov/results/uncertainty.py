@@ -1,7 +1,9 @@
 """The covariance of a maximum likelihood estimate, and the intervals that follow, in full coordinates."""
 
+import copy
 from collections.abc import Callable
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -42,6 +44,12 @@ class Uncertainty:
         self.layout = layout
         self.errors = errors
         self.has_errors = has_errors
+
+    def bound_to(self, model: Callable[[], ModelInterface]) -> Self:
+        """The same, with whatever is already computed, but asking elsewhere for its model."""
+        other: Self = copy.copy(self)
+        other._model = model
+        return other
 
     @cached_property
     def model_based(self) -> Covariance:

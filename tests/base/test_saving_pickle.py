@@ -1,5 +1,6 @@
 """Results, models and panels come back from a pickle, as they must to reach another process."""
 
+import copy
 import pickle
 
 import pandas as pd
@@ -78,3 +79,11 @@ def test_a_panel_survives(name):
 def test_a_model_keeps_the_constants_of_its_formula():
     model = mm.RegressionTPM(long_panel(long_frame(mixed_rows())), "I(x > cutoff)", namespace={"cutoff": 0.3})
     assert through_pickle(model).fit().llf == model.fit().llf
+
+
+def test_a_copy_of_a_loaded_fit_keeps_its_data_when_the_original_loses_them():
+    fit = mm.FiniteMarkovMixture(mm.Panel.from_wide(mixed_rows()), 2).fit()
+    loaded = through_pickle(fit)
+    kept = copy.deepcopy(loaded)
+    loaded.remove_data()
+    assert kept.transition_matrix().equals(fit.transition_matrix()) and kept.bsejhj.equals(fit.bsejhj)

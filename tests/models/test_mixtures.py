@@ -181,3 +181,10 @@ def test_the_certificate_bounds_the_distance_to_the_best_mixture(union):
     assert np.isnan(best.aic) and best.support["share"].sum() == pytest.approx(1)
     interval = best.derive(lambda r: r.occupancy(3).loc[3, 1], nrep=40, rng=0)
     assert 0.18 < interval.lower < interval.estimate < interval.upper < 0.32
+
+
+def test_a_nonparametric_fit_leaves_the_names_of_its_model_alone(union):
+    model = mm.NonparametricMixture(union)
+    before = list(model.exog_names)
+    fit = model.fit()
+    assert model.exog_names == before and fit.model.exog_names == list(fit.params.index) != before

@@ -168,7 +168,8 @@ class NonparametricMixture(ClassMixture[NonparametricResults]):
         if size == self.slots.n_classes:
             return self
         other: Self = self.with_panel(self.panel)
-        other.data = copy.copy(self.data)
+        # statsmodels keeps the names in a cache inside `data`, so the copy is deep in all but the sequences.
+        other.data = copy.deepcopy(self.data, {id(self.endog): self.endog})
         other._resize(size)
         return other
 
