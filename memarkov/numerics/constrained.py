@@ -142,7 +142,7 @@ def maximize_constrained(
         value, gradient, hessian = objective.derivatives(x)
         if constraints is not None and np.abs(hessian).max() > 1e7 * previous_stiffness:
             # The step ended on a constraint that the objective itself repels, where Newton would crawl.
-            x = restore(constraints, previous_x + 0.9 * (x - previous_x))
+            x = _step_back(objective, constraints, previous_x, x)
             value, gradient, hessian = objective.derivatives(x)
         previous_x = x
         previous_stiffness = np.abs(hessian).max(initial=1)
@@ -168,6 +168,18 @@ def maximize_constrained(
             return Optimum(x, value, converged=True, iterations=iteration, residual=residual)
         x = better
     return Optimum(x, objective.value(x), converged=False, iterations=iteration, residual=gain)
+
+
+def _step_back(objective: Objective, constraints: Constraints, start: Array, end: Array) -> Array:
+    """A feasible point short of the end of a step.
+
+    Curved constraints can cut across the step. A point that is restored to them may then have no value at all.
+    """
+    for share in (0.9, 0.5, 0.1):
+        x = restore(constraints, start + share * (end - start))
+        if np.isfinite(objective.value(x)):
+            return x
+    return end
 
 
 def _plan_step(

@@ -55,6 +55,8 @@ class Population(ABC):
 
     def without(self, undetermined: Array | None) -> Self:
         """The same population, whose tables leave out the rows that these coordinates make up."""
+        if undetermined is self.undetermined:
+            return self
         other = copy.copy(self)
         other.undetermined = undetermined
         return other
@@ -80,6 +82,8 @@ class Population(ABC):
         ensemble = self.ensemble().starting_in(start)
         lead = self._lead(start)
         later = ensemble.occupancy(max(steps - lead, 0))
+        if not lead:
+            return later
         return np.vstack([*ensemble.opening_shares(lead), later])[: steps + 1]
 
     def _lead(self, start: int | None) -> int:

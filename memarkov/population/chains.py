@@ -26,7 +26,7 @@ class ChainPopulation(Population):
     def __init__(self, model: Source, x: Array, chains: ChainSlots, shares: Array | None = None) -> None:
         super().__init__(model, x)
         if shares is None:
-            chains = ChainSlots.stack([chains])
+            chains = ChainSlots(chains.opening[None], chains.matrix[None], chains.known)
             shares = np.array([ONE])
         self.chains = chains
         self.shares = shares

@@ -131,11 +131,11 @@ class Ensemble:
         if path is None:
             path = repeat(self.matrices, steps)
         shares = (self.weights[:, None] * self.initial)[:, None]
-        course = [shares.sum(axis=0)[0]]
+        course = [shares.sum(axis=0)]
         for matrices in path:
             shares = chains.advance(shares, matrices)
-            course.append(shares.sum(axis=0)[0])
-        table = chains.current_state(np.array(course), self.n_states)
+            course.append(shares.sum(axis=0))
+        table = chains.current_state(np.concatenate(course), self.n_states)
         if np.isnan(table).any():
             raise UnknownRowError
         return table
