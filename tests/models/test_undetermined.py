@@ -122,6 +122,17 @@ def test_the_shares_of_classes_that_coincide_are_blank():
     assert_allclose(fit.predict(), chain.predict(), atol=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"shared_initial": True}, {"conditional": True}])
+def test_a_class_that_adds_nothing_is_reported_alike_from_every_seed(options):
+    panel = words("aababb abbbaa aaabba", freq_weights=[5, 5, 5])
+    chain = mm.FiniteMarkovMixture(panel, 1, **options).fit()
+    for seed in range(20):
+        fit = mm.FiniteMarkovMixture(panel, 2, **options).fit(rng=seed)
+        assert fit.converged
+        assert fit.llf == pytest.approx(chain.llf, abs=1e-8)
+        assert fit.shares.isna().all()
+
+
 def test_a_row_that_a_class_never_left_is_not_borrowed_from_the_others():
     panel = words("aaaaaaaa aaaaaaab cbacabab bacbcacb cabbacac", freq_weights=[20, 10, 9, 9, 9])
     fit = mm.FiniteMarkovMixture(panel, 2).fit()

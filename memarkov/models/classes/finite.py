@@ -201,6 +201,16 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
             return None
         return Nesting.INTERIOR if smaller.n_components == self.n_components else Nesting.BOUNDARY
 
+    def _without_empty_classes(self, x: Array) -> Array:
+        # An empty class ties with a copy of another, and rounding would choose between them. The copy shows that
+        # the data do not determine the shares. Log-odds never empty a class.
+        if self.membership is not None:
+            return x
+        shares = self.population(x).joint().sum(axis=1)
+        for empty in np.flatnonzero(shares == 0):
+            x = self.slots.split(x, shares.argmax(), empty)
+        return x
+
     def _ordered(self, x: Array) -> Array:
         shares = self.population(x).joint().sum(axis=1)
         return self.slots.permuted(x, np.argsort(-shares, kind="stable"))

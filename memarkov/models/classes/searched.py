@@ -61,12 +61,20 @@ class SearchedMixture(ClassMixture[ResultsT]):
     def maximize(self, weights: Array | None, effort: Effort, start: Array | None = None) -> Optimum:
         """As in any model, but the rows that a class never leaves get the pooled values, and classes are ordered."""
         optimum = super().maximize(weights, effort, start)
-        is_idle = self.undetermined(optimum.x, weights) & mask_of(self.slots.chains.matrix, len(self.layout))
+        filled = optimum.x
+        if optimum.converged:
+            filled = self._without_empty_classes(filled)
+        is_idle = self.undetermined(filled, weights) & mask_of(self.slots.chains.matrix, len(self.layout))
         if is_idle.any():
-            filled = self.layout.space.normalise(np.where(is_idle, self.pooled(), optimum.x))
+            filled = self.layout.space.normalise(np.where(is_idle, self.pooled(), filled))
+        if filled is not optimum.x:
             again = super().maximize(weights, effort, filled)
             optimum = replace(again, iterations=optimum.iterations + again.iterations, details=optimum.details)
         return replace(optimum, x=self._ordered(optimum.x))
+
+    def _without_empty_classes(self, x: Array) -> Array:
+        """A point of the same likelihood at which every class has members, if classes can trade places."""
+        return x
 
     def _ordered(self, x: Array) -> Array:
         """`x` with its classes in their usual order, if they can trade places."""

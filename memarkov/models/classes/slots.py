@@ -103,6 +103,16 @@ class ClassSlots:
             return Shares(self.shares)
         return LogitShares(self.odds, np.ascontiguousarray(design.T))
 
+    def split(self, x: Array, source: int, empty: int) -> Array:
+        """`x` with an empty class made a copy of class `source`, from which it takes half of the members."""
+        result = x.copy()
+        write(result, self.chains.table[empty], read(x, self.chains.table[source]))
+        shares = self.chains.opening if self.shares_follow_first else self.shares
+        half = read(x, shares[[source]]) / 2
+        write(result, shares[[source]], half)
+        write(result, shares[[empty]], half)
+        return result
+
     def permuted(self, x: Array, order: Array) -> Array:
         """`x` with class `order[h]` renamed h."""
         result = x.copy()
