@@ -207,8 +207,9 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         if self.membership is not None:
             return x
         shares = self.population(x).joint().sum(axis=1)
-        for empty in np.flatnonzero(shares == 0):
-            x = self.slots.split(x, shares.argmax(), empty)
+        largest = int(shares.argmax())
+        for empty in np.flatnonzero(shares == 0).tolist():
+            x = self.slots.split(x, largest, empty)
         return x
 
     def _ordered(self, x: Array) -> Array:
