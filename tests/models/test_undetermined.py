@@ -131,6 +131,7 @@ def test_a_class_that_adds_nothing_is_reported_alike_from_every_seed(options):
         assert fit.converged
         assert fit.llf == pytest.approx(chain.llf, abs=1e-8)
         assert fit.shares.isna().all()
+        assert np.isnan(fit.entropy)
 
 
 def test_a_row_that_a_class_never_left_is_not_borrowed_from_the_others():

@@ -165,12 +165,10 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
     @cached_property
     def _class_entropy(self) -> float:
         objective = self.model.objective
-
-        def total(x: Array) -> Array:
-            posterior, _ = objective.component.posterior(x)
-            return special.entr(posterior).sum(axis=0) @ objective.weights
-
-        return float(self._evaluate(total))
+        counted = objective.weights > 0
+        # The posterior is what is checked for blanks: at equal shares the entropy has no slope to show them by.
+        posterior = self._evaluate(lambda x: objective.component.posterior(x)[0][:, counted])
+        return float(special.entr(posterior).sum(axis=0) @ objective.weights[counted])
 
     @property
     def entropy(self) -> float:
