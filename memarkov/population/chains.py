@@ -38,6 +38,10 @@ class ChainPopulation(Population):
             joint *= np.repeat(self.model.panel.first_shares, joint.shape[1] // self.n_states)
         return joint
 
+    def class_shares(self) -> Array:
+        """Each class's share of the population, (classes,)."""
+        return self.joint().sum(axis=1)
+
     def matrices(self) -> Array:
         """Each class's matrix, (classes, histories, states), with NaN in the rows that are not known."""
         return np.where(self.chains.known[:, None], read(self.x, self.chains.matrix), np.nan)

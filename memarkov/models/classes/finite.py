@@ -206,14 +206,14 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         # the data do not determine the shares. Log-odds never empty a class.
         if self.membership is not None:
             return x
-        shares = self.population(x).joint().sum(axis=1)
+        shares = self.population(x).class_shares()
         largest = int(shares.argmax())
         for empty in np.flatnonzero(shares == 0).tolist():
             x = self.slots.split(x, largest, empty)
         return x
 
     def _ordered(self, x: Array) -> Array:
-        shares = self.population(x).joint().sum(axis=1)
+        shares = self.population(x).class_shares()
         return self.slots.permuted(x, np.argsort(-shares, kind="stable"))
 
     def _matched(self, x: Array, reference: Array, objective: ClassObjective) -> Array:

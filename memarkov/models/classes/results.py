@@ -45,7 +45,7 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
     @property
     def _fitted_shares(self) -> Array:
         """The shares at the point that the search reached, whether or not the data determine them."""
-        return self._population(self.point).joint().sum(axis=1)
+        return self._population(self.point).class_shares()
 
     def _class_index(self) -> pd.Index:
         return pd.Index(self.model.class_labels, name="class")
