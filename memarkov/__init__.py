@@ -9,6 +9,7 @@ from memarkov.inference.exchangeability import exchangeability_test
 from memarkov.inference.extendibility import extendibility_table, extendibility_test
 from memarkov.inference.hypothesis import HypothesisTest
 from memarkov.inference.nested import lr_test
+from memarkov.inference.proportionality import proportionality_test
 from memarkov.inference.saturation import cell_table, goodness_of_fit
 from memarkov.models.additive.model import AdditiveME
 from memarkov.models.bayes.priors import ExponentialPrior, NormalPrior
@@ -69,5 +70,6 @@ __all__ = [
     "matrix_test",
     "order_test",
     "posterior_odds",
+    "proportionality_test",
     "stationarity_test",
 ]

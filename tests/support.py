@@ -101,8 +101,10 @@ MODELS = {
     "neglog": (2, lambda panel, **o: mm.RegressionTPM(panel, "center(z)", link="neglog", reference=1, **o)),
     "pooled": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", pooled="z", reference=0, **o)),
     "ordinal": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", pooled="z", link="ordinal", **o)),
+    "probit": (2, lambda panel, **o: mm.RegressionTPM(panel, "z + g", link="probit", **o)),
+    "nonproportional": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", nonproportional="z", link="ordinal", **o)),
 }
-REGRESSIONS = ["logit", "log", "neglog", "pooled", "ordinal"]
+REGRESSIONS = ["logit", "log", "neglog", "pooled", "ordinal", "probit", "nonproportional"]
 LAWS = ["additive", "by start", "saturated"]
 
 

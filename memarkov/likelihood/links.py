@@ -20,6 +20,8 @@ from memarkov.numerics.arrays import divide, safe_log
 _UNSHIFTED_BELOW = 300
 # Under the log link any positive predictor is invalid. Capping it here keeps it so, without overflow.
 _LOG_LINK_CAP = 50
+# Below this, a probit's curvature comes from its series, because the direct form cancels.
+_PROBIT_SERIES_BELOW = -200
 
 
 @cache
@@ -185,6 +187,53 @@ class Logit(Link):
         return _add_diagonal(-divide(alive[k] * alive[j], alive.sum(axis=0)), alive[:-1])
 
 
+class Probit(Link):
+    """The probit, for two destinations: p = Phi(eta), and the reference has Phi(-eta).
+
+    With the ratio r(t) = phi(t) / Phi(t), a move whose probability is Phi(t) has the gradient r in t, and the
+    information r (r + t).
+    """
+
+    def _both_ways(self, eta: Array) -> Array:
+        """The t of each destination, as an array (..., 2, rows)."""
+        return np.concatenate([eta, -eta], axis=-2)
+
+    def _ratio(self, t: Array) -> Array:
+        """phi(t) / Phi(t). The scaled error function keeps its digits where both have underflowed."""
+        return np.sqrt(2 / np.pi) / special.erfcx(-t / np.sqrt(2))
+
+    def probabilities(self, eta: Array) -> Array:
+        return special.ndtr(self._both_ways(eta))
+
+    def log_probabilities(self, eta: Array) -> Array:
+        return special.log_ndtr(self._both_ways(eta))
+
+    def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:
+        t = self._both_ways(eta)
+        ratio = self._ratio(t)
+        curvature = ratio * (ratio + t)
+        is_far = t < _PROBIT_SERIES_BELOW
+        inverse_square = t[is_far] ** -2.0
+        curvature[is_far] = 1 - inverse_square + 6 * inverse_square**2
+        pull = counts * ratio
+        information = (counts * curvature).sum(axis=0, keepdims=True)
+        return float(self.values(eta, counts)), pull[:1] - pull[1:], information
+
+    def outcome_scores(self, eta: Array) -> Array:
+        return np.stack([self._ratio(eta), -self._ratio(-eta)])
+
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        density = np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
+        sums = density @ weights.T
+        return np.stack([sums, -sums])
+
+    def start(self, shares: Array) -> Array:
+        return special.ndtri(shares[:-1])
+
+    def finite_directions(self, alive: Array) -> Array:
+        return alive[:1] * alive[1:]
+
+
 class Log(Link):
     """Probabilities p_k = exp(eta_k), of which the reference takes the rest, 1 - sum(p).
 
@@ -295,4 +344,4 @@ class Ordinal(Link):
 
 
 # The paper's exp(-z b) is the log link with the sign of the coefficients reversed.
-LINKS: dict[str, Link] = {"logit": Logit(), "log": Log(), "neglog": Log(), "ordinal": Ordinal()}
+LINKS: dict[str, Link] = {"logit": Logit(), "probit": Probit(), "log": Log(), "neglog": Log(), "ordinal": Ordinal()}

@@ -33,12 +33,16 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
     formula : str
         A patsy right-hand side. `lag(x)` is the unit's value at t - 1, `lag(state, 2)` gives second-order
         dependence, and `elapsed` counts the steps since the unit's first observation.
-    link : {"logit", "log", "neglog", "ordinal"}
-        Multinomial logit, exp(z b), the paper's exp(-z b), or cumulative logit for ordered states.
+    link : {"logit", "probit", "log", "neglog", "ordinal"}
+        Multinomial logit, probit for two destinations, exp(z b), the paper's exp(-z b), or cumulative logit for
+        ordered states.
     reference : state, optional
         The destination that takes the remaining probability. None means staying put.
     pooled : str or list of str, optional
         Terms whose coefficients are the same from every origin. Except with the ordinal link, they need a `reference`.
+    nonproportional : str or list of str, optional
+        For the ordinal link: terms with a coefficient for each threshold. All origins share those if the term is also
+        in `pooled`. The cumulative probabilities are kept from crossing at every covariate row of the data.
     thresholds : {"by_origin", "shared"}
         For the ordinal link: each origin's own, or one set that each origin shifts.
     initial : str, optional

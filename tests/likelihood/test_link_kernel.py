@@ -39,7 +39,7 @@ DESTINATIONS = {
 # Intercepts at which all probabilities are well above zero.
 INTERCEPTS = {"logit": [0.3, -0.3], "log": [-1.5, -1.8], "neglog": [-1.8, -1.5], "ordinal": [-1.0, 1.0]}
 
-every_link = pytest.mark.parametrize("link", LINKS)
+every_link = pytest.mark.parametrize("link", INTERCEPTS)
 every_structure = pytest.mark.parametrize("structure", DESTINATIONS)
 
 

@@ -5,7 +5,7 @@ transform learn from all the data, while the design matrix is built for the dist
 """
 
 import re
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -95,6 +95,20 @@ def _read_terms(formula: str, refuse_habits: bool, prefix: str = "") -> list[pat
     return terms
 
 
+def _read_term_list(text: str | None, refuse_habits: bool) -> list[patsy.Term]:
+    """The terms of an option such as `pooled=`, which has no intercept unless it says so."""
+    if not text:
+        return []
+    return _read_terms(text.lstrip("~ "), refuse_habits, prefix="0 + ")
+
+
+def as_term_list(terms: str | Sequence[str] | None) -> str | None:
+    """An option's terms as one text, whether they came as that or as a list."""
+    if terms is None or isinstance(terms, str):
+        return terms
+    return " + ".join(terms)
+
+
 class Design:
     """A right-hand side, which `learn` turns into columns that mean the same on any later data.
 
@@ -107,8 +121,8 @@ class Design:
         A left side is ignored.
     columns : dict
         The kind of each column that the formula may use.
-    pooled : str, optional
-        More terms, whose columns are marked in `is_pooled`.
+    pooled, nonproportional : str, optional
+        More terms, whose columns are marked in `is_pooled` and `is_nonproportional`.
     namespace : dict, optional
         Names for the formula, which come before the caller's variables.
 
@@ -119,10 +133,10 @@ class Design:
     namespace : dict
         The outside names that the formula uses.
     names : list of str
-        The names of the design's columns. This and the next two are set by `learn`.
+        The names of the design's columns. This and the rest are set by `learn`.
     term_columns : dict
         The slice of the columns that each term has.
-    is_pooled : boolean array (columns,)
+    is_pooled, is_nonproportional : boolean arrays (columns,)
     """
 
     def __init__(
@@ -131,6 +145,7 @@ class Design:
         columns: Mapping[Hashable, Kind],
         *,
         pooled: str | None = None,
+        nonproportional: str | None = None,
         namespace: Mapping[str, UserValue] | None = None,
     ) -> None:
         if not isinstance(formula, str):
@@ -139,10 +154,9 @@ class Design:
         refuse_habits = FORMAT_1 not in given
         _, right_side = sides(formula)
         terms = _read_terms(right_side or "1", refuse_habits)
-        self._pooled: list[patsy.Term] = []
-        if pooled:
-            self._pooled = _read_terms(pooled.lstrip("~ "), refuse_habits, prefix="0 + ")
-        self._terms = list(dict.fromkeys([*terms, *self._pooled]))
+        self._pooled = _read_term_list(pooled, refuse_habits)
+        self._nonproportional = _read_term_list(nonproportional, refuse_habits)
+        self._terms = list(dict.fromkeys([*terms, *self._pooled, *self._nonproportional]))
         if not self._terms:
             raise ValueError(f"The formula {formula!r} has no terms. Use '1' for an intercept alone.")
 
@@ -161,8 +175,18 @@ class Design:
 
     @property
     def term_names(self) -> list[str]:
-        """The terms in the order written, the pooled ones last."""
+        """The terms in the order written, those of the options last."""
         return [term.name() for term in self._terms]
+
+    @property
+    def nonproportional_terms(self) -> list[str]:
+        """Those of `term_names` that `nonproportional` lists."""
+        return [term.name() for term in self._terms if term in self._nonproportional]
+
+    def find_terms(self, text: str) -> list[str]:
+        """The names of the terms in a text such as "x + b:a", spelt as in `term_names` if they are among them."""
+        own_names = {term: term.name() for term in self._terms}
+        return [own_names.get(term, term.name()) for term in _read_term_list(text, refuse_habits=False)]
 
     @property
     def plain_terms(self) -> list[Variable]:
@@ -211,8 +235,10 @@ class Design:
             )
         self.term_columns: dict[str, slice] = dict(self._info.term_name_slices)
         self.is_pooled = np.zeros(len(self.names), dtype=bool)
+        self.is_nonproportional = np.zeros(len(self.names), dtype=bool)
         for term, where in self._info.term_slices.items():
             self.is_pooled[where] = written_terms[term] in self._pooled
+            self.is_nonproportional[where] = written_terms[term] in self._nonproportional
         for name, where in self.term_columns.items():
             if where.start == where.stop:
                 raise ValueError(

@@ -209,7 +209,7 @@ class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
     def _notes(self) -> list[str]:
         model = self.model
         notes = [*super()._notes(), self._prior_note()]
-        if model.link != "logit":
+        if model.link not in ("logit", "probit"):
             notes.append("The prior is restricted to the coefficients that give valid probabilities, and renormalised.")
         if not model.panel.counts_transitions and model.panel.max_length > 2:
             notes.append("The posterior takes units with the same covariates as alike. The errors of fit() do not.")

@@ -10,7 +10,7 @@ from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.arguments import check_size
 from memarkov.base.interface import Coverage, Refit
 from memarkov.base.model import PanelModel, Predicts, ResultsT
-from memarkov.data.design.formulas import Design
+from memarkov.data.design.formulas import Design, as_term_list
 from memarkov.data.design.lookup import unit_columns
 from memarkov.data.design.scenarios import unit_scenario
 from memarkov.data.design.sources import column_names, read_transitions
@@ -65,6 +65,7 @@ class RegressionModel(PanelModel[ResultsT]):
         link: str = "logit",
         reference: Label = None,
         pooled: str | Sequence[str] | None = None,
+        nonproportional: str | Sequence[str] | None = None,
         thresholds: str = "by_origin",
         initial: str | None = None,
         conditional: bool = False,
@@ -76,18 +77,18 @@ class RegressionModel(PanelModel[ResultsT]):
     ) -> None:
         super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
         checks.check_formula(self.panel, formula)
-        checks.check_link(self.panel, link, reference, thresholds)
+        pooled = as_term_list(pooled)
+        nonproportional = as_term_list(nonproportional)
+        checks.check_link(self.panel, link, reference, thresholds, nonproportional)
         if initial is not None and (self.conditional or len(panel.states) < 2):
             raise ValueError("initial= models the first state, which a conditional fit takes as given.")
         if missing not in (None, "drop"):
             raise ValueError(f"missing= must be None or 'drop', not {missing!r}.")
-        if pooled is not None and not isinstance(pooled, str):
-            pooled = " + ".join(pooled)
         self.formula = formula
         self.link = link
 
         columns = column_names(self.panel)
-        self.design = Design(formula, columns, pooled=pooled, namespace=namespace)
+        self.design = Design(formula, columns, pooled=pooled, nonproportional=nonproportional, namespace=namespace)
         self.initial_design = Design(initial, columns, namespace=namespace) if initial else None
         names_used = dict(self.design.namespace)
         if self.initial_design:
@@ -97,6 +98,7 @@ class RegressionModel(PanelModel[ResultsT]):
             "link": link,
             "reference": reference,
             "pooled": pooled,
+            "nonproportional": nonproportional,
             "thresholds": thresholds,
             "initial": initial or None,
             "missing": missing,
@@ -130,7 +132,8 @@ class RegressionModel(PanelModel[ResultsT]):
         structure = self.structure
         n = len(structure.states)
         sets_of_slopes = n if self.link == "ordinal" else int(structure.moves.sum()) - n
-        check_size(sets_of_slopes * len(self.design.names), "Use fewer terms or states.")
+        n_by_threshold = n * (n - 2) * int((self.design.is_nonproportional & ~self.design.is_pooled).sum())
+        check_size(sets_of_slopes * len(self.design.names) + n_by_threshold, "Use fewer terms or states.")
         builder = LayoutBuilder()
         self.initial_slots = np.full(n, ONE)
         self.blocks = []

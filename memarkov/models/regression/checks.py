@@ -29,12 +29,17 @@ def check_formula(panel: Panel, formula: str) -> None:
         )
 
 
-def check_link(panel: Panel, link: str, reference: Label, thresholds: str) -> None:
+def check_link(panel: Panel, link: str, reference: Label, thresholds: str, nonproportional: str | None) -> None:
     """The link exists, and suits the other options and the states."""
     if link not in LINKS:
         raise ValueError(f"link must be one of {listing(map(repr, LINKS))}, not {link!r}.")
     if thresholds not in ("by_origin", "shared") or (thresholds == "shared" and link != "ordinal"):
         raise ValueError("thresholds must be 'by_origin' or 'shared', and belongs to link='ordinal'.")
+    if nonproportional and link != "ordinal":
+        raise ValueError(
+            "nonproportional= belongs to link='ordinal'. The other links already give each destination its own "
+            "coefficients."
+        )
     if link == "ordinal" and reference is not None:
         raise ValueError("The ordinal link has no reference: it uses the order of the states.")
     if link == "ordinal" and not panel.ordered_states:

@@ -290,6 +290,7 @@ class _OriginEffects:
         for rows in blocks(len(self.weights), n_destinations * n_predictors):
             eta = coefficients @ self.design[:, rows]
             if slopes is not None:
+                self._check_order(eta, rows)
                 jacobians += self._block.link.weighted_jacobian(eta, slopes.shapes[:, rows])
             for levels in self._levels:
                 rest = eta - coefficients[:, levels.positions] @ self.design[levels.positions, rows]
@@ -300,6 +301,12 @@ class _OriginEffects:
             by_piece = by_predictor.sum(axis=1) * slopes.scales
             np.add.at(sums, slopes.effects, by_piece.T)
 
+    def _check_order(self, eta: Array, rows: slice) -> None:
+        """Where thresholds cross there are no probabilities, and so no slopes. Undetermined rows have no effects."""
+        block = self._block
+        if block.can_cross and not self._is_undetermined(self.design[:, rows]):
+            check_valid(block.link.probabilities(eta), block.link)
+
     def _changes(self, levels: _Levels, etas: list[Array], rows: slice) -> Array:
         """The change (levels - 1, destinations) from the first level to each other one, from their predictors."""
         # An undetermined level has arbitrary predictors, which need not be valid, so it is skipped.
@@ -307,6 +314,6 @@ class _OriginEffects:
         is_needed = np.append(is_known.any(), is_known)
         sums = np.zeros((len(etas), len(self._equation.destinations)))
         for level in np.flatnonzero(is_needed):
-            probabilities = check_valid(self._block.link.probabilities(etas[level]))
+            probabilities = check_valid(self._block.link.probabilities(etas[level]), self._block.link)
             sums[level] = probabilities @ self.weights[rows]
         return sums[1:] - sums[0]

@@ -55,7 +55,9 @@ def nests(large: AnyRegression, small: ModelInterface) -> bool:
     if same_moves:
         return embed(small, large) is not None
     # The small model forbids more moves, so its predictors are only limits of the large one's.
-    return same_references and set(small.design.term_names) <= set(large.design.term_names)
+    has_the_terms = set(small.design.term_names) <= set(large.design.term_names)
+    is_as_free = set(small.design.nonproportional_terms) <= set(large.design.nonproportional_terms)
+    return same_references and has_the_terms and is_as_free
 
 
 def embed(small: ModelInterface, large: AnyRegression) -> Array | None:
@@ -114,12 +116,12 @@ def _wanted_predictors(small: ModelInterface, large: AnyRegression) -> tuple[dic
 def _against_reference(small: Equation, large: Equation, link: str) -> Array | None:
     """The slopes of the small equation's coefficients, as predictors of the large one's destinations.
 
-    Only a logit can change its reference. For another link that would need to, the result is None.
+    Only a logit or a probit can change its reference. For another link that would need to, the result is None.
     """
     slopes = small.mapping_by_predictor
     if np.array_equal(small.destinations, large.destinations):
         return slopes
-    if link != "logit":
+    if link not in ("logit", "probit"):
         return None
     with_reference = np.concatenate([slopes, np.zeros_like(slopes[:1])])
     small_destinations = small.destinations.tolist()

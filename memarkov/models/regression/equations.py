@@ -5,6 +5,7 @@ Those coefficients are linear in `theta`, the parameters of the origin's block.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.design.formulas import Design
 from memarkov.likelihood.layout import LayoutBuilder
-from memarkov.likelihood.links import LINKS, Link
+from memarkov.likelihood.links import LINKS, Link, Ordinal
 from memarkov.likelihood.structure import Structure
+from memarkov.report.text import listing
 
 # The origin of the equation that models the first state.
 FIRST_STATE = -1
@@ -77,6 +79,19 @@ class Block:
     def is_first_state(self) -> bool:
         """Whether it models the first state, on the design of `initial=`. Any other block models moves."""
         return self.equations[0].origin == FIRST_STATE
+
+    @property
+    def threshold_steps(self) -> Array:
+        """For the ordinal link: each threshold's mapping less the next one's, an array (steps, columns, parameters)."""
+        mappings = [equation.mapping_by_predictor for equation in self.equations]
+        return np.vstack([own[:-1] - own[1:] for own in mappings])
+
+    @cached_property
+    def can_cross(self) -> bool:
+        """Whether the covariates can put an origin's thresholds out of order."""
+        if not isinstance(self.link, Ordinal):
+            return False
+        return bool(self.threshold_steps[:, INTERCEPT + 1 :].any())
 
 
 class _Contribution(NamedTuple):
@@ -142,7 +157,7 @@ def nominal_blocks(
         The parameters are added to it: each origin's own, and then the pooled ones.
     structure : Structure
     design : Design
-    link : {"logit", "log", "neglog"}
+    link : {"logit", "probit", "log", "neglog"}
         Under "neglog" the predictor is -z b.
     reference : int or None
         None means staying put.
@@ -152,6 +167,8 @@ def nominal_blocks(
     own_columns = np.flatnonzero(~design.is_pooled)
     pooled_columns = np.flatnonzero(design.is_pooled)
     has_pooled = len(pooled_columns) > 0
+    if link == "probit":
+        _check_two_destinations(structure)
     if has_pooled:
         _check_common_reference(structure, reference)
 
@@ -171,6 +188,16 @@ def nominal_blocks(
                 for predictor in np.flatnonzero(draft.destinations[:-1] == destination).tolist():
                     draft.add(predictor, pooled_columns, entries, sign)
     return _blocks(drafts, design, LINKS[link], share_parameters=has_pooled)
+
+
+def _check_two_destinations(structure: Structure) -> None:
+    too_many = np.flatnonzero(structure.moves.sum(axis=1) > 2)
+    if len(too_many):
+        origins = listing(repr(structure.states[origin]) for origin in too_many)
+        raise ValueError(
+            f"The probit link is for two destinations, and there are more from {origins}. Use link='logit', or "
+            "link='ordinal' for ordered states, or list the moves that cannot happen in forbidden=."
+        )
 
 
 def _check_common_reference(structure: Structure, reference: int | None) -> None:
@@ -202,7 +229,7 @@ def _reference_last(structure: Structure, origin: int, reference: int | None) ->
 def ordinal_blocks(builder: LayoutBuilder, structure: Structure, design: Design, shared: bool) -> list[Block]:
     """The blocks of the moves, with P(destination <= k) = logistic(threshold[k] - shift[origin] - z b).
 
-    So a positive b favours later states.
+    So a positive b favours later states. A nonproportional column has a b for each threshold k.
 
     Parameters
     ----------
@@ -239,14 +266,31 @@ def ordinal_blocks(builder: LayoutBuilder, structure: Structure, design: Design,
             draft.contributions.append(_Contribution(predictor, INTERCEPT, entry, 1.0))
         if shared and origin != origins[0]:
             _subtract_from_thresholds(draft, np.array([INTERCEPT]), builder.real([f"shift[{names[origin]}]"]))
-        slopes = builder.real([f"b[{names[origin]},{design.names[column]}]" for column in slope_columns])
-        _subtract_from_thresholds(draft, slope_columns, slopes)
+        _add_ordinal_slopes(builder, [draft], f"b[{names[origin]},", slope_columns, design, names)
         drafts.append(draft)
 
-    pooled = builder.real([f"pooled[{design.names[column]}]" for column in pooled_columns])
-    for draft in drafts:
-        _subtract_from_thresholds(draft, pooled_columns, pooled)
-    return _blocks(drafts, design, LINKS["ordinal"], share_parameters=shared or len(pooled) > 0)
+    _add_ordinal_slopes(builder, drafts, "pooled[", pooled_columns, design, names)
+    return _blocks(drafts, design, LINKS["ordinal"], share_parameters=shared or len(pooled_columns) > 0)
+
+
+def _add_ordinal_slopes(
+    builder: LayoutBuilder, drafts: list[_Draft], opening: str, columns: Array, design: Design, state_names: list[str]
+) -> None:
+    """Add the slopes of some `columns`, which all of `drafts` share. Their names begin with `opening`."""
+    # Origins may have different destinations, so a threshold is known by the state below it and not by its position.
+    states_below = sorted({state for draft in drafts for state in draft.destinations[:-1].tolist()})
+    for column in columns[:, None]:
+        name = design.names[column.item()]
+        if not design.is_nonproportional[column.item()]:
+            entry = builder.real([f"{opening}{name}]"])
+            for draft in drafts:
+                _subtract_from_thresholds(draft, column, entry)
+            continue
+        for state in states_below:
+            entry = builder.real([f"{opening}>{state_names[state]},{name}]"])
+            for draft in drafts:
+                for predictor in np.flatnonzero(draft.destinations[:-1] == state).tolist():
+                    draft.add(predictor, column, entry, -1.0)
 
 
 def _subtract_from_thresholds(draft: _Draft, columns: Array, entries: Array) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.design.transitions import Transitions
 from memarkov.likelihood.layout import add_up, read, selection
+from memarkov.likelihood.links import Link, Ordinal
 from memarkov.models.regression.counts import BlockObjective, EquationCounts, outcome_gradients
 from memarkov.models.regression.equations import Block, Equation
 from memarkov.models.regression.observations import CovariateRows, Observed
@@ -92,7 +93,7 @@ class RegressionLikelihood:
             for equation in block.equations:
                 seen = self.observed[equation.origin]
                 eta = predictors(x, block, equation, seen.rows.design)
-                check_valid(block.link.probabilities(eta))
+                check_valid(block.link.probabilities(eta), block.link)
                 ruled_out = np.full(seen.rows.n_rows, -np.inf)
                 by_outcome = np.vstack([block.link.log_probabilities(eta), ruled_out])
                 by_observation = by_outcome[seen.outcome, seen.rows.row_of_each()]
@@ -134,15 +135,21 @@ def _units_of(seen: Observed) -> Array:
     return seen.units
 
 
-def check_valid(probabilities: Array) -> Array:
-    """The probabilities, clipped of rounding errors, and refused if any is clearly negative."""
+def check_valid(probabilities: Array, link: Link) -> Array:
+    """A link's probabilities, clipped of rounding errors, and refused if any is clearly negative."""
     least = np.nanmin(probabilities, initial=0)
-    if least < -1e-7:
+    if least >= -1e-7:
+        return np.clip(probabilities, 0, 1)
+    if isinstance(link, Ordinal):
         raise ValueError(
-            f"At these covariate values the fitted probabilities sum to {1 - least:.4g}, which is outside the valid "
-            "region of this link. Stay within the range of the fitted data, or use link='logit'."
+            "At these covariate values the cumulative probabilities cross, so a state would have a negative "
+            "probability. Stay within the range of the fitted data, put fewer terms in nonproportional=, or use "
+            "link='logit'."
         )
-    return np.clip(probabilities, 0, 1)
+    raise ValueError(
+        f"At these covariate values the fitted probabilities sum to {1 - least:.4g}, which is outside the valid "
+        "region of this link. Stay within the range of the fitted data, or use link='logit'."
+    )
 
 
 @dataclass(frozen=True)

@@ -57,7 +57,7 @@ class RegressionPopulation(Population):
         predictors = self.coefficients.predictors(x, block, equation, design)
         table[..., equation.destinations, :] = block.link.probabilities(predictors)
         table[..., is_lost] = np.nan
-        return check_valid(table)
+        return check_valid(table, block.link)
 
     def _matrices(self, designs: list[Array], rows: Array | slice = slice(None)) -> Array:
         """(covariate rows, histories, destinations)."""

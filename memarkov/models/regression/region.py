@@ -7,9 +7,10 @@ import numpy as np
 from scipy import optimize
 
 from memarkov.aliases import Array
+from memarkov.data.design.rows import distinct_rows
 from memarkov.likelihood.linear import kron_gram
 from memarkov.likelihood.links import Log, Ordinal, pairs
-from memarkov.models.regression.equations import INTERCEPT, Block
+from memarkov.models.regression.equations import Block
 from memarkov.numerics.arrays import softmax
 
 # Few rows can bind, so a search works with about this many at a time.
@@ -44,18 +45,18 @@ class Region:
     def of(cls, block: Block, design: Array) -> "Region | None":
         """A block's region at the rows of a design (columns, rows), in its parameters. None if all points are valid."""
         if not isinstance(block.link, Log | Ordinal):
-            # A logit is valid everywhere. That includes the first state's, whose design is another than this one.
+            # The others are valid everywhere. That includes the first state's logit, whose design is not this one.
             return None
-        mappings = [equation.mapping_by_predictor for equation in block.equations]
         if isinstance(block.link, Log):
-            return cls(design, mappings)
-        # The slopes move all of an origin's thresholds alike, so only the intercepts can put them out of order.
-        thresholds = [mapping[:, INTERCEPT] for mapping in mappings]
-        differences = np.vstack([own[:-1] - own[1:] for own in thresholds])
-        if not len(differences):
+            return cls(design, [equation.mapping_by_predictor for equation in block.equations])
+        steps = block.threshold_steps
+        if not len(steps):
             return None
-        distinct = np.unique(differences, axis=0)
-        return cls(np.ones((1, 1)), [difference.reshape(1, 1, -1) for difference in distinct])
+        # A proportional column moves all of an origin's thresholds alike, so it cannot put them out of order.
+        columns = np.flatnonzero(steps.any(axis=(0, 2)))
+        distinct = np.unique(steps[:, columns], axis=0)
+        rows = _spanning_rows(design[columns]) if block.can_cross else np.ones((1, 1))
+        return cls(rows, [step[None] for step in distinct])
 
     @property
     def n_rows(self) -> int:
@@ -179,3 +180,13 @@ class Region:
             return None
         positive_part, negative_part = np.split(solution.x, 2)
         return (positive_part - negative_part) / scale
+
+
+def _spanning_rows(design: Array) -> Array:
+    """Fewer rows of a design with an intercept, such that a linear constraint which holds at them holds at all."""
+    if len(design) == 2:
+        # Along one covariate, the two ends will do.
+        _, covariate = design
+        return design[:, np.unique([covariate.argmin(), covariate.argmax()])]
+    example, _ = distinct_rows([design.T], design.shape[1])
+    return design[:, example]

@@ -136,6 +136,11 @@ class RegressionReports(Fitted[RegressionT]):
     def _ratios(self, name: str, links: tuple[str, ...], other: str, alpha: float) -> pd.DataFrame:
         # The summary's facts outlast remove_data, and the model does not.
         link = dict(self._details.facts)["Link"]
+        if link == "probit":
+            raise ValueError(
+                "A probit's coefficients are no logs of ratios. Use marginal_effects() or transition_ratio(), or fit "
+                "link='logit' for odds ratios and link='log' for risk ratios."
+            )
         if link not in links:
             raise ValueError(f"With link={link!r} the exponentiated coefficients are {other}().")
         estimate = self.params.where(self.bse.notna())
@@ -184,15 +189,19 @@ class RegressionReports(Fitted[RegressionT]):
         names = model.structure.names
         meaning = {
             "logit": "b[origin,destination,term] acts on the log-odds of the destination against the reference.",
+            "probit": "The probability of the destination that is not the reference is Phi(z b).",
             "log": "The probability of each destination but the reference is exp(z b).",
             "neglog": "The probability of each destination but the reference is exp(-z b).",
             "ordinal": "P(destination <= k) = logistic(threshold - shift - z b), with the states in the order "
             f"{', '.join(names)}.",
         }
         formula = model.formula
-        if model.options["pooled"]:
-            formula += f"; pooled: {model.options['pooled']}"
+        for option in ("pooled", "nonproportional"):
+            if model.options[option]:
+                formula += f"; {option}: {model.options[option]}"
         notes = [f"Formula: {formula}. {meaning[model.link]}"]
+        if model.options["nonproportional"]:
+            notes.append("A coefficient marked >k acts on the log-odds of a destination after k, and on no other.")
         if model.link == "ordinal":
             return notes
         reference = model.options["reference"]

@@ -57,7 +57,9 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
         normals, _ = solver.binding(solver.to_whitened(self.point[entries]))
         if len(normals):
             what = "the reference has probability 0 at a covariate row"
-            if self.model.link == "ordinal":
+            if solver.block.can_cross:
+                what = "neighbouring cumulative probabilities meet at a covariate row, which leaves a state no chance"
+            elif self.model.link == "ordinal":
                 what = "neighbouring thresholds are equal"
             notes.append(
                 f"On a boundary: from {origins}, {what} ({len(normals)} active constraint(s)). "
