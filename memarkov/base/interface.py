@@ -13,11 +13,13 @@ from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.arguments import reproducible, require_panel
 from memarkov.base.copying import shared_copy
 from memarkov.data.design.transitions import Transitions
+from memarkov.data.follow_up import ExactEntry, read_followed_until
 from memarkov.data.panel import Panel
+from memarkov.data.timeline import Timeline, build_timeline
 from memarkov.estimation.search import Effort, Search
 from memarkov.likelihood.layout import Layout
 from memarkov.likelihood.rows import Likelihood
-from memarkov.likelihood.structure import read_structure
+from memarkov.likelihood.structure import Structure, declare_structure, read_structure
 from memarkov.numerics.arrays import Matrix
 from memarkov.numerics.covariance import Covariance, invert
 from memarkov.numerics.newton import Objective, Optimum
@@ -27,6 +29,8 @@ from memarkov.statsmodels_bases import GenericLikelihoodModel
 from memarkov.variance.draws import Draws
 from memarkov.variance.evidence import from_scores
 from memarkov.variance.flat import with_undetermined
+
+_MODELS_WITH_SETS = "MarkovChain, RegressionTPM, FiniteMarkovMixture and MoverStayer"
 
 
 class Nesting(Enum):
@@ -65,6 +69,7 @@ class ModelInterface(GenericLikelihoodModel):
     ----------
     panel : Panel
     structure : Structure
+    exact_entry : ExactEntry or None
     layout : Layout
     options : dict
         The keyword arguments from which `clone` and a saved fit build the model again. A subclass adds its own.
@@ -82,28 +87,61 @@ class ModelInterface(GenericLikelihoodModel):
         absorbing: Sequence[Label] | None = None,
         forbidden: Sequence[tuple[Label, Label]] | None = None,
         gaps: str = "exact",
+        exact_entry: Sequence[Label] | None = None,
+        followed_until: UserValue = None,
     ) -> None:
         require_panel(panel, None if self.takes_count_tables else type(self).__name__)
         if gaps not in self.gap_choices:
             *others, last = map(repr, self.gap_choices)
             raise ValueError(f"gaps= must be {', '.join(others)} or {last}, not {gaps!r}.")
-        if np.isscalar(absorbing):
-            absorbing = [absorbing]
-        absorbing = [] if absorbing is None else list(absorbing)
+        absorbing = _as_states(absorbing)
+        exact_entry = _as_states(exact_entry)
         forbidden = [] if forbidden is None else list(forbidden)
         self.panel = panel.truncated() if gaps == "truncate" else panel
-        if self.panel.max_length < 2:
+        self._check_exact_entry(bool(exact_entry), followed_until, gaps)
+        self._declared = declare_structure(panel.states, absorbing, forbidden, exact_entry)
+        self.exact_entry = None
+        if exact_entry:
+            followed_until = read_followed_until(self.panel, followed_until)
+            self.exact_entry = ExactEntry(self._declared.exact_entry, self._declared.absorbing, followed_until)
+        if self.timeline.panel.max_length < 2:
             raise ValueError("No unit is observed twice, so there are no transitions. Check the unit and time columns.")
         self.conditional = bool(conditional) or panel.is_count_table
-        self.structure = read_structure(self.panel, absorbing, forbidden)
+        self.structure = read_structure(self.panel, self.timeline, self._declared)
         self.options: dict[str, UserValue] = {
             "conditional": conditional,
             "absorbing": absorbing,
             "forbidden": forbidden,
             "gaps": gaps,
         }
+        if self.takes_sets:
+            self.options |= {"exact_entry": exact_entry, "followed_until": followed_until}
         super().__init__(self.panel.sequences.codes)
         self.data.ynames = str(panel.state_name)
+
+    def _check_exact_entry(self, is_given: bool, followed_until: UserValue, gaps: str) -> None:
+        if not is_given:
+            if followed_until is not None:
+                raise ValueError("followed_until= needs exact_entry=, the states to which entry was followed so long.")
+            return
+        if not self.takes_sets:
+            raise ValueError(f"{type(self).__name__} does not take exact_entry=. {_MODELS_WITH_SETS} do.")
+        if gaps == "truncate":
+            raise ValueError(
+                "gaps='truncate' cannot be used with exact_entry=. An entry is always recorded while other visits are "
+                "missed, so ending each unit at its first gap would overstate the risk. Use gaps='exact'."
+            )
+
+    def check_panel(self, panel: Panel) -> None:
+        """Refuse a panel that holds something which the model would have to ignore."""
+        name = type(self).__name__
+        if panel.censored is not None and not self.takes_sets:
+            raise ValueError(
+                f"{name} does not take censored states, which this panel has. {_MODELS_WITH_SETS} do. To ignore what "
+                "those labels say, make them missing values."
+            )
+        if panel.move_weights is not None and not self.takes_move_weights:
+            raise ValueError(f"{name} does not take move_weights=. Read the table without, or weigh units by weights=.")
 
     def set_layout(self, layout: Layout, df_model: float | None = None) -> None:
         """Give the model its coordinates. `df_model` is the number of parameters, unless the data determine fewer."""
@@ -132,6 +170,9 @@ class ModelInterface(GenericLikelihoodModel):
     # The option that takes the right-hand side of a formula.
     formula_option: ClassVar[str | None] = None
     takes_count_tables: ClassVar[bool] = False
+    # Whether its likelihood reads the timeline, and so takes censored states, `exact_entry` and `followed_until`.
+    takes_sets: ClassVar[bool] = False
+    takes_move_weights: ClassVar[bool] = False
     gap_choices: ClassVar[tuple[str, ...]] = ("exact", "truncate")
 
     @property
@@ -229,6 +270,31 @@ class ModelInterface(GenericLikelihoodModel):
 
     # What follows for every model.
 
+    @property
+    def columns_read(self) -> list[Hashable]:
+        """The columns that the formulas and `followed_until` read."""
+        column = None if self.exact_entry is None else self.exact_entry.column_in(self.panel)
+        if column is None or column in self.covariate_names:
+            return self.covariate_names
+        return [*self.covariate_names, column]
+
+    def timeline_of(self, panel: Panel, follow_up: bool = True) -> Timeline:
+        """What is known of any panel's states under the model's options.
+
+        With `follow_up=False`, each unit ends at its last visit, from which a forecast starts.
+        """
+        self.check_panel(panel)
+        return build_timeline(panel, self.exact_entry, follow_up)
+
+    def structure_of(self, panel: Panel) -> Structure:
+        """The structure that the model would have on another panel in its states."""
+        return read_structure(panel, self.timeline_of(panel), self._declared)
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """The timeline of the model's own panel."""
+        return self.timeline_of(self.panel)
+
     @cached_property
     def likelihood(self) -> Likelihood:
         """The likelihood of the model's own panel."""
@@ -251,6 +317,16 @@ class ModelInterface(GenericLikelihoodModel):
         """This model, with its layout and whatever it learned, on other sequences of the same kind."""
         other = shared_copy(self)
         other.panel = panel
+        vars(other).pop("timeline", None)
         vars(other).pop("likelihood", None)
         vars(other).pop("objective", None)
         return other
+
+
+def _as_states(given: UserValue) -> list[Label]:
+    """An option that lists states. One state need not be in a list."""
+    if given is None:
+        return []
+    if np.isscalar(given):
+        return [given]
+    return list(given)

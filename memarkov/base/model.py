@@ -60,6 +60,8 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
         states: Sequence[Label] | None = None,
         freq_weights: UserData = None,
         weights: UserData = None,
+        censored: Mapping[Label, Sequence[Label]] | None = None,
+        move_weights: Hashable = None,
         **options: UserValue,
     ) -> Self:
         """A model from a long table and a formula whose left side is the state column.
@@ -68,7 +70,7 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
         ----------
         formula : str
             "state ~ 1", or with covariates for `RegressionTPM` and for a mixture's class shares.
-        data, unit, time, step, states, freq_weights, weights
+        data, unit, time, step, states, freq_weights, weights, censored, move_weights
             As in `Panel.from_long`.
         **options
             The model's own.
@@ -81,7 +83,16 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
                 raise TypeError(f"{cls.formula_option}= is already the right-hand side of the formula.")
             options[cls.formula_option] = right
         panel = Panel.from_long(
-            data, state, unit=unit, time=time, step=step, states=states, freq_weights=freq_weights, weights=weights
+            data,
+            state,
+            unit=unit,
+            time=time,
+            step=step,
+            states=states,
+            freq_weights=freq_weights,
+            weights=weights,
+            censored=censored,
+            move_weights=move_weights,
         )
         return cls(panel, **options)
 

@@ -17,7 +17,7 @@ SAVED_ROWS = "memarkov saved row"
 _GROUPS_CHECKED_FOR_SPELLING = 1_000
 
 
-def per_unit(panel: PanelData, given: UserValue, role: str) -> pd.Series:
+def per_unit(panel: PanelData, given: UserValue, role: str, *, allows_blanks: bool = False) -> pd.Series:
     """One value for each unit.
 
     Parameters
@@ -27,11 +27,13 @@ def per_unit(panel: PanelData, given: UserValue, role: str) -> pd.Series:
         A dict is keyed by unit. A Series or array may follow the units, or the rows of the table.
     role : str
         What errors call the argument.
+    allows_blanks : bool
+        Whether a value may be missing, for a unit or in some of its rows.
 
     Returns
     -------
     Series (units,)
-        In the order of `panel.units`, with none missing.
+        In the order of `panel.units`.
     """
     panel.require_units(role)
     frame = panel.covariates.frame
@@ -43,22 +45,22 @@ def per_unit(panel: PanelData, given: UserValue, role: str) -> pd.Series:
                 return pd.Series(panel.units.get_level_values(given))
         column = get_column(frame, given, role)
         role = f"{role} ({given!r})"
-        values = _from_rows(panel, column, role)
+        values = _from_rows(panel, column, role, allows_blanks)
     elif isinstance(given, dict):
         values = pd.Series(given).reindex(panel.units)
     elif isinstance(given, pd.Series):
-        values = _from_series(panel, given, role)
+        values = _from_series(panel, given, role, allows_blanks)
     else:
-        values = _from_array(panel, given, role)
+        values = _from_array(panel, given, role, allows_blanks)
     missing = np.flatnonzero(values.isna())
-    if len(missing):
+    if len(missing) and not allows_blanks:
         raise ValueError(
             f"{role} is missing for unit {plain(panel.units[missing[0]])!r}. Fill it in, or drop the unit."
         )
     return values.reset_index(drop=True)
 
 
-def _from_array(panel: PanelData, given: UserData, role: str) -> pd.Series:
+def _from_array(panel: PanelData, given: UserData, role: str, allows_blanks: bool) -> pd.Series:
     """An array belongs to the units or to the table's rows, by its length."""
     covariates = panel.covariates
     if np.ndim(given) != 1:
@@ -73,11 +75,11 @@ def _from_array(panel: PanelData, given: UserData, role: str) -> pd.Series:
             return pd.Series(given)
         return pd.Series(given).iloc[covariates.rank]
     if len(given) == len(covariates.frame):
-        return _from_rows(panel, pd.Series(given), role)
+        return _from_rows(panel, pd.Series(given), role, allows_blanks)
     raise ValueError(f"{role} has {len(given):,} values for {covariates.n_supplied:,} units.")
 
 
-def _from_series(panel: PanelData, values: pd.Series, role: str) -> pd.Series:
+def _from_series(panel: PanelData, values: pd.Series, role: str, allows_blanks: bool) -> pd.Series:
     """A Series belongs to the units or to the table's rows, by its index. If it fits both, they must agree."""
     frame = panel.covariates.frame
     index = values.index
@@ -105,7 +107,7 @@ def _from_series(panel: PanelData, values: pd.Series, role: str) -> pd.Series:
         if not has_every_row:
             return by_unit
         values = values.reindex(frame.index)
-    by_row = _from_rows(panel, values, role)
+    by_row = _from_rows(panel, values, role, allows_blanks)
     is_column = values.name in frame.columns and values.equals(frame[values.name])
     is_as_long_as_rows = len(index) == len(frame) and len(frame) > panel.covariates.n_supplied
     if is_column or is_as_long_as_rows or by_unit.isna().any() or by_unit.equals(by_row):
@@ -116,18 +118,25 @@ def _from_series(panel: PanelData, values: pd.Series, role: str) -> pd.Series:
     )
 
 
-def _from_rows(panel: PanelData, column: pd.Series, role: str) -> pd.Series:
+def _from_rows(panel: PanelData, column: pd.Series, role: str, allows_blanks: bool) -> pd.Series:
     """Each unit's value in a column of the table, which must be the same in all its rows."""
     covariates = panel.covariates
     if covariates.per_unit:
         return covariates.lookup(column, np.arange(len(panel.sequences)))
-    unit = first_varying_unit(panel, column, missing_differs=True)
+    unit = first_varying_unit(panel, column, missing_differs=not allows_blanks)
     if unit is not None:
         raise ValueError(
             f"{role} varies, or is partly missing, within unit {plain(panel.units[unit])!r}. "
             "It must be one value per unit."
         )
-    return covariates.lookup(column, panel.sequences.starts)
+    sequences = panel.sequences
+    if not allows_blanks:
+        return covariates.lookup(column, sequences.starts)
+    observed = np.flatnonzero(sequences.codes != GAP)
+    filled = observed[covariates.lookup(column, observed).notna().to_numpy()]
+    chosen = sequences.starts.copy()
+    chosen[sequences.owner(filled)] = filled
+    return covariates.lookup(column, chosen)
 
 
 def first_varying_unit(panel: PanelData, column: pd.Series, missing_differs: bool) -> int | None:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.marks import Marks
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,8 @@ class Covariates:
     interleaved : bool
         Whether the units' rows were mixed, and the ids not in ascending order. An array with a value for each unit
         could then be in either of two orders.
+    later : Marks or None
+        The rows of a long table that come after their unit's last state.
     """
 
     frame: pd.DataFrame
@@ -36,17 +39,19 @@ class Covariates:
     n_supplied: int
     rank: Array | None = None
     interleaved: bool = False
+    later: Marks | None = None
 
     @classmethod
     def none(cls, n_units: int) -> "Covariates":
         """No columns."""
         return cls(pd.DataFrame(index=range(n_units)), rows=None, per_unit=True, n_supplied=n_units)
 
-    def take(self, units: Array, positions: Array) -> "Covariates":
-        """The covariates of some units, which occupy `positions`."""
-        rows = self._rows_at(units if self.per_unit else positions)
+    def take(self, units: Array, positions: Array, lengths: Array | None = None) -> "Covariates":
+        """The covariates of some units, which occupy `positions`. With `lengths`, they end after so many steps."""
+        rows = self.rows_at(units if self.per_unit else positions)
         rank = units if self.rank is None else self.rank[units]
-        return replace(self, rows=rows, rank=rank)
+        later = None if self.later is None else self.later.take(units, lengths)
+        return replace(self, rows=rows, rank=rank, later=later)
 
     def lookup(self, column: pd.Series, index: Array) -> pd.Series:
         """A column's values at some units or positions.
@@ -61,7 +66,7 @@ class Covariates:
         -------
         Series (n,)
         """
-        rows = self._rows_at(index)
+        rows = self.rows_at(index)
         values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
         if rows.min(initial=0) >= 0:
             return pd.Series(values.take(rows), copy=False, dtype=values.dtype)
@@ -69,7 +74,8 @@ class Covariates:
         taken = pd.api.extensions.take(values, rows, allow_fill=True)
         return pd.Series(taken, copy=False, dtype=taken.dtype)
 
-    def _rows_at(self, index: Array) -> Array:
+    def rows_at(self, index: Array) -> Array:
+        """The frame's rows for some units or positions, as in `lookup`."""
         if self.rows is None:
             return index
         rows = self.rows[index]

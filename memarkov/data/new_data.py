@@ -13,24 +13,33 @@ from memarkov.data.read.wave_labels import label_form
 
 
 def read_alike(panel: Panel, data: UserData) -> Panel:
-    """Data with the layout, columns, states and step of `panel`, and without weights."""
+    """Data with the layout, columns, states, censored labels and step of `panel`, and without weights."""
     reading = panel.reading
     if reading is None:
         # A simulated panel, or one from an older file, has only the names of its columns.
         time = panel.time_name if panel.clock else None
         reading = Reading(layout="long", unit=[panel.unit_name], time=time)
     states = panel.states
+    censored = reading.get("censored")
     match reading["layout"]:
         case "long":
             return Panel.from_long(
-                data, panel.state_name, unit=reading["unit"], time=reading["time"], step=panel.clock, states=states
+                data,
+                panel.state_name,
+                unit=reading["unit"],
+                time=reading["time"],
+                step=panel.clock,
+                states=states,
+                censored=censored,
             )
         case "wide":
             frame = as_frame(data)
             waves = _waves(frame, reading)
             # As an array, the times are taken in order, and are not looked up by the labels of the waves.
             times = None if reading["times"] is None else reading["times"].array
-            return Panel.from_wide(frame, waves, times=times, unit=reading["unit"], step=panel.clock, states=states)
+            return Panel.from_wide(
+                frame, waves, times=times, unit=reading["unit"], step=panel.clock, states=states, censored=censored
+            )
         case "counts":
             frame = as_frame(data)
             origin = reading["origin"]
@@ -38,7 +47,7 @@ def read_alike(panel: Panel, data: UserData) -> Panel:
             if reading.get("is_square") and destination not in frame.columns:
                 frame = square_as_tidy(frame, states)
             return Panel.from_counts(frame, origin=origin, destination=destination, count=False, states=states)
-    return Panel.from_sequences(data, states=states)
+    return Panel.from_sequences(data, states=states, censored=censored)
 
 
 def _waves(frame: pd.DataFrame, reading: Reading) -> list[Hashable]:

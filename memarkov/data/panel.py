@@ -1,6 +1,6 @@
 """The panel as users know it: the ways to build one, and to look at it."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Protocol
@@ -10,9 +10,10 @@ import pandas as pd
 
 from memarkov.aliases import Array, Label, UserData, UserValue
 from memarkov.data.audit import audit
-from memarkov.data.clock import Clock
+from memarkov.data.censoring import Meanings, read_meanings
 from memarkov.data.covariates import Covariates
 from memarkov.data.frames import EmptyDataError
+from memarkov.data.long_form import long_frame
 from memarkov.data.panel_data import PanelData
 from memarkov.data.read.counts import read_counts
 from memarkov.data.read.lists import read_lists
@@ -20,12 +21,10 @@ from memarkov.data.read.long import read_long
 from memarkov.data.read.partitions import Source, is_partitioned, read_partitioned
 from memarkov.data.read.wide import read_wide
 from memarkov.data.sequences import Sequences
-from memarkov.data.states import GAP
-from memarkov.data.weights import NO_WEIGHT, check_weights, weighted
+from memarkov.data.truncation import cut_at_first_gap
+from memarkov.data.weights import NO_WEIGHT, check_weights, weighted, with_move_weights
 from memarkov.report.summary import Summary
 from memarkov.report.text import count, listing
-
-AFTER_A_GAP = "observations after a gap"
 
 
 class CountedMoves(Protocol):
@@ -75,6 +74,8 @@ class Panel(PanelData):
         states: Sequence[Label] | None = None,
         freq_weights: UserValue = None,
         weights: UserValue = None,
+        censored: Mapping[Label, Sequence[Label]] | None = None,
+        move_weights: Hashable = None,
     ) -> "Panel":
         """A panel from a table with one row per unit and time.
 
@@ -96,13 +97,22 @@ class Panel(PanelData):
         freq_weights, weights : str, Series or array, optional
             Frequency weights (a unit stands for that many identical units) and sampling weights: a column
             name, a Series indexed by unit or like `data`, or one value per unit in order of appearance.
+        censored : dict, optional
+            Labels that are no states, each with the states that the unit may then have been in.
+        move_weights : str, optional
+            A column that weighs each move by the row where it ends, or "lag(column)" for the row where it starts.
         """
+        meanings = read_meanings(censored)
         if is_partitioned(data):
+            if meanings or move_weights is not None:
+                option = "censored=" if meanings else "move_weights="
+                raise ValueError(f"{option} needs a table in memory. Call the Dask frame's compute() first.")
             merged, source = read_partitioned(data, state, unit, time, step, states, freq_weights, weights)
             panel = replace(cls._of(merged), source=source.edited(cls._of))
         else:
-            panel = cls._of(read_long(data, state, unit, time, step, states)).with_weights(freq_weights, weights)
-        return _checked(panel, states)
+            panel = cls._of(read_long(data, state, unit, time, step, states, meanings))
+            panel = with_move_weights(panel.with_weights(freq_weights, weights), move_weights)
+        return _checked(panel, states, meanings)
 
     @classmethod
     def from_wide(
@@ -116,6 +126,7 @@ class Panel(PanelData):
         states: Sequence[Label] | None = None,
         freq_weights: UserValue = None,
         weights: UserValue = None,
+        censored: Mapping[Label, Sequence[Label]] | None = None,
     ) -> "Panel":
         """A panel from a table or 2-D array with one row per unit.
 
@@ -129,12 +140,13 @@ class Panel(PanelData):
             The time of each wave. It is required if the column labels count up unevenly.
         unit : str or list of str, optional
             The column or columns of unit ids. By default they are the index.
-        step, states, freq_weights, weights
+        step, states, freq_weights, weights, censored
             As in `from_long`.
         """
         weight_columns = [given for given in (freq_weights, weights) if isinstance(given, str | int)]
-        panel = cls._of(read_wide(data, columns, times, step, unit, states, weight_columns))
-        return _checked(panel.with_weights(freq_weights, weights), states)
+        meanings = read_meanings(censored)
+        panel = cls._of(read_wide(data, columns, times, step, unit, states, weight_columns, meanings))
+        return _checked(panel.with_weights(freq_weights, weights), states, meanings)
 
     @classmethod
     def from_sequences(
@@ -144,6 +156,7 @@ class Panel(PanelData):
         states: Sequence[Label] | None = None,
         freq_weights: UserValue = None,
         weights: UserValue = None,
+        censored: Mapping[Label, Sequence[Label]] | None = None,
     ) -> "Panel":
         """A panel from lists of labels, of any lengths, with None or NaN for a missing state.
 
@@ -151,14 +164,17 @@ class Panel(PanelData):
         ----------
         sequences : list of lists
             A dict or Series of lists names the units too. A table is read by `from_wide`.
-        states, freq_weights, weights
+        states, freq_weights, weights, censored
             As in `from_long`.
         """
         is_table = hasattr(type(sequences), "columns") or getattr(sequences, "ndim", 1) == 2
         if is_table:
-            return cls.from_wide(sequences, states=states, freq_weights=freq_weights, weights=weights)
-        panel = cls._of(read_lists(sequences, states))
-        return _checked(panel.with_weights(freq_weights, weights), states)
+            return cls.from_wide(
+                sequences, states=states, freq_weights=freq_weights, weights=weights, censored=censored
+            )
+        meanings = read_meanings(censored)
+        panel = cls._of(read_lists(sequences, states, meanings))
+        return _checked(panel.with_weights(freq_weights, weights), states, meanings)
 
     @classmethod
     def from_counts(
@@ -185,7 +201,7 @@ class Panel(PanelData):
         """
         panel = cls._of(read_counts(data, origin, destination, count, states))
         # A table declares its states, even those whose counts are all zero.
-        return _checked(panel, declared=panel.states)
+        return _checked(panel, declared=panel.states, meanings={})
 
     @classmethod
     def from_codes(cls, sequences: Sequences, states: list[Label]) -> "Panel":
@@ -203,9 +219,8 @@ class Panel(PanelData):
         return weighted(self, freq_weights, weights)
 
     def truncated(self) -> "Panel":
-        """The panel with each unit ended at its first gap."""
-        sequences = self.sequences
-        if not sequences.has_gaps:
+        """The panel with each unit ended at its first gap. A censored state is no gap."""
+        if not self.has_unobserved_steps:
             return self
         source = self.source
         if isinstance(source, Source):
@@ -213,40 +228,15 @@ class Panel(PanelData):
             source = source.edited(Panel.truncated)
         elif source is not None:
             raise ValueError("A saved fit keeps only the counts of a Dask frame. Read the frame again to truncate it.")
-        # The end of the codes serves as a last gap, so that every unit finds one after its start.
-        gaps = np.append(np.flatnonzero(sequences.codes == GAP), len(sequences.codes))
-        next_gap = gaps[np.searchsorted(gaps, sequences.starts)]
-        lengths = np.minimum(next_gap - sequences.starts, sequences.lengths)
-        lost = {AFTER_A_GAP: round(self.copies @ (sequences.n_observed() - lengths))}
-        cut = self.take(np.arange(len(sequences)), lengths)
-        return replace(cut, left_out=self.left_out | lost, source=source)
+        return replace(cut_at_first_gap(self), source=source)
 
     def to_long(self) -> pd.DataFrame:
-        """A frame with a row for each observed state: unit, time, state and the other columns.
+        """A frame with a row for each state or censored label: unit, time, state and the other columns.
 
         Weights are in the columns `freq_weights` and `weights`, with an underscore added if that name is taken.
         """
         self.require_units("to_long")
-        sequences = self.sequences
-        positions = np.flatnonzero(sequences.codes != GAP)
-        units = sequences.owners()[positions]
-        if self.units.nlevels > 1 and self.reading and self.reading.get("unit"):
-            columns = {name: self.units.get_level_values(name)[units] for name in self.units.names}
-        else:
-            columns = {self.unit_name: self.units.to_flat_index()[units]}
-        clock = self.clock or Clock()
-        columns[self.time_name] = clock.times(self.ticks(units, positions - sequences.starts[units]))
-        columns[self.state_name] = self.state_index()[sequences.codes[positions]]
-        index = units if self.covariates.per_unit else positions
-        for name, column in self.covariates.frame.items():
-            columns.setdefault(name, self.covariates.lookup(column, index))
-        for name, values in (("freq_weights", self.frequencies), ("weights", self.sampling_weights)):
-            if values is None:
-                continue
-            if name in columns:
-                name += "_"
-            columns[name] = values[units]
-        return pd.DataFrame(columns)
+        return long_frame(self)
 
     def summary(self) -> Summary:
         """The audit of the data: units, lengths, states, gaps, dropout, unseen moves, anything left out."""
@@ -257,14 +247,18 @@ class Panel(PanelData):
         if self.is_count_table:
             return f"<Panel: a table of {count(self.nobs)} transitions, {states}>"
         noun = "sequence" if self.n_sequences == 1 else "sequences"
-        shortest = self.sequences.lengths.min()
-        longest = self.sequences.lengths.max()
+        shortest = self.reach.min()
+        longest = self.reach.max()
         length = f"{shortest}"
         if longest > shortest:
             length += f" to {longest}"
         parts = [f"{count(self.n_sequences)} {noun} of length {length}", states]
-        if self.sequences.has_gaps:
+        if self.has_unobserved_steps:
             parts.append("with gaps")
+        if self.censored is not None:
+            parts.append("with censored states")
+        if self.move_weights is not None:
+            parts.append(f"moves weighted by {self.move_weights.describe()}")
         if self.sampling_weights is not None:
             parts.append("weighted")
         if self.clock and self.clock.step:
@@ -272,8 +266,10 @@ class Panel(PanelData):
         return f"<Panel: {', '.join(parts)}>"
 
 
-def _checked(panel: Panel, declared: Sequence[Label] | None) -> Panel:
-    """The panel, after the checks on its weights that only the whole of it allows."""
+def _checked(panel: Panel, declared: Sequence[Label] | None, meanings: Meanings) -> Panel:
+    """The panel with its `censored=` on record, after the checks on its weights that only the whole of it allows."""
+    if meanings and panel.reading is not None:
+        panel = replace(panel, reading=panel.reading | {"censored": meanings})
     if panel.frequencies is None and panel.sampling_weights is None:
         return panel
     check_weights(panel)
@@ -281,6 +277,8 @@ def _checked(panel: Panel, declared: Sequence[Label] | None) -> Panel:
         return panel
     # A unit of frequency zero is no unit, so it must not add a state. A category that nobody has stays.
     is_kept = panel.occurs(panel.frequencies) | ~panel.occurs()
+    for members in meanings.values():
+        is_kept |= [state in members for state in panel.states]
     if is_kept.all():
         return panel
     return _within(panel, is_kept)

@@ -12,8 +12,12 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Label
+from memarkov.data.censoring import Censored, Meanings
 from memarkov.data.clock import Clock
 from memarkov.data.covariates import Covariates
+from memarkov.data.frames import plain
+from memarkov.data.marks import Marks
+from memarkov.data.move_weights import MoveWeights
 from memarkov.data.sequences import EventCounts, Sequences, distinct
 from memarkov.data.states import GAP, recode
 from memarkov.numerics.arrays import ranges, scramble
@@ -24,6 +28,8 @@ class Reading(TypedDict, total=False):
     """How a table was read, so that `new_data.read_alike` can read others in the same way."""
 
     layout: Required[Literal["long", "wide", "sequences", "counts"]]
+    # The user's `censored=`, if it was given.
+    censored: Meanings
     # Long and wide tables: the columns that identify a unit.
     unit: list[Hashable] | None
     # Long tables: the column of times.
@@ -71,6 +77,9 @@ class PanelData:
         Whether the order of `states` means something.
     reading : Reading or None
         None if the data came from no table, or from an older file.
+    censored : Censored or None
+        The observations that give only a set of states, or None if there are none.
+    move_weights : MoveWeights or None
     """
 
     sequences: Sequences
@@ -89,6 +98,8 @@ class PanelData:
     has_units: bool = True
     ordered_states: bool = True
     reading: Reading | None = None
+    censored: Censored | None = None
+    move_weights: MoveWeights | None = None
 
     @cached_property
     def weights(self) -> Array | None:
@@ -156,6 +167,38 @@ class PanelData:
             lengths = lengths[self.weights > 0]
         return int(lengths.max())
 
+    @cached_property
+    def reach(self) -> Array:
+        """Each unit's steps from its first state to its last visit, which may be censored, both counted."""
+        if self.censored is None:
+            return self.sequences.lengths
+        return self.censored.marks.reach(self.sequences.lengths)
+
+    def visits(self) -> Marks:
+        """Every observation. Its value is a state's code, or the number of states plus that of a censored label."""
+        sequences = self.sequences
+        positions = np.flatnonzero(sequences.codes != GAP)
+        units = sequences.owners()[positions]
+        exact = Marks(units, positions - sequences.starts[units], sequences.codes[positions])
+        if self.censored is None:
+            return exact
+        marks = self.censored.marks
+        return exact.joined(replace(marks, values=marks.values + len(self.states)))
+
+    def n_visits(self) -> Array:
+        """Each unit's number of observations, censored or not."""
+        n_observed = self.sequences.n_observed()
+        if self.censored is None:
+            return n_observed
+        return n_observed + np.bincount(self.censored.marks.units, minlength=len(n_observed))
+
+    @property
+    def has_unobserved_steps(self) -> bool:
+        """Whether some unit has a step between two visits at which nothing was recorded."""
+        if self.censored is None:
+            return self.sequences.has_gaps
+        return bool((self.n_visits() < self.reach).any())
+
     def occurs(self, weights: Array | None = None) -> Array:
         """For each state, whether any unit is observed in it. With `weights`, those of weight zero do not count."""
         return self.sequences.counts(weights).observations > 0
@@ -186,6 +229,28 @@ class PanelData:
         """The times, as numbers, at some steps after each unit's first observation."""
         return self.entry[units] + elapsed * self.step
 
+    def time_at(self, unit: int, elapsed: int) -> Label:
+        """The time at some steps after one unit's first observation, for a message."""
+        ticks = self.ticks(np.array([unit]), np.array([elapsed]))
+        return plain(pd.Index((self.clock or Clock()).times(ticks))[0])
+
+    def name_unit(self, unit: int | np.integer) -> str:
+        """The words that open a message about one unit."""
+        if not self.has_units:
+            return "A unit"
+        return f"Unit {plain(self.units[unit])!r}"
+
+    def rows_at(self, units: Array, elapsed: Array) -> Array:
+        """The row of `covariates.frame` at some steps of some units, even past their last states, or -1 for none."""
+        covariates = self.covariates
+        if covariates.per_unit:
+            return covariates.rows_at(units)
+        is_later = elapsed >= self.sequences.lengths[units]
+        rows = covariates.rows_at(np.where(is_later, -1, self.sequences.starts[units] + elapsed))
+        if covariates.later is not None:
+            rows[is_later] = covariates.later.at(units[is_later], elapsed[is_later])
+        return rows
+
     def require_units(self, purpose: str) -> None:
         """Refuse `purpose` if the units have been merged away."""
         if not self.has_units:
@@ -211,18 +276,24 @@ class PanelData:
             sequences=sequences,
             units=self.units[units],
             entry=self.entry[units],
-            covariates=self.covariates.take(units, positions),
+            covariates=self.covariates.take(units, positions, lengths),
+            censored=None if self.censored is None else self.censored.take(units, lengths),
+            move_weights=None if self.move_weights is None else self.move_weights.take(positions),
             frequencies=None if self.frequencies is None else self.frequencies[units],
             sampling_weights=None if self.sampling_weights is None else self.sampling_weights[units],
         )
 
     def collapsed(self) -> Self:
-        """One unit for each distinct sequence, entry time and sampling weight, with its frequency."""
+        """One unit for each distinct set of observations, entry time and weights, with its frequency."""
         # The bits are inverted so that a time cannot hash as one of the terms in the sequence's own key does.
         entry_bits = ~self.entry.astype(float).view(np.uint64)
         keys = self.sequences.keys + scramble(entry_bits)
         if self.sampling_weights is not None:
             keys = scramble(keys) + self.sampling_weights.view(np.uint64)
+        if self.censored is not None:
+            keys = scramble(keys) + self.censored.marks.keys(len(keys))
+        if self.move_weights is not None:
+            keys = scramble(keys) + self.move_weights.keys(self.sequences)
         example, index = distinct(keys)
         frequencies = np.bincount(index, self.frequencies).astype(float)
         return replace(self.take(example), frequencies=frequencies, covariates=Covariates.none(len(example)))
@@ -233,9 +304,15 @@ class PanelData:
         if states == self.states:
             return self
         code_of = {label: code for code, label in enumerate(states)}
-        seen = [self.states[code] for code in np.flatnonzero(self.occurs())]
+        is_needed = self.occurs()
+        censored = self.censored
+        if censored is not None:
+            is_needed = is_needed | censored.possible_states()
+            censored = censored.with_states(self.states, states)
+        seen = [self.states[code] for code in np.flatnonzero(is_needed)]
         unknown = [label for label in seen if label not in code_of]
         if unknown:
             raise ValueError(f"The states {listing(map(repr, unknown))} are not among {listing(map(repr, states))}.")
         codes = recode(self.sequences.codes, [code_of.get(label, GAP) for label in self.states])
-        return replace(self, states=states, sequences=Sequences(codes, self.sequences.bounds, len(states)))
+        sequences = Sequences(codes, self.sequences.bounds, len(states))
+        return replace(self, states=states, sequences=sequences, censored=censored)

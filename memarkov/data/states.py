@@ -1,6 +1,7 @@
 """State labels: reading them, ordering them, and catching those that are mistakes."""
 
 import contextlib
+import difflib
 import unicodedata
 from collections.abc import Hashable, Sequence
 from itertools import pairwise
@@ -13,6 +14,7 @@ import pandas as pd
 
 from memarkov import limits
 from memarkov.aliases import Array, Label
+from memarkov.data.censoring import Meanings
 from memarkov.data.frames import factorize, is_plain_integer, plain
 from memarkov.numerics.arrays import BLOCK, blocks, tally
 from memarkov.report.text import listing
@@ -32,11 +34,15 @@ _SMALL_INTEGER = 30_000
 
 
 class Coded(NamedTuple):
-    """Columns as codes into one list of states, and whether the order of that list means something."""
+    """Columns as codes into one list of states, and whether the order of that list means something.
+
+    The codes that follow those of the states are for the labels in `censored`, which each stand for several.
+    """
 
     columns: list[Array]
     states: list[Label]
     ordered: bool
+    censored: Meanings
 
 
 class _Column(NamedTuple):
@@ -47,7 +53,10 @@ class _Column(NamedTuple):
 
 
 def encode_states(
-    columns: dict[Hashable, pd.Series], states: Sequence[Label] | None, categories: Sequence[pd.CategoricalDtype] = ()
+    columns: dict[Hashable, pd.Series],
+    states: Sequence[Label] | None,
+    categories: Sequence[pd.CategoricalDtype] = (),
+    censored: Meanings | None = None,
 ) -> Coded:
     """Code several columns with one list of states.
 
@@ -59,20 +68,27 @@ def encode_states(
         The user's `states=`.
     categories : list of CategoricalDtype
         Further declarations of the states and their order, which count as a categorical column's own does.
+    censored : dict, optional
+        The labels that are no states, and the states for which each stands.
     """
+    censored = censored or {}
     read = {}
     for name, values in columns.items():
         read[name] = _read_column(name, values)
         if states is None:
             _check_plausible(name, read[name])
     if states is None:
-        seen = _merge([label for column in read.values() for label in column.labels])
+        found = [label for column in read.values() for label in column.labels]
+        seen = _merge(_states_among(found, censored))
         own = [values.dtype for values in columns.values() if isinstance(values.dtype, pd.CategoricalDtype)]
-        order, is_ordered = default_order(seen, [*categories, *own], _describe(list(columns)))
+        declared = [_without_labels(dtype, censored) for dtype in [*categories, *own]]
+        order, is_ordered = default_order(seen, declared, _describe(list(columns)))
+        _check_spelling([label for label in censored if label not in found], order, censored)
     else:
         order = _declared_states(states)
         is_ordered = True
     code_of = {label: code for code, label in enumerate(order)}
+    code_of |= _codes_of_labels(censored, code_of)
     coded = []
     for name, column in read.items():
         unknown = [label for label in column.labels if label not in code_of]
@@ -82,7 +98,59 @@ def encode_states(
                 f"{listing(map(repr, order))}. Add them to states=, or make them missing."
             )
         coded.append(recode(column.codes, [code_of[label] for label in column.labels]))
-    return Coded(coded, order, is_ordered)
+    several = {label: members for label, members in censored.items() if len(members) > 1}
+    return Coded(coded, order, is_ordered, several)
+
+
+def _states_among(labels: list[Label], censored: Meanings) -> list[Label]:
+    """The states that some labels show. A censored label that stands for one state is that state."""
+    states = []
+    for label in labels:
+        members = censored.get(label, [label])
+        if len(members) == 1:
+            states += members
+    return states
+
+
+def _without_labels(dtype: pd.CategoricalDtype, censored: Meanings) -> pd.CategoricalDtype:
+    if not censored:
+        return dtype
+    return pd.CategoricalDtype([label for label in dtype.categories if plain(label) not in censored], dtype.ordered)
+
+
+def _check_spelling(absent: list[Label], states: list[Label], censored: Meanings) -> None:
+    """Refuse a censored label that never occurs, if a value that is spelt much like it would become a state."""
+    members = [state for own in censored.values() for state in own]
+    others = {str(_canonical(state)): state for state in states if state not in members}
+    for label in absent:
+        close = difflib.get_close_matches(str(_canonical(label)), others, n=1, cutoff=0.8)
+        if close:
+            raise ValueError(
+                f"censored= has the label {label!r}, which the data lack, while {others[close[0]]!r} would be a state. "
+                "Spell them one way or, if they do differ, pass states=."
+            )
+
+
+def _codes_of_labels(censored: Meanings, code_of: dict[Label, int]) -> dict[Label, int]:
+    """The code of each censored label, given those of the states."""
+    _check_count(len(censored), "censored= has")
+    codes = {}
+    next_code = len(code_of)
+    for label, members in censored.items():
+        if label in code_of:
+            raise ValueError(f"{label!r} is both in states= and a label in censored=. Leave it out of states=.")
+        unknown = [state for state in members if state not in code_of]
+        if unknown:
+            raise ValueError(
+                f"censored= says that {label!r} may be {listing(map(repr, unknown))}, but the states are "
+                f"{listing(map(repr, code_of), 20)}. Correct it or, for a state that is never seen, pass states=."
+            )
+        if len(members) == 1:
+            codes[label] = code_of[members[0]]
+        else:
+            codes[label] = next_code
+            next_code += 1
+    return codes
 
 
 def default_order(seen: list[Label], declared: list[pd.CategoricalDtype], where: str) -> tuple[list[Label], bool]:

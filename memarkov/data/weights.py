@@ -1,5 +1,6 @@
 """Frequency and sampling weights: reading them, and refusing those that cannot be used."""
 
+import re
 from dataclasses import replace
 from typing import TypeVar
 
@@ -8,7 +9,8 @@ import pandas as pd
 
 from memarkov.aliases import Array, UserValue
 from memarkov.data.columns import per_unit
-from memarkov.data.frames import EmptyDataError, plain
+from memarkov.data.frames import EmptyDataError, get_column, plain
+from memarkov.data.move_weights import MoveWeights, weighing_positions
 from memarkov.data.panel_data import PanelData
 
 P = TypeVar("P", bound=PanelData)
@@ -27,6 +29,43 @@ def weighted(panel: P, freq_weights: UserValue, weights: UserValue) -> P:
     if weights is not None:
         sampling_weights = _read_weights(panel, weights, "weights=")
     return replace(panel, frequencies=frequencies, sampling_weights=sampling_weights)
+
+
+def with_move_weights(panel: P, given: UserValue) -> P:
+    """The panel of a long table with `move_weights=`: None, a column's name, or "lag(name)"."""
+    if given is None:
+        return panel
+    role = "move_weights="
+    if not isinstance(given, str | int):
+        raise ValueError(f"{role} takes the name of a column, or 'lag(name)'. Put the weights in the table.")
+    if panel.censored is not None:
+        raise ValueError(
+            f"{role} cannot be used with censored states: the moves into and out of one share a term of the "
+            "likelihood, which has only one weight. Make those states missing, or weigh whole units with weights=."
+        )
+    frame = panel.covariates.frame
+    name = given
+    lag = re.fullmatch(r"\s*lag\(\s*(.+?)\s*\)\s*", str(given))
+    if lag and given not in frame.columns:
+        name = lag[1]
+    is_lagged = name != given
+    sequences = panel.sequences
+    weighing, ends = weighing_positions(sequences, is_lagged)
+    found = panel.covariates.lookup(get_column(frame, name, role), weighing)
+    numbers, broken = _as_weights(found)
+    if len(broken):
+        position = weighing[broken[0]]
+        unit = int(sequences.owner(position))
+        time = panel.time_at(unit, position - sequences.starts[unit])
+        raise ValueError(
+            f"{role} ({name!r}) is {plain(found.iloc[broken[0]])!r} for unit {plain(panel.units[unit])!r} at "
+            f"{time}, but must be a finite number that is not negative."
+        )
+    if len(numbers) and not numbers[given_weights(panel)[sequences.owner(ends)] > 0].any():
+        raise EmptyDataError(f"{role} gives every move weight zero, so there is nothing to fit.")
+    values = np.zeros(len(sequences.codes))
+    values[ends] = numbers
+    return replace(panel, move_weights=MoveWeights(name, is_lagged, values))
 
 
 def given_weights(panel: PanelData) -> Array:
@@ -73,13 +112,18 @@ def _read_frequencies(panel: PanelData, given: UserValue) -> Array:
     return whole
 
 
-def _read_weights(panel: PanelData, given: UserValue, role: str) -> Array:
-    values = per_unit(panel, given, role)
+def _as_weights(values: pd.Series) -> tuple[Array, Array]:
+    """The values as numbers, and the places of those that cannot be weights."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
     # The copy keeps later edits to the user's array from reaching the panel.
     numbers = np.array(pd.to_numeric(values, errors="coerce").to_numpy(dtype=float, na_value=np.nan))
-    broken = np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))
+    return numbers, np.flatnonzero(~(np.isfinite(numbers) & (numbers >= 0)))
+
+
+def _read_weights(panel: PanelData, given: UserValue, role: str) -> Array:
+    values = per_unit(panel, given, role)
+    numbers, broken = _as_weights(values)
     if len(broken):
         unit = broken[0]
         raise ValueError(

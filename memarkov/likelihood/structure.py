@@ -1,7 +1,7 @@
 """Which moves are possible, and which rows of the transition matrix the data can inform."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,6 +11,8 @@ from memarkov.data.audit import unused_states_note
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
 from memarkov.data.read.partitions import Source
+from memarkov.data.states import GAP
+from memarkov.data.timeline import Timeline
 from memarkov.likelihood.layout import LayoutBuilder, label_names
 from memarkov.report.text import listing
 
@@ -28,12 +30,15 @@ class Structure:
         The rows that are estimated, or fixed by declaration.
     occurs : bool array (states,)
         The states in which some unit with weight is observed.
+    exact_entry : bool array (states,)
+        The absorbing states to which entry is recorded when it happens.
     """
 
     states: list[Label]
     allowed: Array
     known: Array
     occurs: Array
+    exact_entry: Array
 
     @cached_property
     def names(self) -> list[str]:
@@ -103,15 +108,75 @@ def state_code(states: list[Label], state: Label, role: str) -> int:
     return states.index(state)
 
 
-def read_structure(panel: Panel, absorbing: Sequence[Label], forbidden: Sequence[tuple[Label, Label]]) -> Structure:
-    """The declared structure, checked against the data."""
-    allowed = _allowed_moves(panel.states, absorbing, forbidden)
-    was_left = panel.counts.all_moves.sum(axis=1) > 0
+def declare_structure(
+    states: list[Label],
+    absorbing: Sequence[Label],
+    forbidden: Sequence[tuple[Label, Label]],
+    exact_entry: Sequence[Label] = (),
+) -> Structure:
+    """The structure that a model's options declare, before any data are seen."""
+    is_exact = np.zeros(len(states), dtype=bool)
+    is_exact[[state_code(states, state, "exact_entry=") for state in exact_entry]] = True
+    if is_exact.all():
+        raise ValueError("exact_entry= names every state, so nobody could move. List only states such as death.")
+    allowed = _allowed_moves(states, [*absorbing, *exact_entry], forbidden)
     has_no_choice = allowed.sum(axis=1) == 1
-    structure = Structure(panel.states, allowed, was_left | has_no_choice, panel.occurs(panel.weights))
-    if not allowed.all():
+    return Structure(states, allowed, has_no_choice, np.zeros(len(states), dtype=bool), is_exact)
+
+
+def read_structure(panel: Panel, timeline: Timeline, declared: Structure) -> Structure:
+    """The declared structure, with what a panel and its timeline show of it, and checked against them."""
+    was_left = panel.counts.all_moves.sum(axis=1) > 0
+    if timeline.has_sets:
+        was_left = _possible_origins(timeline)
+    structure = replace(declared, known=declared.known | was_left, occurs=panel.occurs(panel.weights))
+    if not structure.allowed.all():
         _check_moves(panel, structure)
+        if timeline.has_sets:
+            _check_histories(timeline, structure)
     return structure
+
+
+def _possible_origins(timeline: Timeline) -> Array:
+    """The states in which a visit puts, or may put, some unit of which more is known afterwards."""
+    sequences = timeline.panel.sequences
+    is_origin = timeline.visits() & np.repeat(timeline.panel.unit_weights > 0, sequences.lengths)
+    is_origin[sequences.bounds[1:] - 1] = False
+    return np.asarray(timeline.sets[np.unique(timeline.symbols[is_origin])].any(axis=0))
+
+
+def _check_histories(timeline: Timeline, structure: Structure) -> None:
+    """Refuse a unit for which no path of allowed moves passes through all its sets of states."""
+    panel = timeline.panel
+    sequences = panel.sequences
+    is_unseen = sequences.codes == GAP
+    goes_on = np.repeat(panel.unit_weights > 0, sequences.lengths)
+    goes_on[sequences.bounds[1:] - 1] = False
+    # Every run of steps without a state is walked at once, from the state before it.
+    positions = np.flatnonzero(~is_unseen[:-1] & is_unseen[1:] & goes_on[:-1])
+    possible = timeline.sets[timeline.symbols[positions]]
+    moves = structure.moves.astype(np.float32)
+    while len(positions):
+        positions = positions + 1
+        possible = (possible @ moves > 0) & timeline.sets[timeline.symbols[positions]]
+        stuck = positions[~possible.any(axis=1)]
+        if len(stuck):
+            raise _impossible_history(timeline, structure, stuck[0])
+        is_open = is_unseen[positions] & goes_on[positions]
+        positions = positions[is_open]
+        possible = possible[is_open]
+
+
+def _impossible_history(timeline: Timeline, structure: Structure, position: int) -> ValueError:
+    panel = timeline.panel
+    unit = int(panel.sequences.owner(position))
+    time = panel.time_at(unit, position - panel.sequences.starts[unit])
+    states = " or ".join(repr(panel.states[code]) for code in np.flatnonzero(timeline.sets[timeline.symbols[position]]))
+    options = "absorbing=, forbidden= or exact_entry=" if structure.exact_entry.any() else "absorbing= or forbidden="
+    return ValueError(
+        f"{panel.name_unit(unit)} is in {states} at {time}, which {options} rules out after what is known of it "
+        "before. Correct the data, or drop the declaration."
+    )
 
 
 def _allowed_moves(states: list[Label], absorbing: Sequence[Label], forbidden: Sequence[tuple[Label, Label]]) -> Array:
@@ -152,6 +217,8 @@ def _check_moves(panel: Panel, structure: Structure) -> None:
     if steps > 1:
         move += f" in {steps} steps"
     option = "absorbing=" if structure.absorbing[origin] else "forbidden="
+    if structure.exact_entry[origin]:
+        option = "exact_entry="
     raise ValueError(
         f"{subject} {plain(panel.units[units[0]])!r} goes {move}, which {option} rules out. "
         "Correct the data, or drop the declaration."

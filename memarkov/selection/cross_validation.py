@@ -8,15 +8,14 @@ import pandas as pd
 from memarkov.aliases import Array
 from memarkov.arguments import reproducible, require_panel, whole_number
 from memarkov.base.interface import ModelInterface
-from memarkov.data.panel import AFTER_A_GAP
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
+from memarkov.data.truncation import AFTER_A_GAP
 from memarkov.estimation.counting import best_chain
 from memarkov.estimation.search import Effort
 from memarkov.likelihood.chain import ChainLikelihood, ChainSlots
 from memarkov.likelihood.events import ChainEvents
 from memarkov.likelihood.layout import LayoutBuilder
-from memarkov.likelihood.structure import read_structure
 from memarkov.numerics.arrays import Seed, bounds_of, divide, ranges, safe_log
 from memarkov.report.alerts import progress, warn
 from memarkov.report.text import listing
@@ -55,7 +54,7 @@ class _UnusedMoves:
     def __init__(self, model: ModelInterface, used: Array) -> None:
         panel = model.panel
         sequences = panel.sequences
-        structure = read_structure(panel, model.options["absorbing"], model.options["forbidden"])
+        structure = model.structure_of(panel)
         builder = LayoutBuilder()
         slots = ChainSlots.lay_out(builder, structure, first_shares=panel.first_shares).table
         self._layout = builder.build()

@@ -8,8 +8,10 @@ import pandas as pd
 
 from memarkov import limits
 from memarkov.aliases import Array
+from memarkov.data.censoring import Censored
 from memarkov.data.covariates import Covariates
 from memarkov.data.frames import EmptyDataError, left_out_counts, plain
+from memarkov.data.marks import Marks
 from memarkov.data.panel_data import PanelData
 from memarkov.data.read.grid import Arrangement
 from memarkov.data.sequences import Sequences
@@ -18,6 +20,8 @@ from memarkov.numerics.arrays import bounds_of, ranges
 
 # What spreadsheets call a row of sums, in lower case.
 TOTALS = {"total", "totals", "grand total"}
+_ONLY_CENSORED = "units with only censored states"
+_CENSORED_FIRST = "censored states before a unit's first known state"
 
 
 class _Placed(NamedTuple):
@@ -32,12 +36,15 @@ class _Placed(NamedTuple):
         The row of each position, or -1. None if positions and rows are the same.
     kept : array (units,) or None
         The units that have an observed state, or None if all do.
+    first : array (kept units,) or None
+        The place of each one's first row with a state, among the rows in order. None if every row has a state.
     """
 
     sequences: Sequences
     entry: Array
     rows: Array | None
     kept: Array | None
+    first: Array | None = None
 
 
 def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.DataFrame, per_unit: bool) -> PanelData:
@@ -55,7 +62,9 @@ def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.Dat
     per_unit : bool
         Whether `frame` has a row for each unit. Otherwise it has one for each code.
     """
-    placed = _place(codes, len(coded.states), arranged)
+    n_states = len(coded.states)
+    exact_codes = np.where(codes < n_states, codes, GAP) if coded.censored else codes
+    placed = _place(exact_codes, n_states, arranged)
     units = arranged.units
     n_supplied = len(units)
     if placed.kept is not None:
@@ -63,6 +72,9 @@ def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.Dat
     if str(units[-1]).strip().casefold() in TOTALS:
         raise ValueError(f"The last unit is called {units[-1]!r}, as a row of totals is. Drop it, or rename it.")
     rows = placed.kept if per_unit else placed.rows
+    later = None if per_unit else _later_rows(placed, arranged)
+    censored, lost = _censored(codes, coded, placed, arranged)
+    n_empty = n_supplied - len(units) - lost.get(_ONLY_CENSORED, 0)
     unit_name = "unit" if units.name is None else units.name
     return PanelData(
         sequences=placed.sequences,
@@ -70,12 +82,13 @@ def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.Dat
         ordered_states=coded.ordered,
         units=units,
         entry=placed.entry,
-        covariates=Covariates(frame, rows, per_unit, n_supplied, placed.kept, arranged.interleaved),
+        covariates=Covariates(frame, rows, per_unit, n_supplied, placed.kept, arranged.interleaved, later),
+        censored=censored,
         clock=arranged.clock,
         state_name=unused_name("state", frame),
         unit_name=unused_name(unit_name, frame),
         time_name=unused_name("time", frame),
-        left_out=left_out_counts(n_supplied - len(units), arranged.empty_rows),
+        left_out=left_out_counts(n_empty, arranged.empty_rows) | lost,
     )
 
 
@@ -119,7 +132,59 @@ def _place(codes: Array, n_states: int, arranged: Arrangement) -> _Placed:
         step = arranged.clock.step or 1
     entry = arranged.entry[kept] + offsets[first] * step
     sequences = Sequences(placed_codes, bounds, n_states)
-    return _Placed(sequences, entry, placed_rows, kept if len(kept) < len(arranged.units) else None)
+    return _Placed(sequences, entry, placed_rows, kept if len(kept) < len(arranged.units) else None, first)
+
+
+def _as_marks(places: Array, units: Array, values: Array, placed: _Placed, arranged: Arrangement) -> Marks:
+    """Marks at some places among the rows in order, which belong to these of the kept units."""
+    assert placed.first is not None
+    first = placed.first[units]
+    if arranged.offsets is None:
+        return Marks(units, places - first, values)
+    return Marks(units, arranged.offsets[places] - arranged.offsets[first], values)
+
+
+def _later_rows(placed: _Placed, arranged: Arrangement) -> Marks | None:
+    """The rows after each unit's last state, whose covariates a model that follows it further will need."""
+    if placed.first is None or placed.rows is None:
+        return None
+    ends = arranged.bounds[1:] if placed.kept is None else arranged.bounds[placed.kept + 1]
+    after = placed.first + np.add.reduceat(placed.rows >= 0, placed.sequences.starts, dtype=np.int64)
+    counts = ends - after
+    if not counts.any():
+        return None
+    places = ranges(after, counts)
+    rows = places if arranged.rows is None else arranged.rows[places]
+    return _as_marks(places, np.repeat(np.arange(len(counts)), counts), rows, placed, arranged)
+
+
+def _censored(
+    codes: Array, coded: Coded, placed: _Placed, arranged: Arrangement
+) -> tuple[Censored | None, dict[str, int]]:
+    """The censored observations that follow a unit's first state, and counts of what is left out with the others."""
+    if not coded.censored or placed.first is None:
+        return None, {}
+    if arranged.rows is not None:
+        codes = codes[arranged.rows]
+    n_states = len(coded.states)
+    places = np.flatnonzero(codes >= n_states)
+    supplied = np.searchsorted(arranged.bounds, places, side="right") - 1
+    rank = np.full(len(arranged.units), -1)
+    rank[slice(None) if placed.kept is None else placed.kept] = np.arange(len(placed.sequences))
+    units = rank[supplied]
+    has_a_state = units >= 0
+    is_usable = has_a_state & (places > placed.first[units])
+    counts = {
+        _ONLY_CENSORED: len(np.unique(supplied[~has_a_state])),
+        _CENSORED_FIRST: int(np.count_nonzero(has_a_state & ~is_usable)),
+    }
+    lost = {reason: number for reason, number in counts.items() if number}
+    if not is_usable.any():
+        return None, lost
+    places = places[is_usable]
+    marks = _as_marks(places, units[is_usable], codes[places] - n_states, placed, arranged)
+    sets = np.array([[state in members for state in coded.states] for members in coded.censored.values()])
+    return Censored(list(coded.censored), sets, marks), lost
 
 
 def unused_name(name: Hashable, frame: pd.DataFrame) -> Hashable:

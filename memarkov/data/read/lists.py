@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Label, UserData
+from memarkov.data.censoring import Meanings
 from memarkov.data.frames import as_frame
 from memarkov.data.panel_data import PanelData, Reading
 from memarkov.data.read.build import build_panel
@@ -16,7 +17,7 @@ from memarkov.data.states import encode_states
 from memarkov.numerics.arrays import bounds_of, ranges
 
 
-def read_lists(sequences: UserData, states: Sequence[Label] | None) -> PanelData:
+def read_lists(sequences: UserData, states: Sequence[Label] | None, censored: Meanings) -> PanelData:
     """A panel without weights. The arguments are those of `Panel.from_sequences`."""
     if isinstance(sequences, dict):
         sequences = pd.Series(sequences, dtype=object)
@@ -28,7 +29,7 @@ def read_lists(sequences: UserData, states: Sequence[Label] | None) -> PanelData
         units = sequences.index
     lengths = np.fromiter(map(len, items), np.int64, len(items))
     labels = np.fromiter(chain.from_iterable(items), object, lengths.sum())
-    coded = encode_states({"sequences": pd.Series(labels, dtype=object)}, states, _declared_categories(items))
+    coded = encode_states({"sequences": pd.Series(labels, dtype=object)}, states, _declared_categories(items), censored)
     (codes,) = coded.columns
     arranged = Arrangement.untimed(units, bounds_of(lengths))
     if not lengths.all():

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 from memarkov.aliases import Label, UserData, UserValue
+from memarkov.data.censoring import Meanings
 from memarkov.data.frames import as_frame, get_column, snapshot, unit_keys
 from memarkov.data.panel_data import PanelData, Reading
 from memarkov.data.read.build import build_panel, check_no_header
@@ -13,7 +14,13 @@ from memarkov.data.states import encode_states
 
 
 def read_long(
-    data: UserData, state: Hashable, unit: UserValue, time: Hashable, step: UserValue, states: Sequence[Label] | None
+    data: UserData,
+    state: Hashable,
+    unit: UserValue,
+    time: Hashable,
+    step: UserValue,
+    states: Sequence[Label] | None,
+    censored: Meanings | None = None,
 ) -> PanelData:
     """A panel without weights. The arguments are those of `Panel.from_long`."""
     frame = as_frame(data)
@@ -27,7 +34,7 @@ def read_long(
         raise ValueError(
             f"Column {state!r} cannot be both the state and the unit or time: each value would be a state."
         )
-    coded = encode_states({state: column}, states)
+    coded = encode_states({state: column}, states, censored=censored)
     check_no_header(frame, state, coded)
     (codes,) = coded.columns
     arranged = arrange_long(order_rows(keys, times, codes, step), time)

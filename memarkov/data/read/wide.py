@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Label, UserData, UserValue
+from memarkov.data.censoring import Meanings
 from memarkov.data.frames import as_frame, describe_columns, get_column, plain, snapshot, unit_keys
 from memarkov.data.panel_data import PanelData, Reading
 from memarkov.data.read.build import build_panel, check_no_header
@@ -30,6 +31,7 @@ def read_wide(
     unit: UserValue,
     states: Sequence[Label] | None,
     weight_columns: Sequence[Hashable],
+    censored: Meanings,
 ) -> PanelData:
     """A panel without weights. The arguments are those of `Panel.from_wide`, and `weight_columns` are no waves."""
     frame = as_frame(data)
@@ -46,7 +48,7 @@ def read_wide(
         _check_no_transition_table(waves, units)
     if columns is None:
         _check_labels_agree(frame, labels)
-    coded = encode_states(waves, states)
+    coded = encode_states(waves, states, censored=censored)
     if states is None:
         check_no_header(frame, labels[0], coded)
         _check_waves_agree(labels, coded)
@@ -119,7 +121,8 @@ def _check_waves_agree(labels: list[Hashable], coded: Coded) -> None:
     occurs = np.zeros((len(labels), len(coded.states)), dtype=bool)
     for wave, codes in enumerate(coded.columns):
         sample = codes[:_ROWS_COMPARED]
-        occurs[wave, sample[sample != GAP]] = True
+        is_state = (sample != GAP) & (sample < len(coded.states))
+        occurs[wave, sample[is_state]] = True
     n_values = occurs.sum(axis=1)
     if n_values.max() > max(15, 4 * np.median(n_values)):
         raise ValueError(

@@ -1,16 +1,23 @@
 """A panel as a record, and back. Each live object has one function for either direction."""
 
+from memarkov.data.censoring import Censored
 from memarkov.data.clock import Clock
 from memarkov.data.covariates import Covariates
 from memarkov.data.design.transitions import Transitions
 from memarkov.data.design.variables import Variable
+from memarkov.data.marks import Marks
+from memarkov.data.move_weights import MoveWeights
 from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
 from memarkov.data.sequences import Sequences
 from memarkov.results.saving.records import (
+    CensoredRecord,
     ClockRecord,
     CountedMovesRecord,
     CovariatesRecord,
+    MarksRecord,
+    MeaningRecord,
+    MoveWeightsRecord,
     PanelRecord,
     PeriodsRecord,
     ReadingRecord,
@@ -35,6 +42,8 @@ def panel_record(panel: Panel) -> PanelRecord:
         time_name=panel.time_name,
         frequencies=panel.frequencies,
         sampling_weights=panel.sampling_weights,
+        censored=_censored_record(panel.censored),
+        move_weights=_move_weights_record(panel.move_weights),
         covariates=_covariates_record(panel.covariates),
         counted_moves=_counted_moves_record(panel.source),
         reading=_reading_record(panel.reading),
@@ -58,6 +67,8 @@ def panel_from(record: PanelRecord) -> Panel:
         time_name=record["time_name"],
         frequencies=record["frequencies"],
         sampling_weights=record["sampling_weights"],
+        censored=_censored_from(record["censored"]),
+        move_weights=_move_weights_from(record["move_weights"]),
         covariates=_covariates_from(record["covariates"]),
         source=_counted_moves_from(record["counted_moves"]),
         reading=_reading_from(record["reading"]),
@@ -71,6 +82,38 @@ def _sequences_record(sequences: Sequences) -> SequencesRecord:
 
 def _sequences_from(record: SequencesRecord) -> Sequences:
     return Sequences(codes=record["codes"], bounds=record["bounds"], n_states=record["n_states"])
+
+
+def _marks_record(marks: Marks) -> MarksRecord:
+    return MarksRecord(units=marks.units, elapsed=marks.elapsed, values=marks.values)
+
+
+def _marks_from(record: MarksRecord) -> Marks:
+    return Marks(units=record["units"], elapsed=record["elapsed"], values=record["values"])
+
+
+def _censored_record(censored: Censored | None) -> CensoredRecord | None:
+    if censored is None:
+        return None
+    return CensoredRecord(labels=censored.labels, sets=censored.sets, marks=_marks_record(censored.marks))
+
+
+def _censored_from(record: CensoredRecord | None) -> Censored | None:
+    if record is None:
+        return None
+    return Censored(labels=record["labels"], sets=record["sets"], marks=_marks_from(record["marks"]))
+
+
+def _move_weights_record(weights: MoveWeights | None) -> MoveWeightsRecord | None:
+    if weights is None:
+        return None
+    return MoveWeightsRecord(column=weights.column, is_lagged=weights.is_lagged, values=weights.values)
+
+
+def _move_weights_from(record: MoveWeightsRecord | None) -> MoveWeights | None:
+    if record is None:
+        return None
+    return MoveWeights(column=record["column"], is_lagged=record["is_lagged"], values=record["values"])
 
 
 def _clock_record(clock: Clock | None) -> ClockRecord | None:
@@ -109,6 +152,7 @@ def _covariates_record(covariates: Covariates) -> CovariatesRecord:
         n_supplied=covariates.n_supplied,
         rank=covariates.rank,
         interleaved=covariates.interleaved,
+        later=None if covariates.later is None else _marks_record(covariates.later),
     )
 
 
@@ -120,6 +164,7 @@ def _covariates_from(record: CovariatesRecord) -> Covariates:
         n_supplied=record["n_supplied"],
         rank=record["rank"],
         interleaved=record["interleaved"],
+        later=None if record["later"] is None else _marks_from(record["later"]),
     )
 
 
@@ -156,6 +201,14 @@ def _counted_moves_from(record: CountedMovesRecord | None) -> Transitions | None
 def _reading_record(reading: Reading | None) -> ReadingRecord | None:
     if reading is None:
         return None
+    record = _layout_record(reading)
+    if "censored" in reading:
+        meanings = reading["censored"].items()
+        record["censored"] = [MeaningRecord(label=label, states=states) for label, states in meanings]
+    return record
+
+
+def _layout_record(reading: Reading) -> ReadingRecord:
     match reading["layout"]:
         case "long":
             return ReadingRecord(layout="long", unit=reading["unit"], time=reading["time"])
@@ -181,6 +234,13 @@ def _reading_record(reading: Reading | None) -> ReadingRecord | None:
 def _reading_from(record: ReadingRecord | None) -> Reading | None:
     if record is None:
         return None
+    reading = _layout_from(record)
+    if "censored" in record:
+        reading["censored"] = {meaning["label"]: meaning["states"] for meaning in record["censored"]}
+    return reading
+
+
+def _layout_from(record: ReadingRecord) -> Reading:
     match record["layout"]:
         case "long":
             return Reading(layout="long", unit=record["unit"], time=record["time"])

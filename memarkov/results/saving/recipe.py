@@ -16,10 +16,13 @@ from memarkov.results.saving.namespace import names_used
 
 
 def recipe_of(model: ModelInterface) -> Recipe:
-    """A model's recipe, without the columns that it does not read, which may be large or private."""
+    """A model's recipe, without the columns and rows that it does not read, which may be large or private."""
     covariates = model.panel.covariates
-    needed = [name for name in covariates.frame.columns if name in model.covariate_names]
-    covariates = replace(covariates, frame=covariates.frame[needed])
+    needed = [name for name in covariates.frame.columns if name in model.columns_read]
+    later = covariates.later
+    if later is not None:
+        later = later.where(later.elapsed < model.timeline.panel.sequences.lengths[later.units])
+    covariates = replace(covariates, frame=covariates.frame[needed], later=later)
     panel = replace(model.panel, source=model.saved_source(), covariates=covariates)
     return Recipe(panel, model.options)
 
@@ -48,6 +51,9 @@ def with_names(saved: Recipe, namespace: Mapping[str, UserValue]) -> Recipe:
     options = dict(saved.options)
     if options.get("namespace") is not None:
         options["namespace"] = options["namespace"] | dict(namespace)
+    if isinstance(options.get("followed_until"), pd.Series):
+        # A file keeps no index with a column, and these times are in the order of the units.
+        options["followed_until"] = options["followed_until"].set_axis(saved.panel.units)
     return Recipe(saved.panel, options)
 
 
@@ -61,6 +67,8 @@ def _saved_frame(panel: Panel) -> pd.DataFrame:
         index = pd.RangeIndex(len(frame), name=SAVED_ROWS)
     if covariates.rows is not None:
         used = covariates.rows[covariates.rows >= 0]
+        if covariates.later is not None:
+            used = np.append(used, covariates.later.values)
         # Such rows become copies of a used one. That keeps the dtypes, and each row's place in the user's table.
         source = np.full(len(frame), used.max(initial=0))
         source[used] = used

@@ -25,6 +25,37 @@ class SequencesRecord(TypedDict):
     n_states: int
 
 
+class MarksRecord(TypedDict):
+    """A value at some steps: the unit's position, and the steps since its first state, which may pass its last."""
+
+    units: np.ndarray
+    elapsed: np.ndarray
+    values: np.ndarray
+
+
+class CensoredRecord(TypedDict):
+    """The censored observations, whose values are positions in `labels`. `sets` is a mask (labels, states)."""
+
+    labels: list[Label]
+    sets: np.ndarray
+    marks: MarksRecord
+
+
+class MeaningRecord(TypedDict):
+    """One entry of `censored=`."""
+
+    label: Label
+    states: list[Label]
+
+
+class MoveWeightsRecord(TypedDict):
+    """For each code, the weight of the move that ends there; and the column that it came from."""
+
+    column: Label
+    is_lagged: bool
+    values: np.ndarray
+
+
 class CovariatesRecord(TypedDict):
     """The columns that the formulas read."""
 
@@ -37,6 +68,8 @@ class CovariatesRecord(TypedDict):
     rank: np.ndarray | None
     # Whether the units' rows were mixed, and the ids not ascending.
     interleaved: bool
+    # The rows after a unit's last state, as far as the model follows it.
+    later: MarksRecord | None
 
 
 class PeriodsRecord(TypedDict):
@@ -63,6 +96,8 @@ class ReadingRecord(TypedDict, total=False):
     """How the table was read, so that new data are read alike. Only the keys of its layout are present."""
 
     layout: Required[Literal["long", "wide", "sequences", "counts"]]
+    # Present if `censored=` was given.
+    censored: list[MeaningRecord]
     # Long and wide tables.
     unit: list[Label] | None
     # Long tables.
@@ -113,6 +148,8 @@ class PanelRecord(TypedDict):
     time_name: Label
     frequencies: np.ndarray | None
     sampling_weights: np.ndarray | None
+    censored: CensoredRecord | None
+    move_weights: MoveWeightsRecord | None
     covariates: CovariatesRecord
     counted_moves: CountedMovesRecord | None
     reading: ReadingRecord | None

@@ -1,0 +1,139 @@
+"""The options `exact_entry` and `followed_until`: which entries are recorded when they happen, and for how long."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Array, UserValue
+from memarkov.data.clock import Clock
+from memarkov.data.columns import per_unit
+from memarkov.data.frames import describe_columns, plain
+from memarkov.data.panel_data import PanelData
+from memarkov.data.read.times import read_times
+from memarkov.report.text import listing
+
+LAST_VISIT = "last_visit"
+_ROLE = "followed_until="
+# A time that rounding has put this share of a step short of the grid is on it.
+_SLACK = 1e-6
+
+
+@dataclass(frozen=True, eq=False)
+class ExactEntry:
+    """A model's checked `exact_entry` and `followed_until`.
+
+    Attributes
+    ----------
+    states : bool array (states,)
+        The states to which entry is recorded when it happens.
+    absorbing : bool array (states,)
+        Those, and the other absorbing states.
+    followed_until : time, column name, Series by unit, or `LAST_VISIT`
+    """
+
+    states: Array
+    absorbing: Array
+    followed_until: UserValue
+
+    @property
+    def ends_at_last_visit(self) -> bool:
+        """Whether nothing is known of a unit after its last row with a state or a censored label."""
+        return isinstance(self.followed_until, str) and self.followed_until == LAST_VISIT
+
+    def column_in(self, panel: PanelData) -> Hashable:
+        """The panel's column that `followed_until` names, or None."""
+        given = self.followed_until
+        if isinstance(given, str) and not self.ends_at_last_visit and given in panel.covariates.frame.columns:
+            return given
+        return None
+
+    def last_steps(self, panel: PanelData) -> Array:
+        """For each unit, the steps from its first state to the time in `followed_until`, rounded down.
+
+        The result (units,) is in floating point, with NaN where the time is blank.
+        """
+        given = self.followed_until
+        if isinstance(given, pd.Series):
+            times = given if given.index.equals(panel.units) else given.reindex(panel.units)
+        elif self.column_in(panel) is not None:
+            times = per_unit(panel, given, _ROLE, allows_blanks=True)
+        else:
+            times = pd.Series([given])
+        try:
+            ticks, is_blank = _ticks(times.reset_index(drop=True), panel.clock or Clock())
+        except (ValueError, TypeError, OverflowError) as error:
+            raise self._unreadable(panel, times) from error
+        steps = np.floor((ticks - panel.entry) / panel.step + _SLACK)
+        return np.where(is_blank, np.nan, steps)
+
+    def _unreadable(self, panel: PanelData, times: pd.Series) -> ValueError:
+        example = plain(pd.Index((panel.clock or Clock()).times(panel.entry[:1]))[0])
+        shown = listing(repr(plain(time)) for time in times.dropna().unique()[:3])
+        message = f"{_ROLE} has {shown}, but takes a time like the panel's own, such as {example}"
+        message += f", a column of such times, or {LAST_VISIT!r}."
+        if isinstance(self.followed_until, str) and self.column_in(panel) is None:
+            panel.require_units(f"A column in {_ROLE}")
+            message += f" {describe_columns(panel.covariates.frame, self.followed_until)}"
+        return ValueError(message)
+
+
+def read_followed_until(panel: PanelData, given: UserValue) -> UserValue:
+    """`followed_until` as a model keeps it. Values for each unit or row become a Series by unit, of its own."""
+    if given is None:
+        raise ValueError(
+            f"exact_entry= needs {_ROLE}, the time up to which an entry would have been recorded, or a column of such "
+            "times. Otherwise survivors who miss their last visits would not count, and the risk would come out too "
+            f"high. If nothing is known of a unit after its last row, pass {_ROLE}{LAST_VISIT!r}."
+        )
+    if isinstance(given, str) and given == LAST_VISIT:
+        return given
+    if panel.is_count_table:
+        raise ValueError(f"A count table has no times, so {_ROLE} has no meaning. Leave out exact_entry= too.")
+    if pd.api.types.is_list_like(given):
+        return per_unit(panel, given, _ROLE, allows_blanks=True).set_axis(panel.units).copy()
+    if isinstance(given, bool | np.bool_):
+        raise ValueError(f"{_ROLE} takes a time, a column of times or {LAST_VISIT!r}, not {given!r}.")
+    return given
+
+
+def _ticks(times: pd.Series, clock: Clock) -> tuple[Array, Array]:
+    """Times, which need not lie on the grid, as the last ticks that are not after them; and which are blank."""
+    if clock.kind == "period":
+        times = _as_periods(times, clock.detail)
+    has_coarse_ticks = clock.kind == "business" or (clock.kind == "month" and clock.periods is None)
+    # A date between two such ticks must be rounded down, which the reader of observed times does not do.
+    reading_clock = clock
+    if has_coarse_ticks:
+        reading_clock = Clock("instant", zone=clock.zone)
+    ticks, is_blank, _ = read_times(times, _ROLE, reading_clock)
+    if is_blank is None:
+        is_blank = np.zeros(len(ticks), dtype=bool)
+    if not has_coarse_ticks:
+        return ticks, is_blank
+    days = ticks.astype("datetime64[us]").astype("datetime64[D]")
+    if clock.kind == "business":
+        weekdays = pd.Series(np.busday_offset(days, 0, roll="backward"))
+        return read_times(weekdays, _ROLE, replace(clock, zone=None)).ticks, is_blank
+    months = days.astype("datetime64[M]").astype(np.int64)
+    return np.where(clock.times(months) > days, months - 1, months), is_blank
+
+
+def _as_periods(times: pd.Series, frequency: str) -> pd.Series:
+    """Dates and text as the periods that hold them."""
+    codes, distinct = pd.factorize(times)
+    periods = pd.PeriodIndex([_as_period(time, frequency) for time in distinct], freq=frequency)
+    return pd.Series(periods.array.take(codes, allow_fill=True))
+
+
+def _as_period(time: UserValue, frequency: str) -> pd.Period:
+    time = plain(time)
+    if isinstance(time, int | float):
+        # Only a year can be written as a number.
+        time = str(time)
+    if isinstance(time, str):
+        time = pd.Period(time)
+    if isinstance(time, pd.Period):
+        return time.asfreq(frequency, how="end")
+    return pd.Period(time, frequency)

@@ -1,0 +1,71 @@
+"""Values at a few steps of some units, kept beside the sequences."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.numerics.arrays import ranges, scramble
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """Whole numbers at some steps, in order of unit and step. There is at least one.
+
+    Attributes
+    ----------
+    units : int array (marks,)
+        Positions among the panel's units.
+    elapsed : int array (marks,)
+        The steps since the unit's first state. They may lie past the end of its sequence.
+    values : int array (marks,)
+    """
+
+    units: Array
+    elapsed: Array
+    values: Array
+
+    def where(self, is_kept: Array) -> "Marks | None":
+        """The marks in a mask (marks,), or None if it has none."""
+        if not is_kept.any():
+            return None
+        return Marks(self.units[is_kept], self.elapsed[is_kept], self.values[is_kept])
+
+    def take(self, units: Array, lengths: Array | None = None) -> "Marks | None":
+        """The marks of some units, which may repeat, or only those in their first `lengths` steps."""
+        first = np.searchsorted(self.units, units)
+        counts = np.searchsorted(self.units, units, side="right") - first
+        chosen = ranges(first, counts)
+        if not len(chosen):
+            return None
+        taken = Marks(np.repeat(np.arange(len(units)), counts), self.elapsed[chosen], self.values[chosen])
+        if lengths is None:
+            return taken
+        return taken.where(taken.elapsed < lengths[taken.units])
+
+    def joined(self, other: "Marks") -> "Marks":
+        """These marks and some at other steps."""
+        units = np.append(self.units, other.units)
+        elapsed = np.append(self.elapsed, other.elapsed)
+        order = np.lexsort((elapsed, units))
+        return Marks(units[order], elapsed[order], np.append(self.values, other.values)[order])
+
+    def at(self, units: Array, elapsed: Array) -> Array:
+        """The value at each of some steps, or -1 where there is no mark."""
+        span = max(self.elapsed.max(), elapsed.max(initial=0)) + 1
+        keys = self.units.astype(np.int64) * span + self.elapsed
+        wanted = units.astype(np.int64) * span + elapsed
+        places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
+        return np.where(keys[places] == wanted, self.values[places], -1)
+
+    def reach(self, lengths: Array) -> Array:
+        """The units' `lengths`, raised to take in their last marks."""
+        reach = lengths.copy()
+        np.maximum.at(reach, self.units, self.elapsed + 1)
+        return reach
+
+    def keys(self, n_units: int) -> Array:
+        """A 64-bit hash of each unit's marks."""
+        keys = np.zeros(n_units, dtype=np.uint64)
+        np.add.at(keys, self.units, scramble(scramble(self.elapsed) + self.values.astype(np.uint64)))
+        return keys

@@ -1,0 +1,222 @@
+"""All that is known of each unit's state at each step, as a set of states.
+
+A censored label gives a set. So does exact entry: until a unit is recorded to enter such a state, it is in none.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memarkov import limits
+from memarkov.aliases import Array
+from memarkov.data.follow_up import LAST_VISIT, ExactEntry
+from memarkov.data.panel import Panel
+from memarkov.data.sequences import Sequences
+from memarkov.data.states import GAP
+from memarkov.numerics.arrays import bounds_of, ranges
+
+# The step of an entry that is not recorded.
+NEVER = np.iinfo(np.int64).max
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """A panel with the possible states at each position.
+
+    Attributes
+    ----------
+    panel : Panel
+        The same units, but each sequence runs to the last step of which anything is known, so it may end in `GAP`.
+        The codes are `GAP` wherever the table has no state. It is the original panel if nothing extends it.
+    symbols : int16 array (positions,)
+        A state's code, `n_states + k` for set k, or `GAP` for any state. Without sets, it is the panel's codes.
+    sets : bool array (states + sets + 1, states)
+        `sets[symbol]` is the mask of the possible states. The last row, which `GAP` picks, has them all.
+    is_visit : bool array (positions,) or None
+        Whether the table had a state or a censored label there. None if that is just `codes != GAP`.
+    """
+
+    panel: Panel
+    symbols: Array
+    sets: Array
+    is_visit: Array | None
+
+    @property
+    def has_sets(self) -> bool:
+        """Whether it says more than the panel's sequences do."""
+        return len(self.sets) > len(self.panel.states) + 1
+
+    def visits(self) -> Array:
+        """`is_visit`, spelt out."""
+        if self.is_visit is None:
+            return np.asarray(self.panel.sequences.codes != GAP)
+        return self.is_visit
+
+
+class FollowUp(NamedTuple):
+    """Steps since each unit's first state. All are int arrays (units,).
+
+    Attributes
+    ----------
+    entry
+        The step at which it enters a state of `exact_entry`, or `NEVER`.
+    last_outside
+        The last step at which it is known to be in none of those.
+    lengths
+        The number of steps of which anything is known.
+    """
+
+    entry: Array
+    last_outside: Array
+    lengths: Array
+
+
+def build_timeline(panel: Panel, exact: ExactEntry | None = None, follow_up: bool = True) -> Timeline:
+    """The timeline of a panel.
+
+    Parameters
+    ----------
+    panel : Panel
+    exact : ExactEntry, optional
+    follow_up : bool
+        Whether a unit's timeline goes on after its last visit, up to `followed_until`.
+    """
+    n = len(panel.states)
+    if panel.censored is None and exact is None:
+        return Timeline(panel, panel.sequences.codes, _with_plain_rows(np.zeros((0, n), dtype=bool)), None)
+    lengths = panel.reach
+    followed = None
+    if exact is not None:
+        followed = follow(panel, exact, follow_up)
+        lengths = followed.lengths
+    longer = lengthened(panel, lengths)
+    sequences = longer.sequences
+    symbols = sequences.codes.copy()
+    sets = np.zeros((0, n), dtype=bool)
+    is_visit = None
+    if panel.censored is not None:
+        marks = panel.censored.marks
+        symbols[sequences.starts[marks.units] + marks.elapsed] = n + marks.values
+        sets = panel.censored.sets
+        is_visit = symbols != GAP
+    unseen = np.flatnonzero(sequences.codes == GAP)
+    if exact is not None and followed is not None:
+        owners = sequences.owner(unseen)
+        outside = unseen[unseen - sequences.starts[owners] <= followed.last_outside[owners]]
+        # Each set gets a twin without those states, and so does "any state". None is empty, or it would be an entry.
+        n_labels = len(sets)
+        twins = np.vstack([sets, np.ones(n, dtype=bool)]) & ~exact.states
+        symbols[outside] = np.where(symbols[outside] == GAP, n + 2 * n_labels, symbols[outside] + n_labels)
+        sets = np.vstack([sets, twins])
+    with_set = unseen[symbols[unseen] != GAP]
+    if not len(with_set):
+        return build_timeline(panel)
+    # Equal sets get one symbol, and unused ones none.
+    used, which = np.unique(symbols[with_set], return_inverse=True)
+    distinct_sets, renumbered = np.unique(sets[used - n], axis=0, return_inverse=True)
+    symbols[with_set] = n + renumbered.ravel()[which]
+    return Timeline(longer, symbols, _with_plain_rows(distinct_sets), is_visit)
+
+
+def _with_plain_rows(sets: Array) -> Array:
+    n = sets.shape[1]
+    return np.vstack([np.eye(n, dtype=bool), sets, np.ones(n, dtype=bool)])
+
+
+def first_step_within(panel: Panel, states: Array) -> Array:
+    """For each unit, the first step at which the table puts it in one of some states (a mask), or `NEVER`."""
+    sequences = panel.sequences
+    steps = np.full(len(sequences), NEVER)
+    # `GAP` picks the last entry.
+    positions = np.flatnonzero(np.append(states, False)[sequences.codes])
+    owners = sequences.owner(positions)
+    np.minimum.at(steps, owners, positions - sequences.starts[owners])
+    if panel.censored is not None:
+        marks = panel.censored.marks
+        lies_within = np.asarray((panel.censored.sets <= states).all(axis=1))
+        chosen = lies_within[marks.values]
+        np.minimum.at(steps, marks.units[chosen], marks.elapsed[chosen])
+    return steps
+
+
+def follow(panel: Panel, exact: ExactEntry, follow_up: bool = True) -> FollowUp:
+    """What exact entry says of each unit. The arguments are those of `build_timeline`."""
+    entry = first_step_within(panel, exact.states)
+    has_entered = entry != NEVER
+    last_visit = panel.reach - 1
+    # Up to the last visit, the end of follow-up matters only to a label that leaves the entry open.
+    may_matter = panel.censored is not None and (panel.censored.possible_states() & exact.states).any()
+    if exact.ends_at_last_visit or not (follow_up or may_matter):
+        return FollowUp(entry, np.where(has_entered, entry - 1, last_visit), panel.reach)
+    until = exact.last_steps(panel)
+    is_absorbed = first_step_within(panel, exact.absorbing) != NEVER
+    if follow_up:
+        _check_follow_up(panel, until, entry, is_absorbed)
+    until = np.where(np.isnan(until), last_visit, until)
+    has_no_tail = is_absorbed | (not follow_up)
+    until = np.where(has_no_tail, np.minimum(until, last_visit), until)
+    _check_size(panel, np.maximum(until, last_visit) + 1, "followed_until=")
+    last_followed = np.maximum(until, 0).astype(np.int64)
+    # A unit that is seen outside an absorbing state has not been in it before, however short its follow-up was.
+    last_followed = np.maximum(last_followed, panel.sequences.lengths - 1)
+    lengths = np.maximum(last_followed, last_visit) + 1
+    return FollowUp(entry, np.where(has_entered, entry - 1, last_followed), lengths)
+
+
+def _check_follow_up(panel: Panel, until: Array, entry: Array, is_absorbed: Array) -> None:
+    """Refuse times of follow-up that are absent, or that the data contradict."""
+    counts = panel.unit_weights > 0
+    blank = np.flatnonzero(np.isnan(until) & ~is_absorbed & counts)
+    if len(blank):
+        raise ValueError(
+            f"{panel.name_unit(blank[0])} has no entry to an absorbing state, and followed_until= has no time for it. "
+            "Give one for every such unit, in a column on its rows that have a state."
+        )
+    if (until[counts] < 0).all():
+        raise ValueError(
+            "followed_until= is before the first observation of every unit. It is a time on the scale of the "
+            f"time column, such as {panel.time_at(0, 0)}, and not a length of follow-up."
+        )
+    late = np.flatnonzero((entry != NEVER) & (entry > 0) & (entry > until) & counts)
+    if len(late):
+        unit = late[0]
+        raise ValueError(
+            f"{panel.name_unit(unit)} enters a state of exact_entry= at {panel.time_at(unit, entry[unit])}, after its "
+            "followed_until=. Counting such entries, but not the survivors beside them, would overstate the risk. "
+            f"Correct followed_until=, drop the rows that come after it, or pass {LAST_VISIT!r}."
+        )
+
+
+def _check_size(panel: Panel, lengths: Array, cause: str) -> None:
+    added = lengths - panel.sequences.lengths
+    n_added = added.sum(dtype=float)
+    if n_added > max(limits.UNOBSERVED_STEPS, limits.UNOBSERVED_STEPS_PER_ROW * len(panel.sequences.codes)):
+        raise ValueError(
+            f"{cause} would add {n_added:,.0f} unobserved steps after the units' last states. "
+            f"{panel.name_unit(added.argmax())} alone would get {added.max():,.0f}. Check the times, or use a longer "
+            "step."
+        )
+
+
+def lengthened(panel: Panel, lengths: Array) -> Panel:
+    """The panel with `GAP` after each sequence up to `lengths` (units,), and with the table's rows at those steps."""
+    sequences = panel.sequences
+    if np.array_equal(lengths, sequences.lengths):
+        return panel
+    _check_size(panel, lengths, "The censored states")
+    bounds = bounds_of(lengths)
+    old = ranges(bounds[:-1], sequences.lengths)
+    codes = np.full(bounds[-1], GAP, dtype=np.int16)
+    codes[old] = sequences.codes
+    longer = Sequences(codes, bounds, sequences.n_states)
+    covariates = panel.covariates
+    if not covariates.per_unit:
+        rows = panel.rows_at(longer.owners(), longer.elapsed())
+        covariates = replace(covariates, rows=rows, later=None)
+    move_weights = panel.move_weights
+    if move_weights is not None:
+        values = np.zeros(bounds[-1])
+        values[old] = move_weights.values
+        move_weights = replace(move_weights, values=values)
+    return replace(panel, sequences=longer, covariates=covariates, move_weights=move_weights)
