@@ -98,12 +98,13 @@ def proportionality_test(
 
     if table["pvalue"].isna().any():
         notes.append("A term is blank if the data cannot test it alone.")
-    if joint.is_sparse and not nrep:
-        advice = "Infinite coefficients are left out." if results.facts.weighted else "nrep=999 simulates it."
+    if joint.is_sparse:
         notes.append(
             "The data are sparse: the larger fit is on a boundary or has infinite coefficients, so the p-value may "
-            f"be too small. {advice}"
+            "be too small. Pooled terms, or fewer states, leave fewer coefficients to test."
         )
+        if results.facts.weighted:
+            notes.append("The infinite coefficients are left out of the test.")
     hypothesis = f"the odds are proportional in {listing(tested)}"
     return HypothesisTest(
         "Test of proportional odds",
