@@ -48,7 +48,8 @@ class Coverage(NamedTuple):
     left_out : dict
         The number that it does not use, by reason.
     used : int array, optional
-        The positions whose arrival it uses, if not all.
+        The positions of the timeline whose arrival it uses, if not all. The steps from one known state to the next,
+        or to the end of a unit's timeline, are used or left out together.
     """
 
     left_out: dict[str, int]
@@ -159,6 +160,12 @@ class ModelInterface(GenericLikelihoodModel):
         """The likelihood of any panel in the model's states, as a function of the coordinates."""
         raise NotImplementedError
 
+    def likelihood_along(self, timeline: Timeline) -> Likelihood:
+        """The likelihood of just what a timeline says. A model that `takes_sets` supplies it, or its own forecasts."""
+        if timeline.has_sets:
+            raise NotImplementedError
+        return self.likelihood_on(timeline.panel)
+
     def population(self, x: Array, at: Scenario = None) -> Population:
         """What the model says at coordinates `x`, with the covariate values in `at`."""
         raise NotImplementedError
@@ -183,6 +190,8 @@ class ModelInterface(GenericLikelihoodModel):
     @property
     def needs_units(self) -> bool:
         """Whether units with the same sequence can differ in their likelihood."""
+        if self.exact_entry is not None and self.exact_entry.differs_by_unit(self.panel):
+            return True
         return bool(self.covariate_names)
 
     @property
@@ -262,7 +271,7 @@ class ModelInterface(GenericLikelihoodModel):
 
     def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
         """What robust errors rest on, given a root of the model's own covariance."""
-        return from_scores(self.likelihood.scores(x), root, draws)
+        return from_scores(self.likelihood.scores(x), root, self.draws_along_timeline(draws))
 
     def saved_source(self) -> Transitions | None:
         """What a saved fit keeps in place of a Dask frame, if it needs more than the patterns."""
@@ -285,6 +294,16 @@ class ModelInterface(GenericLikelihoodModel):
         """
         self.check_panel(panel)
         return build_timeline(panel, self.exact_entry, follow_up)
+
+    def timeline_for(self, panel: Panel) -> Timeline:
+        """`timeline_of`, without building that of the model's own panel again."""
+        return self.timeline if panel is self.panel else self.timeline_of(panel)
+
+    def draws_along_timeline(self, draws: Draws) -> Draws:
+        """The same draws, of units that are as long as their timelines."""
+        if self.timeline.panel is self.panel:
+            return draws
+        return Draws(self.timeline.panel, draws.clusters)
 
     def structure_of(self, panel: Panel) -> Structure:
         """The structure that the model would have on another panel in its states."""

@@ -38,9 +38,10 @@ def audit(panel: PanelData) -> Summary:
 def _sequence_facts(panel: PanelData, counts: EventCounts) -> list[tuple[str, str]]:
     copies = panel.copies
     is_counted = copies > 0
-    lengths = panel.sequences.lengths
+    lengths = panel.reach
     n_observed = panel.sequences.n_observed()
-    n_unobserved = lengths - n_observed
+    n_visits = panel.n_visits()
+    n_unobserved = lengths - n_visits
     mean_length = np.average(lengths, weights=copies)
     # Half a step of slack keeps rounding from making a unit late or early.
     slack = 0.5 * panel.step
@@ -54,16 +55,30 @@ def _sequence_facts(panel: PanelData, counts: EventCounts) -> list[tuple[str, st
         ("Time step", panel.clock.describe() if panel.clock else "one position"),
         ("Seen only once", count(copies @ (lengths == 1))),
         ("Units with gaps", count(copies @ (n_unobserved > 0))),
-        ("Gaps", count(counts.across_gaps.sum())),
+        ("Gaps", count(_n_gaps(panel, counts))),
         ("Unobserved steps", count(copies @ n_unobserved)),
         ("Late entries", count(copies @ is_late)),
         ("Dropouts", count(copies @ drops_out)),
     ]
+    if panel.censored is not None:
+        facts.insert(2, ("Censored states", count(copies @ (n_visits - n_observed))))
+    if panel.move_weights is not None:
+        facts.append(("Move weights", panel.move_weights.describe()))
     if panel.sampling_weights is not None:
         weights = panel.sampling_weights
         effective_size = (copies @ weights) ** 2 / (copies @ weights**2)
         facts.append(("Effective sample size", f"{effective_size:,.1f}"))
     return facts
+
+
+def _n_gaps(panel: PanelData, counts: EventCounts) -> float:
+    """The runs of steps between two visits. A censored state is a visit."""
+    if panel.censored is None:
+        return float(counts.across_gaps.sum())
+    visits = panel.visits()
+    # From one unit's last visit to the next unit's first, the steps do not rise.
+    follows_a_gap = np.diff(visits.elapsed) > 1
+    return float(panel.copies[visits.units[1:][follows_a_gap]].sum())
 
 
 def _state_table(panel: PanelData, counts: EventCounts) -> Table:
@@ -82,6 +97,8 @@ def _notes(panel: PanelData) -> list[str]:
     is_origin = moves.sum(axis=1) > 0
     occurs = panel.occurs(panel.weights)
     notes = []
+    if panel.censored is not None:
+        notes.append(f"{censored_note(panel)} The tables count only the states that are known.")
     is_unseen = (moves == 0) & is_origin[:, None]
     unseen = [f"{states[origin]} -> {states[destination]}" for origin, destination in np.argwhere(is_unseen)]
     if unseen:
@@ -108,6 +125,18 @@ def unused_states_note(states: list[Label]) -> str:
         f"Never observed, but kept as a declared state or category: {listing(states)}. To drop such a state, leave "
         "it out of states=, or use column.cat.remove_unused_categories()."
     )
+
+
+def censored_note(panel: PanelData) -> str:
+    """A sentence on what each censored label stands for, or "" if there is none."""
+    if panel.censored is None:
+        return ""
+    marks = panel.censored.marks
+    totals = np.bincount(marks.values, panel.copies[marks.units])[np.unique(marks.values)]
+    parts = []
+    for total, (label, states) in zip(totals, panel.censored.meanings(panel.states).items(), strict=True):
+        parts.append(f"{label!r} is one of {listing(states)} ({count(total)} observations)")
+    return f"Censored states: {'; '.join(parts)}."
 
 
 def left_out_note(panel: PanelData) -> str:

@@ -42,6 +42,11 @@ class Censored:
             return None
         return replace(self, marks=marks)
 
+    def meanings(self, states: list[Label]) -> Meanings:
+        """The labels that occur, each with those of the panel's `states` for which it stands."""
+        used = np.unique(self.marks.values)
+        return {self.labels[k]: [states[code] for code in np.flatnonzero(self.sets[k])] for k in used}
+
     def possible_states(self) -> Array:
         """The mask of the states for which some observation may stand."""
         return np.asarray(self.sets[np.unique(self.marks.values)].any(axis=0))

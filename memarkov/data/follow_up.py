@@ -49,12 +49,18 @@ class ExactEntry:
             return given
         return None
 
+    def differs_by_unit(self, panel: PanelData) -> bool:
+        """Whether `followed_until` gives each unit a time of its own."""
+        return isinstance(self.followed_until, pd.Series) or self.column_in(panel) is not None
+
     def last_steps(self, panel: PanelData) -> Array:
         """For each unit, the steps from its first state to the time in `followed_until`, rounded down.
 
-        The result (units,) is in floating point, with NaN where the time is blank.
+        The result (units,) is in floating point, with NaN where the time is blank, and for `LAST_VISIT`.
         """
         given = self.followed_until
+        if self.ends_at_last_visit:
+            return np.full(len(panel.units), np.nan)
         if isinstance(given, pd.Series):
             times = given if given.index.equals(panel.units) else given.reindex(panel.units)
         elif self.column_in(panel) is not None:

@@ -43,12 +43,14 @@ class Marks:
             return taken
         return taken.where(taken.elapsed < lengths[taken.units])
 
-    def joined(self, other: "Marks") -> "Marks":
-        """These marks and some at other steps."""
-        units = np.append(self.units, other.units)
-        elapsed = np.append(self.elapsed, other.elapsed)
+    @classmethod
+    def joined(cls, parts: list["Marks"]) -> "Marks":
+        """The marks of several parts, of which no two share a step."""
+        units = np.concatenate([part.units for part in parts])
+        elapsed = np.concatenate([part.elapsed for part in parts])
+        values = np.concatenate([part.values for part in parts])
         order = np.lexsort((elapsed, units))
-        return Marks(units[order], elapsed[order], np.append(self.values, other.values)[order])
+        return cls(units[order], elapsed[order], values[order])
 
     def at(self, units: Array, elapsed: Array) -> Array:
         """The value at each of some steps, or -1 where there is no mark."""

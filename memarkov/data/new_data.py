@@ -21,6 +21,8 @@ def read_alike(panel: Panel, data: UserData) -> Panel:
         reading = Reading(layout="long", unit=[panel.unit_name], time=time)
     states = panel.states
     censored = reading.get("censored")
+    if censored is None and panel.censored is not None:
+        censored = panel.censored.meanings(states)
     match reading["layout"]:
         case "long":
             return Panel.from_long(

@@ -141,8 +141,16 @@ class PanelData:
     def nobs(self) -> int:
         """The number of sequences; for a count table or one single sequence, the number of transitions."""
         if self.counts_transitions:
-            return round(self.counts.all_moves.sum())
+            return round(self.n_moves)
         return self.n_sequences
+
+    @property
+    def n_moves(self) -> float:
+        """The weighted number of moves. One across a gap counts once, and so does one to a censored state."""
+        n_moves = float(self.counts.all_moves.sum())
+        if self.censored is not None:
+            n_moves += self.unit_weights[self.censored.marks.units].sum()
+        return n_moves
 
     @cached_property
     def totals(self) -> Array:
@@ -183,7 +191,7 @@ class PanelData:
         if self.censored is None:
             return exact
         marks = self.censored.marks
-        return exact.joined(replace(marks, values=marks.values + len(self.states)))
+        return Marks.joined([exact, replace(marks, values=marks.values + len(self.states))])
 
     def n_visits(self) -> Array:
         """Each unit's number of observations, censored or not."""

@@ -217,10 +217,11 @@ class Sequences:
     def keys(self) -> Array:
         """A 64-bit hash of each unit's whole sequence."""
         keys = np.empty(len(self), dtype=np.uint64)
+        # A code, counted from `GAP`, is less than this, so each (step, code) has a number of its own.
+        stride = max(256, self.n_states + 1)
         for units, positions in self.chunks():
             elapsed = ranges(0, self.lengths[units])
-            # A code, counted from `GAP`, fits in one byte, so each (step, code) has a number of its own.
-            terms = scramble(elapsed * 256 + self.codes[positions] - GAP)
+            terms = scramble(elapsed * stride + self.codes[positions] - GAP)
             keys[units] = np.add.reduceat(terms, self.starts[units] - positions.start)
         return keys
 

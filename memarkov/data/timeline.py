@@ -11,6 +11,7 @@ import numpy as np
 from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.data.follow_up import LAST_VISIT, ExactEntry
+from memarkov.data.marks import Marks
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
@@ -52,6 +53,33 @@ class Timeline:
         if self.is_visit is None:
             return np.asarray(self.panel.sequences.codes != GAP)
         return self.is_visit
+
+    def as_sequences(self) -> Sequences:
+        """The symbols as sequences, in which each set counts as one more state."""
+        if not self.has_sets:
+            return self.panel.sequences
+        return Sequences(self.symbols, self.panel.sequences.bounds, len(self.sets) - 1)
+
+    def last_sets(self) -> Array:
+        """The states in which each unit may end, (units, states)."""
+        return self.sets[self.as_sequences().last]
+
+    def take(self, units: Array) -> "Timeline":
+        """The timeline of some of the units."""
+        panel = self.panel.take(units)
+        positions = ranges(self.panel.sequences.starts[units], panel.sequences.lengths)
+        is_visit = None if self.is_visit is None else self.is_visit[positions]
+        return Timeline(panel, self.symbols[positions], self.sets, is_visit)
+
+    def extended(self, steps: int, state: int) -> "Timeline":
+        """Each unit with `state` seen `steps` after its end, or with 0 steps at its end. It has no covariates there."""
+        panel = replace(self.panel, sequences=self.panel.sequences.extended(steps, state))
+        if not self.has_sets:
+            return build_timeline(panel)
+        symbols = self.as_sequences().extended(steps, state).codes
+        is_visit = panel.sequences.codes != GAP
+        is_visit[ranges(panel.sequences.starts, self.panel.sequences.lengths)] |= self.visits()
+        return Timeline(panel, symbols, self.sets, is_visit)
 
 
 class FollowUp(NamedTuple):
@@ -220,3 +248,28 @@ def lengthened(panel: Panel, lengths: Array) -> Panel:
         values[old] = move_weights.values
         move_weights = replace(move_weights, values=values)
     return replace(panel, sequences=longer, covariates=covariates, move_weights=move_weights)
+
+
+def shortened(panel: Panel) -> Panel:
+    """The reverse of `lengthened`: each sequence ends at its last state, and keeps the rows that follow it."""
+    sequences = panel.sequences
+    owners = sequences.owners()
+    elapsed = sequences.elapsed()
+    lengths = np.maximum.reduceat(np.where(sequences.codes == GAP, 0, elapsed), sequences.starts) + 1
+    cut = panel.take(np.arange(len(sequences)), lengths)
+    covariates = cut.covariates
+    if not covariates.per_unit:
+        rows = Marks(owners, elapsed, panel.rows_at(owners, elapsed))
+        covariates = replace(covariates, later=rows.where((elapsed >= lengths[owners]) & (rows.values >= 0)))
+    return replace(cut, covariates=covariates, censored=panel.censored)
+
+
+def spelt_out(panel: Panel) -> Sequences:
+    """Each unit from its first visit to its last, with the censored labels as further states."""
+    if panel.censored is None:
+        return panel.sequences
+    visits = panel.visits()
+    bounds = bounds_of(panel.reach)
+    codes = np.full(bounds[-1], GAP, dtype=np.int16)
+    codes[bounds[visits.units] + visits.elapsed] = visits.values
+    return Sequences(codes, bounds, len(panel.states) + len(panel.censored.labels))

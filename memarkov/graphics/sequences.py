@@ -13,6 +13,7 @@ from memarkov.arguments import reproducible, require_panel
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP, sort_labels
+from memarkov.data.timeline import spelt_out
 from memarkov.graphics import style
 from memarkov.models.regression.reports import RegressionReports
 from memarkov.numerics.arrays import Seed, bounds_of, divide
@@ -38,6 +39,8 @@ _ENOUGH_UNITS = 20
 def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None) -> Figure:
     """The sequence index plot: a row for each unit, sorted by its states, and white where it is unobserved.
 
+    Censored states are grey.
+
     Parameters
     ----------
     panel : Panel
@@ -61,7 +64,13 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
     # The last key sorts first: the group, then the first step, then the second.
     order = np.lexsort([*grid.T[::-1], groups])
 
-    colors = [*style.palette(panel.states), "white"]
+    entries = list(panel.states)
+    colors = list(style.palette(panel.states))
+    if panel.censored is not None:
+        entries += [f"{label} (censored)" for label in panel.censored.labels]
+        # To matplotlib, a number as text is a shade of grey.
+        colors += [str(shade) for shade in np.linspace(0.85, 0.65, len(panel.censored.labels))]
+    colors.append("white")
     n_rows, n_steps = grid.shape
     left = -0.5
     right = n_steps - 0.5
@@ -83,8 +92,7 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
     ax.set(xlabel="Steps since the first observation", ylabel=f"{panel.n_sequences:,} sequences")
     style.whole_ticks(ax.xaxis)
 
-    entries = list(panel.states)
-    if (grid == len(panel.states)).any():
+    if (grid == len(entries)).any():
         entries.append("unobserved")
     style.legend(ax, style.patches(colors[: len(entries)]), entries, panel.state_name)
     return style.figure(ax)
@@ -114,10 +122,11 @@ def _units_by_weight(panel: Panel) -> Array:
 
 
 def _state_grid(panel: Panel, units: Array) -> Array:
-    """The state codes of some units, (units, steps). The code after the last state's means unobserved."""
-    unobserved = len(panel.states)
-    lengths = np.minimum(panel.sequences.lengths[units], _DRAWN_STEPS)
-    shown = panel.sequences.take(units, lengths)
+    """The state codes of some units, (units, steps). Then come those of censored labels, and of no visit."""
+    sequences = spelt_out(panel)
+    unobserved = sequences.n_states
+    lengths = np.minimum(sequences.lengths[units], _DRAWN_STEPS)
+    shown = sequences.take(units, lengths)
     grid = np.full((len(units), lengths.max()), unobserved)
     grid[shown.owners(), shown.elapsed()] = np.where(shown.codes == GAP, unobserved, shown.codes)
     return grid
@@ -155,7 +164,8 @@ def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed
     else:
         fitted = _simulated_shares(data, n_steps, reproducible(rng))
         _draw_observed_and_fitted(ax, observed, fitted, panel)
-    ax.set(xlabel="Steps since the first observation", ylabel="Share of units", ylim=(0, None))
+    among = "units" if panel.censored is None else "units whose state is known"
+    ax.set(xlabel="Steps since the first observation", ylabel=f"Share of {among}", ylim=(0, None))
     style.whole_ticks(ax.xaxis)
     return style.figure(ax)
 
@@ -169,7 +179,7 @@ def _state_counts(panel: Panel, n_steps: int) -> Array:
     # The gaps are counted in a first column of their own, which is quicker than leaving them out.
     width = len(panel.states) + 1
     cells = sequences.elapsed() * width + (sequences.codes - GAP)
-    counts = np.bincount(cells, weights, minlength=sequences.lengths.max() * width).reshape(-1, width)
+    counts = np.bincount(cells, weights, minlength=max(sequences.lengths.max(), n_steps) * width).reshape(-1, width)
     return counts[:n_steps, 1:]
 
 

@@ -15,7 +15,7 @@ from memarkov.arguments import require_panel, whole_number
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.inference import contingency, design_effects
-from memarkov.inference.hypothesis import HypothesisTest, refuse_sampling_weights
+from memarkov.inference.hypothesis import HypothesisTest, refuse_censored_and_move_weights, refuse_sampling_weights
 from memarkov.numerics.arrays import Seed
 from memarkov.numerics.reference import DesignEffects
 from memarkov.variance.draws import Draws, ErrorModel, read_error_model
@@ -58,6 +58,7 @@ def order_test(
     else:
         # Independence can be tested on a count table too.
         require_panel(panel)
+    refuse_censored_and_move_weights(panel, "order_test")
     n_states = len(panel.states)
     width = order + 2
     if width > panel.max_length:
@@ -98,6 +99,7 @@ def stationarity_test(
     HypothesisTest
     """
     require_panel(panel, "stationarity_test")
+    refuse_censored_and_move_weights(panel, "stationarity_test")
     n_states = len(panel.states)
     moves = Moves.of(panel)
     ticks = panel.ticks(moves.units, moves.positions - panel.sequences.starts[moves.units])
@@ -159,6 +161,7 @@ def homogeneity_test(
     HypothesisTest
     """
     require_panel(panel)
+    refuse_censored_and_move_weights(panel, "homogeneity_test")
     group = unit_groups(panel, by, "by")[0]
     if not group.max():
         raise ValueError("by= gives only one group, so there is nothing to compare.")
@@ -199,6 +202,7 @@ def matrix_test(
     HypothesisTest
     """
     require_panel(panel)
+    refuse_censored_and_move_weights(panel, "matrix_test")
     _check_options(panel, statistic)
     errors = read_error_model(panel, cov_type, cov_kwds)
     counts = panel.transition_counts().to_numpy()

@@ -60,8 +60,20 @@ def check_comparable(fits: Mapping[Label, AnyFit]) -> None:
             )
         # The hash is a sum over units, so its rounding grows with their number.
         if abs(first.fingerprint.hash - fit.fingerprint.hash) > 1e-12 * ours.nobs + 1e-9:
-            reasons = _what_is_left_out({first_name: first, name: fit})
+            both = {first_name: first, name: fit}
+            reasons = _how_they_read(both) + _what_is_left_out(both)
             raise ValueError(" ".join([f"{pair}: they use different observations or weights.", *reasons]))
+
+
+def _how_they_read(fits: Mapping[Label, AnyFit]) -> list[str]:
+    """Sentences on each fit's censored states and exact entry, if either has any."""
+    readings = {name: fit.fingerprint.reading for name, fit in fits.items()}
+    if not any(readings.values()):
+        return []
+    sentences = [
+        f"{name!r} {reading or 'has no censored states or exact entry'}." for name, reading in readings.items()
+    ]
+    return [*sentences, "Both need the same censored=, exact_entry= and followed_until=."]
 
 
 def _what_is_left_out(fits: Mapping[Label, AnyFit]) -> list[str]:

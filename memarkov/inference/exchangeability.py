@@ -15,7 +15,7 @@ from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.states import GAP
 from memarkov.exchangeable.redraw import redraw
-from memarkov.inference.hypothesis import HypothesisTest
+from memarkov.inference.hypothesis import HypothesisTest, refuse_censored_and_move_weights
 from memarkov.numerics.arrays import Seed, Sparse, blocks, bounds_of, dense, divide
 from memarkov.report.alerts import progress
 
@@ -68,6 +68,7 @@ def exchangeability_test(panel: Panel, *, nrep: int | None = None, rng: Seed = N
     0.001
     """
     require_panel(panel, "exchangeability_test")
+    refuse_censored_and_move_weights(panel, "exchangeability_test")
     if len(panel.states) > limits.EXCHANGEABILITY_STATES:
         raise ValueError(f"exchangeability_test is limited to {limits.EXCHANGEABILITY_STATES} states. Merge rare ones.")
     runs = _unbroken_runs(panel)

@@ -85,6 +85,17 @@ def is_sparse(expected: Array) -> bool:
     return bool(expected.min(initial=np.inf) < 1 or (expected < 5).sum() > 0.2 * expected.size)
 
 
+def refuse_censored_and_move_weights(panel: Panel, test: str) -> None:
+    """Refuse a panel that says more than its known states do, for a test that only counts those."""
+    if panel.censored is not None:
+        raise ValueError(
+            f"{test} counts known states, and this panel has censored ones. Fit models with and without the term in "
+            "question and use lr_test, or make those labels missing values to leave them out."
+        )
+    if panel.move_weights is not None:
+        raise ValueError(f"{test} counts every move once, so it cannot honour move_weights=. Read the table without.")
+
+
 def refuse_sampling_weights(panel: Panel, instead: str) -> None:
     if panel.sampling_weights is not None:
         raise ValueError(f"With sampling weights this test would not hold its level, so it is withheld. {instead}")

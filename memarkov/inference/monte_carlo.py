@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from memarkov.arguments import reproducible, whole_number
 from memarkov.base.model import AnyModel
@@ -42,6 +43,7 @@ def parametric_bootstrap(
 
     It stops early once that is clearly not small, which leaves the p-value valid (Besag and Clifford).
     """
+    _check_follow_up(null.model)
     random = reproducible(rng)
     done = 0
     extreme = 0
@@ -65,3 +67,20 @@ def parametric_bootstrap(
     if failed:
         method += f" ({failed} more could not be fitted)"
     return Simulated(pvalue, method)
+
+
+def _check_follow_up(model: AnyModel) -> None:
+    """Refuse a `followed_until` that would not give a time for every simulated unit."""
+    exact = model.exact_entry
+    if exact is None or exact.ends_at_last_visit:
+        return
+    if np.isnan(exact.last_steps(model.panel)).any():
+        raise ValueError(
+            "This test needs a parametric bootstrap, in which any unit may survive, and followed_until= is blank for "
+            "some. Give each the time up to which it would have been followed."
+        )
+    if isinstance(exact.followed_until, pd.Series) and model.panel.frequencies is not None:
+        raise ValueError(
+            "This test needs a parametric bootstrap, which gives each copy of a unit an id of its own. Put the times "
+            "in a column of the table, and name it in followed_until=."
+        )

@@ -8,6 +8,7 @@ from memarkov.aliases import Array
 from memarkov.arguments import reproducible, require_panel
 from memarkov.base.interface import ModelInterface
 from memarkov.data.panel import Panel
+from memarkov.data.timeline import build_timeline
 from memarkov.inference.hypothesis import HypothesisTest, is_sparse, refuse_sampling_weights
 from memarkov.inference.monte_carlo import REPLICATES, maximum, parametric_bootstrap
 from memarkov.likelihood.layout import ZERO
@@ -20,7 +21,13 @@ _SIMULATED_UNITS = 10_000
 
 
 def _saturated_like(model: ModelInterface) -> SaturatedME:
-    shared = {name: model.options[name] for name in ("absorbing", "forbidden")}
+    if model.timeline.has_sets:
+        raise ValueError(
+            "Cell counts come from the saturated model, which takes neither censored states nor exact_entry=. To check "
+            "this fit, set it against a larger one with lr_test, or use plot_state_shares."
+        )
+    absorbing = [*model.options["absorbing"], *model.options.get("exact_entry", [])]
+    shared = {"absorbing": absorbing, "forbidden": model.options["forbidden"]}
     # A regression's own choices of `gaps` all leave the panel as it is.
     gaps = "truncate" if model.options["gaps"] == "truncate" else "exact"
     return SaturatedME(model.panel, conditional=model.conditional, gaps=gaps, **shared)
@@ -40,7 +47,7 @@ def expected_counts(results: AnyFit, saturated: SaturatedME, rng: Seed = None) -
         counts = _simulated_counts(results, saturated, reproducible(rng)) + 0.1
         return counts * size / counts.sum()
     examples = Panel.from_codes(cells.examples, saturated.panel.states).with_states(model.panel.states)
-    expected = size * np.exp(model.likelihood_on(examples).logpmf(results.point)) * cells.whittle
+    expected = size * np.exp(model.likelihood_along(build_timeline(examples)).logpmf(results.point)) * cells.whittle
     if model.conditional:
         expected *= saturated.panel.first_shares[cells.first]
     return expected

@@ -9,6 +9,7 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.sequences import Patterns, Sequences
+from memarkov.data.timeline import Timeline
 from memarkov.likelihood.component import ALL_ROWS, Component, Derivatives, Placed, Stack, dense_if_full
 from memarkov.likelihood.events import ChainEvents, Unseen
 from memarkov.likelihood.layout import ONE, ZERO, LayoutBuilder, read, selection
@@ -142,7 +143,7 @@ class Chain(Products):
         return totals[..., :width] + theta * self.unseen.gradient(theta, totals[..., width:])
 
 
-def count_chain(sequences: Sequences, order: int = 1) -> tuple[Chain, Array]:
+def count_chain(sequences: Sequences | Timeline, order: int = 1) -> tuple[Chain, Array]:
     """A chain on the distinct patterns of some sequences, and each sequence's pattern."""
     events = ChainEvents(sequences, order)
     counts = events.patterns.counts

@@ -39,20 +39,25 @@ class Stretches:
     bounds: Array
 
     @classmethod
-    def of(cls, symbols: Sequences, opens: Array, order: int) -> "Stretches":
-        """A stretch for each sequence, whose first `order` symbols are its history. A context is a position."""
-        n = symbols.n_states
+    def of(cls, symbols: Sequences, opens: Array, order: int, sets: Array | None = None) -> "Stretches":
+        """A stretch for each sequence, whose first `order` symbols are its history. A context is a position.
+
+        `sets` is a timeline's mask of the states for each symbol. Without it, a symbol is a state or `GAP`.
+        """
+        if sets is None:
+            sets = np.vstack([np.eye(symbols.n_states, dtype=bool), np.ones(symbols.n_states, dtype=bool)])
+        n = sets.shape[1]
         first = np.ones((len(symbols), 1), dtype=bool)
         for position in range(order):
             # A sequence that ends within its opening leaves the rest of that unseen.
             codes = np.full(len(symbols), GAP)
             is_inside = position < symbols.lengths
             codes[is_inside] = symbols.codes[symbols.starts[is_inside] + position]
-            joint = first[:, :, None] & _fitting_states(codes, n)[:, None]
+            joint = first[:, :, None] & sets[codes][:, None]
             first = joint.reshape(len(symbols), n ** (position + 1))
         n_steps = np.maximum(symbols.lengths - order, 0)
         positions = ranges(symbols.starts + order, n_steps)
-        return cls(first, opens, _fitting_states(symbols.codes[positions], n), positions, bounds_of(n_steps))
+        return cls(first, opens, sets[symbols.codes[positions]], positions, bounds_of(n_steps))
 
     def __len__(self) -> int:
         return len(self.opens)
@@ -61,10 +66,6 @@ class Stretches:
     def n_steps(self) -> Array:
         """The length of each."""
         return np.diff(self.bounds)
-
-
-def _fitting_states(codes: Array, n_states: int) -> Array:
-    return (codes[:, None] == GAP) | (codes[:, None] == np.arange(n_states))
 
 
 class Step(NamedTuple):

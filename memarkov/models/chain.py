@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from memarkov import limits
-from memarkov.aliases import Array, Label, Scenario
+from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.arguments import check_size, whole_number
 from memarkov.base.interface import ModelInterface, Nesting
 from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
+from memarkov.data.states import GAP
+from memarkov.data.timeline import Timeline
 from memarkov.estimation.counting import best_chain, seen_counts, smoothed_proportions
 from memarkov.estimation.search import Effort
 from memarkov.likelihood.chain import Chain, ChainLikelihood, ChainSlots, all_histories, possible_histories
@@ -72,6 +74,11 @@ class MarkovChain(PanelModel[ChainResults]):
         Moves that cannot happen. They are not charged as parameters.
     gaps : {"exact", "truncate"}
         Sum over the unseen states, or end each unit at its first gap.
+    exact_entry : list of states, optional
+        Absorbing states to which entry is recorded when it happens, as deaths are.
+    followed_until : time, str, Series or dict
+        With `exact_entry`, the time up to which an entry would have been recorded: one time, a column of times, a
+        time for each unit, or "last_visit".
 
     Examples
     --------
@@ -86,6 +93,7 @@ class MarkovChain(PanelModel[ChainResults]):
 
     results_class = ChainResults
     takes_count_tables = True
+    takes_sets = True
     likelihood: ChainLikelihood
 
     def __init__(
@@ -97,12 +105,22 @@ class MarkovChain(PanelModel[ChainResults]):
         absorbing: Sequence[Label] | None = None,
         forbidden: Sequence[tuple[Label, Label]] | None = None,
         gaps: str = "exact",
+        exact_entry: Sequence[Label] | None = None,
+        followed_until: UserValue = None,
     ) -> None:
-        super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
+        super().__init__(
+            panel,
+            conditional=conditional,
+            absorbing=absorbing,
+            forbidden=forbidden,
+            gaps=gaps,
+            exact_entry=exact_entry,
+            followed_until=followed_until,
+        )
         self.order = whole_number(order, "order")
         self.options["order"] = self.order
         self._check_order()
-        events = ChainEvents(self.panel.sequences, self.order)
+        events = ChainEvents(self.timeline, self.order)
         if len(events.unseen):
             check_size(events.width, "Merge states, lower the order, or pass gaps='truncate'.")
         builder = LayoutBuilder()
@@ -115,10 +133,10 @@ class MarkovChain(PanelModel[ChainResults]):
     def _check_order(self) -> None:
         order = self.order
         n = len(self.panel.states)
-        if order >= self.panel.max_length:
+        longest = self.timeline.panel.max_length
+        if order >= longest:
             raise ValueError(
-                f"order={order} needs sequences of more than {order} states, and the longest has "
-                f"{self.panel.max_length}."
+                f"order={order} needs sequences of more than {order} states, and the longest has {longest}."
             )
         # The first test spares a huge power.
         if order > 64 or n**order > limits.CHAIN_HISTORIES or n ** (order + 1) > limits.CHAIN_PROBABILITIES:
@@ -142,7 +160,10 @@ class MarkovChain(PanelModel[ChainResults]):
         return self.structure.known[last] & (was_left | (n_choices == 1))
 
     def likelihood_on(self, panel: Panel) -> ChainLikelihood:
-        return ChainLikelihood(ChainEvents(panel.sequences, self.order), self.chain.table)
+        return self.likelihood_along(self.timeline_for(panel))
+
+    def likelihood_along(self, timeline: Timeline) -> ChainLikelihood:
+        return ChainLikelihood(ChainEvents(timeline, self.order), self.chain.table)
 
     def population(self, x: Array, at: Scenario = None) -> "OneChain":
         return OneChain(self, x, self.chain)
@@ -177,6 +198,7 @@ class MarkovChain(PanelModel[ChainResults]):
 
     def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
         events = self.likelihood.events
+        draws = self.draws_along_timeline(draws)
         by_event = tally_cells(events.ids, events.sequences.bounds, events.size, draws)
         return chain_evidence(x, self.layout.group, by_event.mapped(self.likelihood.uses_by_event(x)), root, draws)
 
@@ -185,10 +207,15 @@ class OneChain(ChainPopulation):
     """With one chain for all, a unit's future depends on its last history alone."""
 
     def forecast(self, panel: Panel, steps: int) -> Array:
-        sequences = panel.sequences
+        timeline = self.model.timeline_of(panel, follow_up=False)
+        sequences = timeline.panel.sequences
         (ahead,) = power(self.matrices(), steps)
         if self.model.order == 1:
-            return ahead[sequences.last]
+            table = ahead[sequences.last]
+            censored = np.flatnonzero(sequences.last == GAP)
+            if len(censored):
+                table[censored] = self._forecast_from_sets(timeline.take(censored), steps)
+            return table
         positions, histories = sequences.windows(self.model.order)
         history_at = np.full(len(sequences.codes), -1)
         history_at[positions] = histories
@@ -196,7 +223,7 @@ class OneChain(ChainPopulation):
         table = ahead[last_history]
         unsettled = np.flatnonzero(last_history < 0)
         if len(unsettled):
-            table[unsettled] = super().forecast(panel.take(unsettled), steps)
+            table[unsettled] = self._forecast_along(timeline.take(unsettled), steps)
         return table
 
     def logpmf(self, panel: Panel) -> Array:
@@ -209,7 +236,7 @@ class OneChain(ChainPopulation):
         # A sequence that is impossible whatever the unknown rows may be is still impossible.
         matrix = np.nan_to_num(self.matrices(), nan=1 / self.n_states)
         table = np.append(read(self.x, self.chains.opening), matrix)
-        open_minded = ChainLikelihood(ChainEvents(panel.sequences, model.order), np.arange(len(table)))
+        open_minded = ChainLikelihood(ChainEvents(model.timeline_of(panel), model.order), np.arange(len(table)))
         is_impossible = np.isinf(open_minded.logpmf(table)[leaves_unknown])
         logs[leaves_unknown] = np.where(is_impossible, -np.inf, np.nan)
         if model.conditional:

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from collections.abc import Hashable
 from functools import partial
 from typing import Protocol, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import distinct
+from memarkov.data.timeline import Timeline, build_timeline
 from memarkov.exchangeable.cells import BinaryCells
 from memarkov.likelihood.rows import Likelihood
 from memarkov.likelihood.structure import Structure
@@ -29,8 +30,14 @@ class Source(Protocol):
     order: int
 
     @property
-    def needs_units(self) -> bool:
-        """Whether units with the same sequence can differ in their likelihood."""
+    def covariate_names(self) -> list[Hashable]:
+        """The columns that the model's formulas read."""
+
+    def timeline_of(self, panel: Panel, follow_up: bool = True) -> Timeline:
+        """What is known of some units' states."""
+
+    def likelihood_along(self, timeline: Timeline) -> Likelihood:
+        """The likelihood of just what a timeline says."""
 
     def likelihood_on(self, panel: Panel) -> Likelihood:
         """The likelihood of some sequences."""
@@ -95,26 +102,29 @@ class Population(ABC):
         logs = self.model.likelihood_for(panel).logpmf(self.x)
         if panel is self.model.panel:
             return logs
-        sequences = panel.sequences
-        # The code of a gap is -1, which reads the entry that is added.
-        leaves_unknown = np.append(~self.model.structure.known, False)[sequences.codes]
+        timeline = self.model.timeline_of(panel)
+        sequences = timeline.panel.sequences
+        may_be_unknown = timeline.sets @ ~self.model.structure.known
+        leaves_unknown = may_be_unknown[timeline.symbols] & timeline.visits()
         leaves_unknown[sequences.bounds[1:] - 1] = False
         return np.where(np.logical_or.reduceat(leaves_unknown, sequences.starts), np.nan, logs)
 
     def forecast(self, panel: Panel, steps: int) -> Array:
-        """Each unit's state some steps after its last, (units, states), as the ratio of two likelihoods."""
-        if self.model.needs_units:
+        """Each unit's state some steps after its last visit, (units, states), as the ratio of two likelihoods."""
+        if self.model.covariate_names:
             raise NotImplementedError(
                 f"A forecast needs the covariates' future values, so {type(self).__name__} must override forecast."
             )
-        example, index = distinct(panel.sequences.keys)
-        few = panel.take(example)
+        return self._forecast_along(self.model.timeline_of(panel, follow_up=False), steps)
+
+    def _forecast_along(self, timeline: Timeline, steps: int) -> Array:
+        example, index = distinct(timeline.as_sequences().keys)
+        few = timeline.take(example)
         logs = np.empty((len(example), self.n_states))
         for state in range(self.n_states):
-            longer = replace(few, sequences=few.sequences.extended(steps, state))
-            logs[:, state] = self.model.likelihood_on(longer).logpmf(self.x)
+            logs[:, state] = self.model.likelihood_along(few.extended(steps, state)).logpmf(self.x)
         shares, total = softmax(logs, axis=1)
-        shares[np.isinf(total) | ~self.model.structure.known[few.sequences.last]] = np.nan
+        shares[np.isinf(total) | (few.last_sets() @ ~self.model.structure.known)] = np.nan
         return shares[index]
 
     def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
@@ -136,7 +146,7 @@ class Population(ABC):
         if not model.structure.known.all():
             raise UnknownRowError
         examples = Panel.from_codes(cells.examples(), model.panel.states)
-        probabilities = np.exp(model.likelihood_on(examples).logpmf(self.x))
+        probabilities = np.exp(model.likelihood_along(build_timeline(examples)).logpmf(self.x))
         if model.conditional:
             probabilities *= model.panel.first_shares[cells.first]
         return probabilities

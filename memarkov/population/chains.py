@@ -3,11 +3,12 @@
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.data.timeline import Timeline
 from memarkov.likelihood.chain import ChainSlots
 from memarkov.likelihood.layout import ONE, read
-from memarkov.numerics.arrays import divide
+from memarkov.numerics.arrays import divide, softmax
 from memarkov.population.base import Population, Source
-from memarkov.population.ensemble import Ensemble
+from memarkov.population.ensemble import Ensemble, power
 
 
 class ChainPopulation(Population):
@@ -57,3 +58,22 @@ class ChainPopulation(Population):
         joint = self.joint()
         shares = joint.sum(axis=1)
         return Ensemble(shares, divide(joint, shares[:, None]), self.matrices(), self.informed())
+
+    def _joint_logs(self, timeline: Timeline) -> Array:
+        """The log-probability of each class together with each unit's timeline, (classes, units)."""
+        return self.model.likelihood_along(timeline).logpmf(self.x)[None]
+
+    def _forecast_from_sets(self, timeline: Timeline, steps: int) -> Array:
+        """A first-order forecast, (units, states), averaged over each unit's class and its last state."""
+        last_sets = timeline.last_sets()
+        logs = np.full((len(self.shares), self.n_states, len(last_sets)), -np.inf)
+        for state in np.flatnonzero(last_sets.any(axis=0)).tolist():
+            units = np.flatnonzero(last_sets[:, state])
+            logs[:, state, units] = self._joint_logs(timeline.take(units).extended(0, state))
+        shares, total = softmax(logs.reshape(-1, len(last_sets)), axis=0)
+        ahead = power(self.matrices(), steps).reshape(-1, self.n_states)
+        # A row that is not known matters only to those who may use it.
+        table = shares.T @ np.nan_to_num(ahead)
+        table[(shares.T > 0) @ np.isnan(ahead)] = np.nan
+        table[np.isinf(total)] = np.nan
+        return table

@@ -9,10 +9,12 @@ from memarkov.aliases import Array, UserValue
 from memarkov.base.interface import ModelInterface
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP
+from memarkov.data.timeline import Timeline
 from memarkov.likelihood.layout import Layout
 from memarkov.numerics.arrays import Matrix, ranges, scramble
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
+from memarkov.results.readings import describe_reading
 from memarkov.variance.draws import ErrorModel
 
 
@@ -21,7 +23,7 @@ def bic_size(panel: Panel) -> float:
 
     A move across a gap counts once. On one sequence or a count table this is the number of moves.
     """
-    return float(max(panel.n_sequences, panel.counts.all_moves.sum() / panel.n_sequences))
+    return float(max(panel.n_sequences, panel.n_moves / panel.n_sequences))
 
 
 @dataclass(frozen=True)
@@ -69,33 +71,44 @@ class Facts:
 
 @dataclass(frozen=True)
 class Fingerprint:
-    """What `compare` checks. `hash` is equal for the same observations in any order, layout or weighting."""
+    """What `compare` checks. `hash` is equal for the same observations in any order, layout or weighting.
+
+    `left_out` and `reading`, which is as in `describe_reading`, tell the user why two hashes differ.
+    """
 
     hash: float
     left_out: dict[str, int]
+    reading: str = ""
 
     @classmethod
     def of(cls, model: ModelInterface) -> "Fingerprint":
         """The fingerprint of the observations that a model's likelihood uses."""
         left_out, used = model.coverage()
-        value = _hash_observations(model.panel, used)
+        value = _hash_observations(model.panel, model.timeline, used)
         if used is None:
             # A Dask frame keeps no positions, so there only the numbers left out tell fits apart.
             value += sum(left_out.values())
-        return cls(value, model.panel.left_out | left_out)
+        return cls(value, model.panel.left_out | left_out, describe_reading(model))
 
 
-def _hash_observations(panel: Panel, used: Array | None) -> float:
-    """A weighted sum of one pseudo-random number for each unit's sequence, and for the moves that are `used`."""
-    sequences = panel.sequences
+def _hash_observations(panel: Panel, timeline: Timeline, used: Array | None) -> float:
+    """A weighted sum of one pseudo-random number for each unit's timeline, and for the moves that are `used`."""
+    sequences = timeline.panel.sequences
     n = len(panel.states)
     # Ranking the labels that occur makes the hash the same under any `states=`.
-    order = sorted(np.flatnonzero(panel.occurs(panel.weights)), key=lambda code: str(panel.states[code]))
+    matters = panel.occurs(panel.weights)
+    if panel.censored is not None:
+        matters = matters | panel.censored.possible_states()
+    order = sorted(np.flatnonzero(matters), key=lambda code: str(panel.states[code]))
     rank = np.full(n + 1, GAP, dtype=np.int16)
     rank[order] = np.arange(len(order))
     if not np.array_equal(rank[:n], np.arange(n)):
         sequences = replace(sequences, codes=rank[sequences.codes])
     keys = sequences.keys
+    if timeline.has_sets:
+        set_keys = (timeline.sets[:, order] * scramble(np.arange(len(order)))).sum(axis=1)
+        terms = scramble(scramble(sequences.elapsed()) + set_keys[timeline.symbols])
+        keys = keys + np.add.reduceat(terms, sequences.starts)
     if used is not None:
         is_unused = np.ones(len(sequences.codes), dtype=bool)
         is_unused[used] = False

@@ -20,6 +20,7 @@ from memarkov.report.text import count
 from memarkov.results.derive import Derived
 from memarkov.results.findings import Details, Facts, Fingerprint, Recipe, Snapshot
 from memarkov.results.quantities import ModelT, Quantities
+from memarkov.results.readings import reading_notes
 from memarkov.results.removal import removed_model
 from memarkov.results.saving import files
 from memarkov.results.saving.recipe import recipe_of, saved_recipe, with_names
@@ -151,7 +152,7 @@ class Fitted(Quantities[ModelT], Summarised):
         facts = [("States", str(len(panel.states)))]
         if panel.clock:
             facts.append(("Time step", panel.clock.describe()))
-        notes = self._notes() + model.structure.notes(panel.sequences.has_gaps)
+        notes = self._notes() + model.structure.notes(model.timeline.panel.sequences.has_gaps) + reading_notes(model)
         left_out = left_out_note(replace(panel, left_out=panel.left_out | model.coverage().left_out))
         if left_out:
             notes.append(left_out)

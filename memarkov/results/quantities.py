@@ -25,6 +25,7 @@ from memarkov.numerics.arrays import Seed
 from memarkov.population import tables
 from memarkov.population.base import Population
 from memarkov.population.ensemble import Table, UnknownRowError
+from memarkov.population.schedules import Schedule
 from memarkov.population.walks import Cast
 from memarkov.report.text import listing
 
@@ -226,6 +227,7 @@ class Quantities(ABC, Generic[ModelT]):
             panel = replace(panel, clock=panel.clock.in_step_with(fitted.clock))
         if self.model.options["gaps"] == "truncate":
             panel = panel.truncated()
+        self.model.check_panel(panel)
         return panel.with_states(fitted.states)
 
     def logpmf(self, panel: UserData = None) -> pd.Series:
@@ -243,7 +245,7 @@ class Quantities(ABC, Generic[ModelT]):
         return self._ask(None, lambda population: population.logpmf(panel))
 
     def predict(self, panel: UserData = None, *, steps: int = 1, at: Scenario = None) -> pd.DataFrame:
-        """Each unit's state probabilities `steps` after its last observation, given its whole history.
+        """Each unit's state probabilities `steps` after its last visit, censored or not, given its whole history.
 
         `at` supplies future covariates: a value, a list with one for each step, or a Series by unit. A
         covariate that varies in time is never carried forward unasked. A unit whose history is impossible
@@ -270,7 +272,9 @@ class Quantities(ABC, Generic[ModelT]):
         ----------
         n_units, length : int, optional
             By default the fitted panel's units, with their covariates, weights, lengths and gaps. With either
-            one the sequences are complete; with `n_units`, covariates are drawn from the sample.
+            one the sequences are complete; with `n_units`, covariates are drawn from the sample. Where a
+            state was censored, the label is recorded if it fits the simulated state. An exact entry is recorded
+            when it happens, and a unit whose real rows stopped at one goes on with the visits of another unit.
         start : state, optional
             Everyone's first state. A conditional fit otherwise keeps the observed ones.
         at : dict, optional
@@ -280,21 +284,46 @@ class Quantities(ABC, Generic[ModelT]):
         generator = np.random.default_rng(rng)
         at = self._checked(at)
         model = self.model
+        if n_units is not None and length is None:
+            length = model.timeline.panel.max_length
         cast = Cast.of(model.panel, n_units, length, generator)
+        schedule = self._schedule(cast, generator)
+        if schedule is not None:
+            cast = Cast(schedule.units, schedule.units.sequences)
         if start is not None:
             cast = replace(cast, first=np.full(len(cast.positions), model.structure.code(start, "start=")))
         elif model.conditional:
             cast = replace(cast, first=cast.units.sequences.first)
         codes = self._population_to_simulate(cast, at, generator).draw(cast, generator)
-        codes[cast.positions.codes == GAP] = GAP
+        if schedule is None:
+            codes[cast.positions.codes == GAP] = GAP
+        sequences = replace(cast.positions, codes=codes)
+        covariates = self._simulated_covariates(cast, at)
+        drawn = replace(cast.units, sequences=sequences, covariates=covariates, censored=None, left_out={})
+        if schedule is not None:
+            return schedule.recorded(drawn)
+        if cast.keeps_positions:
+            return drawn
+        return replace(drawn, move_weights=None)
 
-        covariates = cast.units.covariates
-        if model.covariate_names and (at or not cast.keeps_positions):
-            frame = scenario_frame(cast.units, model.covariate_names, cast.positions, at or {})
-            covariates = Covariates(frame, None, False, len(cast.positions))
-        elif not cast.keeps_positions:
-            covariates = Covariates.none(len(cast.positions))
-        return replace(cast.units, sequences=replace(cast.positions, codes=codes), covariates=covariates, left_out={})
+    def _schedule(self, cast: Cast, rng: np.random.Generator) -> Schedule | None:
+        """When the cast is looked at, unless that is just where its positions have a state."""
+        panel = self.model.panel
+        exact = self.model.exact_entry
+        if not cast.keeps_positions or (exact is None and panel.censored is None):
+            return None
+        until = np.full(len(panel.units), np.nan) if exact is None else exact.last_steps(panel)
+        # The cast has a unit for each copy.
+        return Schedule.of(cast.units, exact, np.repeat(until, panel.copies.astype(np.int64)), rng)
+
+    def _simulated_covariates(self, cast: Cast, at: Scenario) -> Covariates:
+        model = self.model
+        if cast.keeps_positions and not at:
+            return cast.units.covariates
+        if not model.covariate_names:
+            return Covariates.none(len(cast.positions))
+        names = model.columns_read if cast.keeps_positions else model.covariate_names
+        return Covariates(scenario_frame(cast.units, names, cast.positions, at or {}), None, False, len(cast.positions))
 
     def _population_to_simulate(self, cast: Cast, at: Scenario, rng: np.random.Generator) -> Population:
         return self._population(self.point, at)

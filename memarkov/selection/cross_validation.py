@@ -8,8 +8,10 @@ import pandas as pd
 from memarkov.aliases import Array
 from memarkov.arguments import reproducible, require_panel, whole_number
 from memarkov.base.interface import ModelInterface
+from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
+from memarkov.data.timeline import Timeline
 from memarkov.data.truncation import AFTER_A_GAP
 from memarkov.estimation.counting import best_chain
 from memarkov.estimation.search import Effort
@@ -53,23 +55,31 @@ class _UnusedMoves:
 
     def __init__(self, model: ModelInterface, used: Array) -> None:
         panel = model.panel
-        sequences = panel.sequences
+        timeline = model.timeline
+        sequences = timeline.panel.sequences
         structure = model.structure_of(panel)
         builder = LayoutBuilder()
         slots = ChainSlots.lay_out(builder, structure, first_shares=panel.first_shares).table
         self._layout = builder.build()
-        self._everything = ChainLikelihood(ChainEvents(sequences, 1), slots)
+        self._everything = ChainLikelihood(ChainEvents(timeline, 1), slots)
 
-        is_unused = sequences.codes != GAP
-        seen = np.flatnonzero(is_unused)
-        is_unused[used] = False
-        is_unused[sequences.starts] = False
-        arrivals = np.flatnonzero(is_unused[seen])
+        # A move ends at a known state, or where its unit's timeline does.
+        is_end = sequences.codes != GAP
+        is_end[sequences.bounds[1:] - 1] = True
+        seen = np.flatnonzero(is_end)
+        is_unused = np.ones(len(seen), dtype=bool)
+        is_unused[np.searchsorted(seen, used)] = False
+        is_unused[np.searchsorted(seen, sequences.starts)] = False
+        arrivals = np.flatnonzero(is_unused)
         starts = seen[arrivals - 1]
         lengths = seen[arrivals] - starts + 1
         # Each move is a sequence of its own, with its gap.
-        moves = Sequences(sequences.codes[ranges(starts, lengths)], bounds_of(lengths), sequences.n_states)
-        self._moves = ChainLikelihood(ChainEvents(moves, 1), slots)
+        positions = ranges(starts, lengths)
+        moves = Panel.from_codes(
+            Sequences(sequences.codes[positions], bounds_of(lengths), sequences.n_states), panel.states
+        )
+        along = Timeline(moves, timeline.symbols[positions], timeline.sets, timeline.visits()[positions])
+        self._moves = ChainLikelihood(ChainEvents(along, 1), slots)
         self._units = sequences.owner(starts)
 
     def logs(self, weights: Array, effort: Effort) -> Array:

@@ -75,9 +75,8 @@ def test_the_committed_files_hold_every_key():
     for name, record in vars(records).items():
         if is_typeddict(record):
             defined.update((name, key) for key in get_type_hints(record))
-    # No model that can be saved takes these yet.
-    unused = {"MarksRecord", "CensoredRecord", "MeaningRecord", "MoveWeightsRecord"}
-    assert held == {key for key in defined if key[0] not in unused} - {("ReadingRecord", "censored")}
+    # No model takes move weights, so no fit holds them.
+    assert held == {key for key in defined if key[0] != "MoveWeightsRecord"}
 
 
 FIRST_ARRAY = {"$column": [{"$array": 0}]}

@@ -8,6 +8,7 @@ import pytest
 import memarkov as mm
 from memarkov.data.follow_up import ExactEntry, read_followed_until
 from memarkov.data.timeline import build_timeline
+from memarkov.results.saving.panels import panel_from, panel_record
 
 ALIVE = {"?": ["a", "b"]}
 DEAD = np.array([False, False, True])
@@ -173,6 +174,8 @@ def test_move_weights_belong_to_the_closing_row_or_with_lag_the_opening_one():
     opening = read(frame, move_weights="lag(before)")
     assert list(opening.move_weights.values) == [0, 1, 0, 2, 0, 4]
     assert list(opening.truncated().take(np.array([1, 0])).move_weights.values) == [0, 4, 0, 1]
+    restored = panel_from(panel_record(opening)).move_weights
+    assert (restored.describe(), list(restored.values)) == ("lag(before)", [0, 1, 0, 2, 0, 4])
     again = read(opening.collapsed().to_long(), move_weights="lag(before)")
     assert sorted(again.move_weights.values) == sorted(opening.move_weights.values)
     with pytest.raises(ValueError, match=r"\('w'\) is nan for unit 'u' at 0"):

@@ -9,6 +9,7 @@ from memarkov.arguments import reproducible
 from memarkov.base.model import PanelModel, ResultsT
 from memarkov.data.design.rows import distinct_rows
 from memarkov.data.panel import Panel
+from memarkov.data.timeline import Timeline
 from memarkov.estimation.em import ClassObjective
 from memarkov.likelihood.chain import Chain, count_chain
 from memarkov.likelihood.layout import LayoutBuilder, write
@@ -46,8 +47,13 @@ class ClassMixture(PanelModel[ResultsT]):
         return {}
 
     def likelihood_on(self, panel: Panel) -> RowLikelihood[Mixture[Chain]]:
-        chain, index = count_chain(panel.sequences)
-        design = self.membership_design(panel)
+        return self._likelihood(self.timeline_for(panel), self.membership_design(panel))
+
+    def likelihood_along(self, timeline: Timeline) -> RowLikelihood[Mixture[Chain]]:
+        return self._likelihood(timeline, self.membership_design(timeline.panel))
+
+    def _likelihood(self, timeline: Timeline, design: Array | None) -> RowLikelihood[Mixture[Chain]]:
+        chain, index = count_chain(timeline)
         if design is not None:
             # Units are alike only if their covariates are too.
             example, refined = distinct_rows([index, design], len(index))
@@ -79,7 +85,7 @@ class ClassMixture(PanelModel[ResultsT]):
     def pooled(self) -> Array:
         """The point at which every class is the pooled chain."""
         # With gaps, a move that was never seen directly may still be needed.
-        smoothing = 1e-3 if self.panel.sequences.has_gaps else 0.0
+        smoothing = 1e-3 if self.timeline.panel.sequences.has_gaps else 0.0
         return self.layout.space.normalise(self._like_the_data(smoothing))
 
     def undetermined(self, x: Array, weights: Array | None) -> Array:

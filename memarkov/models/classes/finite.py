@@ -16,6 +16,7 @@ from memarkov.data.design.sources import column_names
 from memarkov.data.panel import Panel
 from memarkov.estimation.em import ClassObjective
 from memarkov.likelihood.completions import walks
+from memarkov.likelihood.events import ChainEvents
 from memarkov.models.classes.mover_stayer import MoverStayer
 from memarkov.models.classes.results import MixtureResults
 from memarkov.models.classes.searched import SearchedMixture, agreement
@@ -76,7 +77,7 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         A formula for the class shares, as log-odds against class 0, in covariates that are constant in a unit.
     conditional : bool
         Take the first state as given. Unless `shared_initial`, the class shares then depend on it.
-    absorbing, forbidden, gaps
+    absorbing, forbidden, gaps, exact_entry, followed_until
         As in `MarkovChain`.
     namespace : dict, optional
         Functions and constants for the formula, beyond those visible to the caller.
@@ -91,6 +92,7 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
 
     results_class = MixtureResults
     formula_option = "membership"
+    takes_sets = True
 
     def __init__(
         self,
@@ -103,9 +105,19 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         absorbing: Sequence[Label] | None = None,
         forbidden: Sequence[tuple[Label, Label]] | None = None,
         gaps: str = "exact",
+        exact_entry: Sequence[Label] | None = None,
+        followed_until: UserValue = None,
         namespace: Mapping[str, UserValue] | None = None,
     ) -> None:
-        super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
+        super().__init__(
+            panel,
+            conditional=conditional,
+            absorbing=absorbing,
+            forbidden=forbidden,
+            gaps=gaps,
+            exact_entry=exact_entry,
+            followed_until=followed_until,
+        )
         self.n_components = whole_number(n_components, "n_components")
         self.shared_initial = bool(shared_initial)
         n = len(panel.states)
@@ -138,7 +150,7 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
     def _check_parameters(self) -> None:
         """Refuse more parameters than the law of the longest sequences has."""
         n = len(self.panel.states)
-        length = self.panel.max_length
+        length = self.timeline.panel.max_length
         moves = self.structure.moves
         starts = np.flatnonzero(self.panel.first_shares).tolist() if self.conditional else list(range(n))
         sets_of_shares = 1 if self.shared_initial else len(starts)
@@ -160,7 +172,7 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
             )
 
     def _check_patterns(self) -> None:
-        found = np.count_nonzero(self.panel.sequences.patterns.weigh(self.panel.weights))
+        found = np.count_nonzero(ChainEvents(self.timeline, 1).patterns.weigh(self.panel.weights))
         if self.n_components > found:
             raise TooManyClassesError(
                 f"{self.n_components} classes cannot be identified from {found} distinct pattern(s). Use fewer classes."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from memarkov.aliases import Label
+from memarkov.aliases import Label, UserValue
 from memarkov.arguments import check_size
 from memarkov.base.interface import ModelInterface, Nesting
 from memarkov.data.panel import Panel
@@ -22,7 +22,7 @@ class MoverStayer(SearchedMixture[MixtureResults["MoverStayer"]]):
     Parameters
     ----------
     panel : Panel
-    conditional, absorbing, forbidden, gaps
+    conditional, absorbing, forbidden, gaps, exact_entry, followed_until
         As in `MarkovChain`. Those who start in an absorbing state count as movers, since the two classes
         are the same there.
 
@@ -35,6 +35,7 @@ class MoverStayer(SearchedMixture[MixtureResults["MoverStayer"]]):
     """
 
     results_class = MixtureResults
+    takes_sets = True
 
     def __init__(
         self,
@@ -44,9 +45,19 @@ class MoverStayer(SearchedMixture[MixtureResults["MoverStayer"]]):
         absorbing: Sequence[Label] | None = None,
         forbidden: Sequence[tuple[Label, Label]] | None = None,
         gaps: str = "exact",
+        exact_entry: Sequence[Label] | None = None,
+        followed_until: UserValue = None,
     ) -> None:
-        super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
-        if self.panel.max_length < 3:
+        super().__init__(
+            panel,
+            conditional=conditional,
+            absorbing=absorbing,
+            forbidden=forbidden,
+            gaps=gaps,
+            exact_entry=exact_entry,
+            followed_until=followed_until,
+        )
+        if self.timeline.panel.max_length < 3:
             raise ValueError("Stayers can be told from movers only in sequences of three or more states.")
         moves = self.structure.moves
         n = len(panel.states)

@@ -5,7 +5,9 @@ from typing import Protocol
 import numpy as np
 
 from memarkov.aliases import Array, Scenario
+from memarkov.data.follow_up import ExactEntry
 from memarkov.data.panel import Panel
+from memarkov.data.timeline import Timeline
 from memarkov.likelihood.chain import Chain
 from memarkov.likelihood.layout import read
 from memarkov.likelihood.mixture import Mixture
@@ -22,10 +24,14 @@ class ClassSource(Source, Protocol):
     """What the population needs to know of a model with classes."""
 
     slots: ClassSlots
+    exact_entry: ExactEntry | None
     likelihood: RowLikelihood[Mixture[Chain]]
 
     def likelihood_on(self, panel: Panel) -> RowLikelihood[Mixture[Chain]]:
         """The likelihood of some sequences."""
+
+    def likelihood_along(self, timeline: Timeline) -> RowLikelihood[Mixture[Chain]]:
+        """The likelihood of just what a timeline says."""
 
     def membership_design(self, panel: Panel, at: Scenario = None, first: Array | None = None) -> Array | None:
         """(units, columns), if the class shares depend on covariates."""
@@ -61,9 +67,15 @@ class ClassPopulation(ChainPopulation):
         posterior, logs = likelihood.component.posterior(self.x)
         return np.where(np.isinf(logs), np.nan, posterior).T[likelihood.index]
 
+    def _joint_logs(self, timeline: Timeline) -> Array:
+        likelihood = self.model.likelihood_along(timeline)
+        return likelihood.component.joint_logs(self.x)[:, likelihood.index]
+
     def forecast(self, panel: Panel, steps: int) -> Array:
         if self.at:
             raise ValueError("Class membership uses each unit's own covariates, so at= has no place in predict.")
+        if panel.censored is not None or self.model.exact_entry is not None:
+            return self._forecast_from_sets(self.model.timeline_of(panel, follow_up=False), steps)
         last = panel.sequences.last
         table = np.zeros((len(last), self.n_states))
         for share, ahead in zip(self.posterior(panel).T[..., None], power(self.matrices(), steps), strict=True):

@@ -12,10 +12,11 @@ from memarkov.aliases import Array, Label, Scenario, UserData
 from memarkov.arguments import whole_number
 from memarkov.base.model import Predicts
 from memarkov.data.frames import product_index
-from memarkov.data.sequences import distinct
+from memarkov.data.sequences import Sequences, distinct
+from memarkov.data.timeline import spelt_out
 from memarkov.models.classes.base import ClassMixture
 from memarkov.models.classes.population import ClassPopulation
-from memarkov.numerics.arrays import divide
+from memarkov.numerics.arrays import divide, scramble
 from memarkov.population.base import Population
 from memarkov.report.text import listing, number
 from memarkov.results.derive import delta_errors
@@ -141,8 +142,8 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         """
         n = whole_number(n, "n")
         panel = self.model.panel
-        sequences = panel.sequences
-        example, index = distinct(sequences.keys)
+        sequences = spelt_out(panel)
+        example, index = distinct(self._sequence_keys(sequences))
         copies = np.bincount(index, panel.copies)
         n_seen = sequences.n_observed()[example]
         likelihood = self.model.likelihood
@@ -150,7 +151,8 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         posterior = likelihood.component.posterior(self.point)[0][:, patterns]
         joint_logs = likelihood.component.joint_logs(self.point)[:, patterns]
         # The code of a gap is -1, which reads the None.
-        state_labels = np.array([*panel.states, None], dtype=object)
+        censored_labels = [] if panel.censored is None else panel.censored.labels
+        state_labels = np.array([*panel.states, *censored_labels, None], dtype=object)
 
         rows = []
         for h, share in enumerate(self._fitted_shares):
@@ -161,6 +163,13 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
                 states = state_labels[sequences.take(example[[i]]).codes].tolist()
                 rows.append((self.model.class_labels[h], states, round(copies[i]), posterior[h, i]))
         return pd.DataFrame(rows, columns=["class", "sequence", "units", "posterior"]).set_index("class")
+
+    def _sequence_keys(self, sequences: Sequences) -> Array:
+        """Equal for the units that have the same sequence, and were followed equally long."""
+        timeline = self.model.timeline
+        if not timeline.has_sets:
+            return sequences.keys
+        return scramble(sequences.keys) + timeline.as_sequences().keys
 
     @cached_property
     def _class_entropy(self) -> float:

@@ -61,7 +61,7 @@ def _results(old: Old) -> records.ResultsRecord:
         llf=values["llf"],
         # A saved fit keeps its BIC, which version 1 computed on nobs.
         facts=values["facts"] | {"bic_size": values["facts"]["nobs"]},
-        fingerprint=values["fingerprint"],
+        fingerprint=values["fingerprint"] | {"reading": ""},
         summary=_summary(values["details"]),
         maximum=None if is_bayesian else _maximum(values),
         posterior=_posterior(values) if is_bayesian else None,

@@ -214,6 +214,8 @@ class FingerprintRecord(TypedDict):
 
     hash: float
     left_out: dict[str, int]
+    # The words for its censored states and exact entry, which are empty without them.
+    reading: str
 
 
 class LineRecord(TypedDict):

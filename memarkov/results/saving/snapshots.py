@@ -100,11 +100,11 @@ def _facts_from(record: FactsRecord) -> Facts:
 
 
 def _fingerprint_record(fingerprint: Fingerprint) -> FingerprintRecord:
-    return FingerprintRecord(hash=fingerprint.hash, left_out=fingerprint.left_out)
+    return FingerprintRecord(hash=fingerprint.hash, left_out=fingerprint.left_out, reading=fingerprint.reading)
 
 
 def _fingerprint_from(record: FingerprintRecord) -> Fingerprint:
-    return Fingerprint(hash=record["hash"], left_out=record["left_out"])
+    return Fingerprint(hash=record["hash"], left_out=record["left_out"], reading=record["reading"])
 
 
 def _summary_record(details: Details) -> SummaryRecord:

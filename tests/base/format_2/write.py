@@ -33,6 +33,9 @@ def fits():
     yield "wide", mm.MarkovChain(mm.Panel.from_wide(wide, list("abcde"), times=range(5), freq_weights="w")).fit()
     yield "counts", mm.MarkovChain(mm.Panel.from_counts(students, origin="from", destination="to", count="count")).fit()
     yield "sequences", mm.FiniteMarkovMixture(mm.Panel.from_sequences(mixed_rows(40, 5).tolist()), 2).fit()
+    unsure = frame.assign(y=(frame["y"] + 2 * (frame["z"] > 1) * (frame["t"] == 4)).clip(upper=2))
+    unsure.loc[(frame["id"] % 4 == 0) & (frame["t"] > 2), "y"] = 9
+    yield "censored", mm.MarkovChain(long_panel(unsure, censored={9: [0, 1]}), exact_entry=[2], followed_until=6).fit()
     posterior = mm.RegressionTPM(long_panel(frame), "g").fit_empirical_bayes(by_group=True)
     # A few draws keep the file small.
     object.__setattr__(posterior._posterior, "draws", posterior._posterior.draws[:20])
