@@ -22,13 +22,17 @@ def long_frame(panel: PanelData) -> pd.DataFrame:
     if panel.censored is not None:
         labels = pd.Index([*panel.states, *panel.censored.labels], tupleize_cols=False)
     columns[panel.state_name] = labels[visits.values]
-    rows = panel.rows_at(units, visits.elapsed)
-    by_row = replace(panel.covariates, rows=None)
-    for name, column in by_row.frame.items():
-        columns.setdefault(name, by_row.lookup(column, rows))
+    covariates = panel.covariates
+    positions = panel.sequences.starts[units] + visits.elapsed
+    index = units if covariates.per_unit else positions
+    if panel.censored is not None:
+        # A censored row may lie past the end of its sequence, where it has no position.
+        index = panel.rows_at(units, visits.elapsed)
+        covariates = replace(covariates, rows=None)
+    for name, column in covariates.frame.items():
+        columns.setdefault(name, covariates.lookup(column, index))
     move_weights = panel.move_weights
     if move_weights is not None and move_weights.column not in columns:
-        positions = panel.sequences.starts[units] + visits.elapsed
         columns[move_weights.column] = move_weights.as_column(panel.sequences)[positions]
     for name, values in (("freq_weights", panel.frequencies), ("weights", panel.sampling_weights)):
         if values is None:

@@ -100,7 +100,7 @@ class Population(ABC):
     def logpmf(self, panel: Panel) -> Array:
         """Each unit's log-probability, NaN for a new one that leaves a state whose row is not known."""
         logs = self.model.likelihood_for(panel).logpmf(self.x)
-        if panel is self.model.panel:
+        if panel is self.model.panel or self.model.structure.known.all():
             return logs
         timeline = self.model.timeline_of(panel)
         sequences = timeline.panel.sequences

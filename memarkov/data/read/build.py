@@ -36,8 +36,8 @@ class _Placed(NamedTuple):
         The row of each position, or -1. None if positions and rows are the same.
     kept : array (units,) or None
         The units that have an observed state, or None if all do.
-    first : array (kept units,) or None
-        The place of each one's first row with a state, among the rows in order. None if every row has a state.
+    first, last : array (kept units,) or None
+        The places of each one's first and last row with a state, among the rows in order. None if all rows have one.
     """
 
     sequences: Sequences
@@ -45,6 +45,7 @@ class _Placed(NamedTuple):
     rows: Array | None
     kept: Array | None
     first: Array | None = None
+    last: Array | None = None
 
 
 def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.DataFrame, per_unit: bool) -> PanelData:
@@ -132,7 +133,7 @@ def _place(codes: Array, n_states: int, arranged: Arrangement) -> _Placed:
         step = arranged.clock.step or 1
     entry = arranged.entry[kept] + offsets[first] * step
     sequences = Sequences(placed_codes, bounds, n_states)
-    return _Placed(sequences, entry, placed_rows, kept if len(kept) < len(arranged.units) else None, first)
+    return _Placed(sequences, entry, placed_rows, kept if len(kept) < len(arranged.units) else None, first, last)
 
 
 def _as_marks(places: Array, units: Array, values: Array, placed: _Placed, arranged: Arrangement) -> Marks:
@@ -146,10 +147,10 @@ def _as_marks(places: Array, units: Array, values: Array, placed: _Placed, arran
 
 def _later_rows(placed: _Placed, arranged: Arrangement) -> Marks | None:
     """The rows after each unit's last state, whose covariates a model that follows it further will need."""
-    if placed.first is None or placed.rows is None:
+    if placed.last is None:
         return None
     ends = arranged.bounds[1:] if placed.kept is None else arranged.bounds[placed.kept + 1]
-    after = placed.first + np.add.reduceat(placed.rows >= 0, placed.sequences.starts, dtype=np.int64)
+    after = placed.last + 1
     counts = ends - after
     if not counts.any():
         return None
