@@ -35,6 +35,8 @@ COMPLETIONS = 3_000_000
 COMPLETION_TABLE_ENTRIES = 100_000_000
 # (steps in distinct stretches) x (histories) x (parameters)
 FORWARD_WORK = 500_000_000
+# The moves along all the paths through a regression's distinct gaps.
+GAP_MOVES = 50_000_000
 
 # Results and tests
 # Past this, robust errors take the rows of a transition matrix as uncorrelated. Nothing is refused.

@@ -48,6 +48,14 @@ class Timeline:
         """Whether it says more than the panel's sequences do."""
         return len(self.sets) > len(self.panel.states) + 1
 
+    def ends_of_moves(self) -> Array:
+        """A mask of the positions at which a move ends: each later known state, and the end of a unit's timeline."""
+        sequences = self.panel.sequences
+        is_end = np.asarray(sequences.codes != GAP)
+        is_end[sequences.bounds[1:] - 1] = True
+        is_end[sequences.starts] = False
+        return is_end
+
     def visits(self) -> Array:
         """`is_visit`, spelt out."""
         if self.is_visit is None:

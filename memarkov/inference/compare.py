@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from memarkov.aliases import Label
+from memarkov.data.design.transitions import BEFORE_ENTRY, MISSING_COVARIATE
 from memarkov.models.bayes.results import BayesResults
 from memarkov.models.regression.base import AnyRegression
 from memarkov.report.alerts import warn
@@ -86,11 +87,11 @@ def _what_is_left_out(fits: Mapping[Label, AnyFit]) -> list[str]:
             sentences.append(f"{name!r} leaves out {listing(f'{n:,} {why}' for why, n in left_out.items())}.")
         causes += " ".join(left_out)
     if "gap" in causes:
-        sentences.append("Give every model gaps='truncate'.")
-    if "covariate" in causes:
-        sentences.append(
-            "Fill in the covariates; lag(x, 2) always loses each unit's first move, so test it with wald_test_terms()."
-        )
+        sentences.append("Leave gaps= at its default, which uses every observation, or give every model the same.")
+    if MISSING_COVARIATE in causes:
+        sentences.append("Fill in the covariates, or pass missing='previous' to carry their last values forward.")
+    if BEFORE_ENTRY in causes:
+        sentences.append("A covariate's longer lag loses each unit's first moves, so test it with wald_test_terms().")
     return sentences
 
 

@@ -104,6 +104,8 @@ def _where_the_null_lies(restricted: AnyResults, full: AnyResults) -> Nesting:
     where = nesting(small, large)
     if where is None or df <= 0:
         hint = " The restricted fit comes first." if df < 0 and nesting(large, small) else ""
+        if not hint and small.covariate_names and small.order < large.order:
+            hint = " Under a longer lag of the state, a unit's first moves have no covariates. Try wald_test_terms()."
         raise ValueError(
             f"This {type(small).__name__} is not nested in this {type(large).__name__}.{hint} For other pairs, "
             "use compare."

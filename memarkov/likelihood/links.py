@@ -99,6 +99,14 @@ class Link:
         """
         raise NotImplementedError
 
+    def jacobian(self, eta: Array) -> Array:
+        """The derivative of each probability in each predictor, as an array (m + 1, m, rows)."""
+        raise NotImplementedError
+
+    def weighted_curvature(self, eta: Array, weights: Array) -> Array:
+        """The second derivatives (pairs, rows) of each row's sum of `weights` (m + 1, rows) times probabilities."""
+        raise NotImplementedError
+
     def start(self, shares: Array) -> Array:
         """The predictors (m,) that give the probabilities `shares` (m + 1,)."""
         raise NotImplementedError
@@ -178,6 +186,15 @@ class Logit(Link):
         sums[-1] = -sums[:-1].sum(axis=0)
         return sums
 
+    def jacobian(self, eta: Array) -> Array:
+        return self.probabilities(eta)[:, None] * self.outcome_scores(eta)
+
+    def weighted_curvature(self, eta: Array, weights: Array) -> Array:
+        p = self.probabilities(eta)
+        gradient = p[:-1] * (weights[:-1] - (weights * p).sum(axis=0))
+        k, j = pairs(len(eta))
+        return _add_diagonal(-gradient[k] * p[j] - gradient[j] * p[k], gradient)
+
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1] / shares[-1])
 
@@ -187,7 +204,27 @@ class Logit(Link):
         return _add_diagonal(-divide(alive[k] * alive[j], alive.sum(axis=0)), alive[:-1])
 
 
-class Probit(Link):
+class _Transferring(Link):
+    """A link in which each predictor, whatever the others are, moves probability from one destination to another."""
+
+    def _transfers(self, eta: Array) -> tuple[Array, Array, Array]:
+        """The signs (m + 1, m) of who gains and loses, and the first and second derivatives (m, rows) of the amount."""
+        raise NotImplementedError
+
+    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+        signs, first, _ = self._transfers(eta)
+        return signs[:, :, None] * (first @ weights.T)
+
+    def jacobian(self, eta: Array) -> Array:
+        signs, first, _ = self._transfers(eta)
+        return signs[:, :, None] * first
+
+    def weighted_curvature(self, eta: Array, weights: Array) -> Array:
+        signs, _, second = self._transfers(eta)
+        return _diagonal_information(second * (signs.T @ weights))
+
+
+class Probit(_Transferring):
     """The probit, for two destinations: p = Phi(eta), and the reference has Phi(-eta).
 
     With the ratio r(t) = phi(t) / Phi(t), a move whose probability is Phi(t) has the gradient r in t, and the
@@ -222,10 +259,9 @@ class Probit(Link):
     def outcome_scores(self, eta: Array) -> Array:
         return np.stack([self._ratio(eta), -self._ratio(-eta)])
 
-    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+    def _transfers(self, eta: Array) -> tuple[Array, Array, Array]:
         density = np.exp(-(eta**2) / 2) / np.sqrt(2 * np.pi)
-        sums = density @ weights.T
-        return np.stack([sums, -sums])
+        return np.array([[1.0], [-1.0]]), density, -eta * density
 
     def start(self, shares: Array) -> Array:
         return special.ndtri(shares[:-1])
@@ -234,7 +270,7 @@ class Probit(Link):
         return alive[:1] * alive[1:]
 
 
-class Log(Link):
+class Log(_Transferring):
     """Probabilities p_k = exp(eta_k), of which the reference takes the rest, 1 - sum(p).
 
     With r moves to the reference and odds = p / rest, the gradient is counts - r odds, and the information is
@@ -267,11 +303,11 @@ class Log(Link):
         k, j = pairs(len(eta))
         return float(value), counts[:-1] - pull, _add_diagonal(pull[k] * odds[j], pull)
 
-    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+    def _transfers(self, eta: Array) -> tuple[Array, Array, Array]:
         m = len(eta)
+        modelled = self._modelled(eta)
         # A predictor raises its own destination at the reference's expense.
-        signs = np.vstack([np.eye(m), -np.ones(m)])
-        return signs[:, :, None] * (self._modelled(eta) @ weights.T)
+        return np.vstack([np.eye(m), -np.ones(m)]), modelled, modelled
 
     def start(self, shares: Array) -> Array:
         return np.log(shares[:-1])
@@ -280,7 +316,7 @@ class Log(Link):
         return _diagonal_information(alive[:-1])
 
 
-class Ordinal(Link):
+class Ordinal(_Transferring):
     """Cumulative logits: predictor k is the log-odds of a destination up to k.
 
     With F the logistic function and a < b the predictors on either side of a destination, its probability is
@@ -325,12 +361,12 @@ class Ordinal(Link):
         information[j == k + 1] = -stiffness
         return float(self.values(eta, counts)), gradient, information
 
-    def weighted_jacobian(self, eta: Array, weights: Array) -> Array:
+    def _transfers(self, eta: Array) -> tuple[Array, Array, Array]:
         m = len(eta)
         below = special.expit(eta)
+        density = below * special.expit(-eta)
         # Predictor k raises destination k at the expense of destination k + 1.
-        signs = np.eye(m + 1, m) - np.eye(m + 1, m, -1)
-        return signs[:, :, None] * ((below * (1 - below)) @ weights.T)
+        return np.eye(m + 1, m) - np.eye(m + 1, m, -1), density, density * (1 - 2 * below)
 
     def start(self, shares: Array) -> Array:
         return special.logit(shares.cumsum()[:-1])

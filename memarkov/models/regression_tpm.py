@@ -12,8 +12,10 @@ from memarkov.models.bayes.priors import Prior
 from memarkov.models.bayes.results import BayesResults
 from memarkov.models.regression import embedding
 from memarkov.models.regression.base import RegressionModel
+from memarkov.models.regression.checks import check_collinearity
 from memarkov.models.regression.population import RegressionPopulation
 from memarkov.models.regression.results import RegressionResults
+from memarkov.models.regression.selective import check_losses
 from memarkov.models.regression.separation import separation_note
 from memarkov.numerics.arrays import Seed
 from memarkov.numerics.newton import Optimum
@@ -81,6 +83,9 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
             )
         if not errors.corrected:
             self.panel.require_units("A regression with use_correction=False")
+        if any(solver.n_null for solver in self.solvers):
+            check_collinearity(self.panel, self.likelihood, self.design, self.initial_design)
+        self._check_losses()
         results = super().results_from(optimum, errors)
         if self.panel.source is not None:
             # The errors read the frame again, whose files or cluster may be gone by the time that they are asked for.
@@ -89,6 +94,10 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
         if note:
             warn(note.text, PerfectSeparationWarning)
         return results
+
+    def _check_losses(self) -> None:
+        if self.options["missing"] != "drop":
+            check_losses(self)
 
     def fit_bayes(self, prior: Prior | None = None, *, by_group: bool = False, rng: Seed = None) -> BayesResults[Self]:
         """The posterior distribution of the coefficients.
@@ -106,6 +115,7 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
         -------
         BayesResults
         """
+        self._check_losses()
         return BayesResults(self, *fit_posterior(self, prior, by_group, empirical=False, rng=rng))
 
     def fit_empirical_bayes(
@@ -117,4 +127,5 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
         or with `by_group` the common intercepts and the spread of the groups around them. The groups share
         these, so thin ones shrink toward the others. The arguments are those of `fit_bayes`.
         """
+        self._check_losses()
         return BayesResults(self, *fit_posterior(self, prior, by_group, empirical=True, rng=rng))

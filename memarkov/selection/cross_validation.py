@@ -10,7 +10,6 @@ from memarkov.arguments import reproducible, require_panel, whole_number
 from memarkov.base.interface import ModelInterface
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
-from memarkov.data.states import GAP
 from memarkov.data.timeline import Timeline
 from memarkov.data.truncation import AFTER_A_GAP
 from memarkov.estimation.counting import best_chain
@@ -63,14 +62,10 @@ class _UnusedMoves:
         self._layout = builder.build()
         self._everything = ChainLikelihood(ChainEvents(timeline, 1), slots)
 
-        # A move ends at a known state, or where its unit's timeline does.
-        is_end = sequences.codes != GAP
-        is_end[sequences.bounds[1:] - 1] = True
-        seen = np.flatnonzero(is_end)
-        is_unused = np.ones(len(seen), dtype=bool)
-        is_unused[np.searchsorted(seen, used)] = False
-        is_unused[np.searchsorted(seen, sequences.starts)] = False
-        arrivals = np.flatnonzero(is_unused)
+        is_unused = timeline.ends_of_moves()
+        seen = np.union1d(np.flatnonzero(is_unused), sequences.starts)
+        is_unused[used] = False
+        arrivals = np.flatnonzero(is_unused[seen])
         starts = seen[arrivals - 1]
         lengths = seen[arrivals] - starts + 1
         # Each move is a sequence of its own, with its gap.

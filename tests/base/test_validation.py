@@ -19,9 +19,9 @@ def with_missing_noise(frame):
     [
         (with_missing_noise(FRAME), lambda panel: mm.RegressionTPM(panel, "x")),
         (with_missing_noise(FRAME), lambda panel: mm.RegressionTPM(panel, "lag(x)", conditional=True)),
-        (long_frame(with_gaps(ROWS, 0.2)), lambda panel: mm.RegressionTPM(panel, "x")),
+        (long_frame(with_gaps(ROWS, 0.2)).dropna(), lambda panel: mm.RegressionTPM(panel, "x")),
         (FRAME, lambda panel: mm.RegressionTPM(panel, "lag(x, 2)")),
-        (FRAME, lambda panel: mm.RegressionTPM(panel, "lag(y, 2)")),
+        (FRAME, lambda panel: mm.RegressionTPM(panel, "lag(y, 2)", gaps="pairs")),
         (FRAME, lambda panel: mm.MatrixBetaMixture(panel, conditional=True)),
         (long_frame(with_gaps(ROWS, 0.2)), lambda panel: mm.MarkovChain(panel, order=2, conditional=True)),
     ],
@@ -44,11 +44,11 @@ def test_a_conditional_chain_scores_as_the_whole_one(weights):
 def test_the_moves_that_a_regression_leaves_out_by_hand():
     rows = mixed_rows(6, 40).astype(float)
     rows[:, 5:7] = np.nan
-    frame = with_missing_noise(long_frame(rows))
+    frame = with_missing_noise(long_frame(rows).dropna())
     by_hand = []
     for unit, own in frame.groupby("id"):
         others = long_panel(frame[frame["id"] != unit])
-        regression = mm.RegressionTPM(others, "x").fit().params
+        regression = mm.RegressionTPM(others, "x", missing="drop").fit().params
         matrix = mm.MarkovChain(others).fit().transition_matrix().to_numpy()
         seen = own.dropna(subset="y")
         states, times = seen["y"].to_numpy(dtype=int), seen["t"].to_numpy()

@@ -44,7 +44,7 @@ def test_long_wide_and_list_forms_in_any_order_under_any_labels(seed):
         )
     assert len(mm.compare([mm.MarkovChain(panel).fit() for panel in panels if panel is not panels[1]])) == 4
     assert mm.RegressionTPM(panels[1], "x + lag(x) + g").fit().llf == pytest.approx(
-        mm.RegressionTPM(panels[0], "x + lag(x) + g").fit().llf
+        mm.RegressionTPM(long_panel(frame.dropna()), "x + lag(x) + g").fit().llf
     )
 
 

@@ -35,10 +35,10 @@ def test_lags_follow_time_and_not_rows():
         by_hand = by_hand.merge(
             frame[["id", "t", column]].assign(t=frame["t"] + steps).rename(columns={column: name}), how="left"
         )
-    lagged = fit("y ~ np.exp(lag(x)) + lag(y, 2)", frame.sample(frac=1, random_state=0))
-    assert lagged.llf == pytest.approx(fit("y ~ np.exp(x1) + y2", by_hand).llf)
-    assert lagged.llf == pytest.approx(fit("y ~ lag(np.exp(x)) + lag(lag(y))", frame).llf)
-    assert "with a missing covariate" in str(lagged.summary()) and "moves across a gap" in str(lagged.summary())
+    lagged = fit("y ~ np.exp(lag(x)) + lag(y, 2)", frame.sample(frac=1, random_state=0), gaps="pairs")
+    assert lagged.llf == pytest.approx(fit("y ~ np.exp(x1) + y2", by_hand, gaps="pairs", missing="drop").llf)
+    assert lagged.llf == pytest.approx(fit("y ~ lag(np.exp(x)) + lag(lag(y))", frame, gaps="pairs").llf)
+    assert "history lies in a gap" in str(lagged.summary()) and "moves across a gap" in str(lagged.summary())
 
 
 def test_a_lag_of_the_state_gives_the_second_order_chain():
@@ -59,7 +59,7 @@ def test_booleans_and_lagged_states_are_numbers_inside_expressions():
         assert fit("y ~ I(lag(b, 2) * z) + I(~b)", frame.astype({"b": dtype})).llf == pytest.approx(
             fit("y ~ I(lag(n, 2) * z) + n", frame).llf
         )
-    assert fit("y ~ I(lag(y, 2) * z)").llf == pytest.approx(fit("y ~ I(y2 * z)", frame).llf)
+    assert fit("y ~ I(lag(y, 2) * z)", gaps="pairs").llf == pytest.approx(fit("y ~ I(y2 * z)", frame).llf)
 
 
 def test_local_names_and_transforms_carry_to_new_values():
@@ -176,7 +176,7 @@ def test_lagged_text_states_are_text_that_compares_in_the_order_of_the_states():
         ("lag(y, 2).map({'low': 0, 'middle': 1, 'high': 2})", "y2"),
         ("I(lag(y, 2) > 'low')", "I(y2 > 0)"),
     ):
-        results, expected = fit(f"y ~ {ours}", text, states=labels), fit(f"y ~ {ready}", frame)
+        results, expected = fit(f"y ~ {ours}", text, states=labels, gaps="pairs"), fit(f"y ~ {ready}", frame)
         assert_allclose(results.params, expected.params, atol=1e-8)
 
 

@@ -152,7 +152,7 @@ def test_the_comparison_table(union, union_frame):
         "conditional=": mm.MarkovChain(union, conditional=True),
         "different data": mm.MarkovChain.from_formula("union", union_frame[8:], unit="nr"),
         "different observations": mm.MarkovChain.from_formula("union", changed, unit="nr"),
-        "missing covariate": mm.RegressionTPM(union, "lag(union, 2)"),
+        "precedes entry": mm.RegressionTPM(union, "lag(lwage, 2)"),
     }
     for cause, model in others.items():
         with pytest.raises(ValueError, match=cause):

@@ -28,9 +28,9 @@ def test_third_order_with_gaps():
     assert_allclose(fit.predict().sum(axis=1), 1)
 
 
-def test_a_regression_uses_adjacent_pairs_and_compare_knows():
+def test_a_regression_on_pairs_uses_only_those_and_compare_knows():
     panel = long_panel(long_frame(with_gaps(mixed_rows())))
-    regression = mm.RegressionTPM(panel).fit()
+    regression = mm.RegressionTPM(panel, gaps="pairs").fit()
     counts = panel.transition_counts()
     assert_allclose(regression.transition_matrix(), counts.div(counts.sum(axis=1), axis=0))
     with pytest.raises(ValueError, match=r"different observations.*moves across a gap"):

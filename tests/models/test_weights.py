@@ -123,7 +123,7 @@ def test_clustered_errors_match_statsmodels(groups):
     theirs = smf.logit("y ~ x", pairs).fit(
         disp=0, cov_type="cluster", cov_kwds={"groups": pairs[groups], "use_correction": False}
     )
-    ours = mm.RegressionTPM(long_panel(frame), "x").fit(
+    ours = mm.RegressionTPM(long_panel(frame), "x", gaps="pairs").fit(
         cov_type="cluster", cov_kwds={"groups": groups, "use_correction": False}
     )
     assert_allclose(ours.bse.filter(like="b[0"), theirs.bse, rtol=1e-6)

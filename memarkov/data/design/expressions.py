@@ -3,13 +3,14 @@
 import ast
 import builtins
 from collections.abc import Hashable, Mapping
+from numbers import Real
 
 import pandas as pd
 
 from memarkov.aliases import UserValue
 from memarkov.data.design import habits
 from memarkov.data.design.factors import FORMAT_1, PATSY_NAMES, Factor
-from memarkov.data.design.variables import ColumnFinder, Kind
+from memarkov.data.design.variables import DURATION, ColumnFinder, Kind, Variable
 from memarkov.report.text import listing
 
 # In the namespace that is saved with a fit, this prefix marks a name that meant patsy's own, whatever the
@@ -42,8 +43,12 @@ def read_factor(
     is_format_1 = FORMAT_1 in given
     if not is_format_1:
         habits.check_expression(code, parsed, kinds, visible)
+    if DURATION in given and kinds.get(DURATION) is Kind.DURATION:
+        kinds = {name: kind for name, kind in kinds.items() if name != DURATION}
     finder = ColumnFinder(kinds, visible)
     tree = finder.visit(parsed)
+    if kinds.get(DURATION) is Kind.DURATION:
+        _check_duration(code, set(finder.variables.values()), visible)
     namespace = _outside_names(finder, kinds, visible, given)
     if not finder.variables:
         raise _unknown(code, kinds)
@@ -56,6 +61,18 @@ def read_factor(
         tree = habits.with_guards(tree)
     own_kinds = {key: kinds[variable.name] for key, variable in finder.variables.items()}
     return Factor.from_tree(code, tree, finder.variables, own_kinds, namespace)
+
+
+def _check_duration(code: str, variables: set[Variable], visible: Mapping[str, UserValue]) -> None:
+    """Refuse a lag of the length of the spell, and a use of its name that may mean a constant of the user's."""
+    lags = [variable.lag for variable in variables if variable.name == DURATION]
+    if any(lags):
+        raise ValueError(f"In {code}, duration takes no lag(). It is already the length of the spell before the move.")
+    if lags and len(variables) > 1 and isinstance(visible.get(DURATION), Real):
+        raise ValueError(
+            f"In {code}, duration could be the length of the spell or your own variable of that name. Rename yours, "
+            "or pass namespace={'duration': duration} to use it."
+        )
 
 
 def _parse(code: str) -> ast.Expression:

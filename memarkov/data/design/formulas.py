@@ -183,6 +183,16 @@ class Design:
         """Those of `term_names` that `nonproportional` lists."""
         return [term.name() for term in self._terms if term in self._nonproportional]
 
+    @property
+    def pooled_terms(self) -> list[str]:
+        """Those of `term_names` that `pooled` lists."""
+        return [term.name() for term in self._terms if term in self._pooled]
+
+    def variables_of(self, terms: Collection[str]) -> list[Variable]:
+        """The variables that some of `term_names` read. They may repeat."""
+        used = {factor.name() for term in self._terms if term.name() in terms for factor in term.factors}
+        return [variable for factor in self.factors if factor.name in used for variable in factor.variables.values()]
+
     def find_terms(self, text: str) -> list[str]:
         """The names of the terms in a text such as "x + b:a", spelt as in `term_names` if they are among them."""
         own_names = {term: term.name() for term in self._terms}

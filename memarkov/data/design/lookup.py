@@ -8,9 +8,10 @@ import pandas as pd
 from memarkov.aliases import Array
 from memarkov.data.clock import Clock
 from memarkov.data.columns import first_varying_unit
-from memarkov.data.design.variables import Variable
+from memarkov.data.design.variables import DURATION, Variable
 from memarkov.data.frames import factorize, get_column, is_text, plain
 from memarkov.data.panel import Panel
+from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP, sort_labels
 
 # In a formula, the steps since a unit's first observation.
@@ -22,6 +23,34 @@ def is_time(panel: Panel, name: Hashable) -> bool:
     if panel.is_count_table or name in panel.covariates.frame.columns:
         return False
     return name in (panel.time_name, ELAPSED)
+
+
+def is_duration(panel: Panel, name: Hashable) -> bool:
+    """Whether a name stands for the length of the spell. A column that is called so comes first."""
+    if name != DURATION or name in panel.covariates.frame.columns:
+        return False
+    return name not in (panel.state_name, panel.unit_name, panel.time_name)
+
+
+def follows_the_states(panel: Panel, name: Hashable) -> bool:
+    """Whether a variable comes from the path of states, and so is no covariate."""
+    is_state = name == panel.state_name and name not in panel.covariates.frame.columns
+    return is_state or is_duration(panel, name)
+
+
+def spell_lengths(sequences: Sequences) -> Array:
+    """For each position, the steps so far in its state, or 0 if a gap hides when the spell began.
+
+    A spell that is under way at a unit's first observation counts from there.
+    """
+    codes = sequences.codes
+    positions = np.arange(len(codes))
+    begins = np.append(True, codes[1:] != codes[:-1])
+    begins[sequences.starts] = True
+    start_is_seen = np.append(True, codes[:-1] != GAP)
+    start_is_seen[sequences.starts] = True
+    spell_start = np.maximum.accumulate(np.where(begins, positions, 0))
+    return np.where((codes != GAP) & start_is_seen[spell_start], positions - spell_start + 1, 0)
 
 
 def varies(panel: Panel, name: Hashable) -> bool:
@@ -122,6 +151,9 @@ def read_columns(panel: Panel, variables: Sequence[Variable], positions: Array) 
 
         if is_time(panel, name):
             values = time_values(panel, name, units, elapsed - lag)
+        elif is_duration(panel, name):
+            values = pd.Series(spell_lengths(sequences)[positions - 1])
+            values = values.where(values > 0)
         elif name == panel.state_name and name not in in_table:
             codes = np.where(lagged < 0, GAP, sequences.codes[lagged])
             values = pd.Series(pd.Categorical.from_codes(codes, panel.state_index()))
@@ -153,8 +185,8 @@ def unit_columns(panel: Panel, variables: Sequence[Variable], role: str, constan
     """
     if variables:
         panel.require_units(role)
-    if any(variable.lag or variable.name == panel.state_name for variable in variables):
-        raise ValueError(f"{role} cannot use lag() or the state itself.")
+    if any(variable.lag or follows_the_states(panel, variable.name) for variable in variables):
+        raise ValueError(f"{role} cannot use lag(), duration or the state itself.")
     columns = read_columns(panel, variables, panel.sequences.starts)
     for (name, _), column in columns.items():
         missing = np.flatnonzero(column.isna())

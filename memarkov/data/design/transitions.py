@@ -1,26 +1,108 @@
-"""The adjacent pairs of states that a regression fits, with their covariates."""
+"""The moves that a regression fits, with their covariates: pairs of adjacent states, and runs of unseen steps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
-from memarkov.data.design.lookup import read_columns
-from memarkov.data.design.rows import complete_rows, select_rows
-from memarkov.data.design.variables import Variable
-from memarkov.data.panel import Panel
-from memarkov.data.states import GAP
+from memarkov.data.design.lookup import tidy
+from memarkov.data.design.rows import select_rows
+from memarkov.data.design.variables import Columns, Variable
+from memarkov.numerics.arrays import bounds_of, ranges
 
 # The reasons in `Transitions.left_out`, as a summary prints them.
 MISSING_COVARIATE = "transitions with a missing covariate"
+BEFORE_ENTRY = "transitions whose lagged covariate precedes entry"
 ACROSS_GAP = "moves across a gap"
+AFTER_GAP = "moves whose history lies in a gap"
+
+
+@dataclass(frozen=True)
+class Gaps:
+    """Stretches of steps that a likelihood sums over. Each runs from a known history until the history is known again.
+
+    The steps of stretch `i` are `bounds[i]:bounds[i + 1]`.
+
+    Attributes
+    ----------
+    past : int array (stretches, order)
+        The states from which each starts, oldest first, with `GAP` for a time before the unit's entry.
+    duration : int array (stretches,)
+        The steps so far in the last of those states, or 0 if the formula does not ask.
+    bounds : int array (stretches + 1,)
+    symbols, sets : arrays (steps,) and (symbols, states)
+        What is known of the state in which each step ends, as in `Timeline`.
+    columns : dict of Series (steps,)
+        The covariates of each step. Those of a step that needs none may be missing.
+    units, positions : arrays (stretches,) or None
+        Each one's unit, and the position at which its first step ends. They are None if the stretches were merged.
+    counts : array (stretches,) or None
+        How many each one stands for, if those of a Dask frame were merged.
+    """
+
+    past: Array
+    duration: Array
+    bounds: Array
+    symbols: Array
+    sets: Array
+    columns: dict[Variable, pd.Series]
+    units: Array | None = None
+    positions: Array | None = None
+    counts: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.past)
+
+    @property
+    def lengths(self) -> Array:
+        """The number of steps in each."""
+        return np.diff(self.bounds)
+
+    def weigh(self, unit_weights: Array | None) -> Array | None:
+        """Each stretch's weight, or None if all are 1."""
+        return _weigh(self.units, self.counts, unit_weights)
+
+    def take(self, stretches: Array) -> "Gaps":
+        """Some of the stretches."""
+        lengths = self.lengths[stretches]
+        steps = ranges(self.bounds[stretches], lengths)
+        return Gaps(
+            past=self.past[stretches],
+            duration=self.duration[stretches],
+            bounds=bounds_of(lengths),
+            symbols=self.symbols[steps],
+            sets=self.sets,
+            columns=select_rows(self.columns, steps),
+            units=_take(self.units, stretches),
+            positions=_take(self.positions, stretches),
+            counts=_take(self.counts, stretches),
+        )
+
+
+@dataclass(frozen=True)
+class Losses:
+    """What became of the values that the table lacks.
+
+    Attributes
+    ----------
+    filled : dict
+        For each covariate, the number of steps at which its motion gave a value.
+    unknown : list
+        The covariates that stayed unknown at some step, other than before a unit's entry.
+    positions : int array or None
+        Where the moves that are left out end. None if the moves were merged.
+    """
+
+    filled: dict[Hashable, int] = field(default_factory=dict)
+    unknown: list[Hashable] = field(default_factory=list)
+    positions: Array | None = None
 
 
 @dataclass(frozen=True)
 class Transitions:
-    """Adjacent observed pairs with complete covariates.
+    """The pairs of adjacent states whose history and covariates are known, and beside them the other moves.
 
     Attributes
     ----------
@@ -34,6 +116,11 @@ class Transitions:
         Each pair's unit, and the position at which it ends. They are None if the pairs were merged.
     counts : array (pairs,) or None
         How many pairs each one stands for, if those of a Dask frame were merged.
+    openings : Transitions or None
+        Under lags of the state, the moves that come before a unit has a whole history. Each has no columns, and an
+        `opening_origin`.
+    gaps : Gaps or None
+    losses : Losses
     """
 
     origin: Array
@@ -43,15 +130,29 @@ class Transitions:
     units: Array | None = None
     positions: Array | None = None
     counts: Array | None = None
+    openings: "Transitions | None" = None
+    gaps: Gaps | None = None
+    losses: Losses = field(default_factory=Losses)
 
     def weigh(self, unit_weights: Array | None) -> Array | None:
         """Each pair's weight, or None if all are 1."""
-        if self.units is None or unit_weights is None:
-            return self.counts
-        return unit_weights[self.units]
+        return _weigh(self.units, self.counts, unit_weights)
+
+    def from_origin(self, origin: int) -> slice:
+        """The pairs of one origin."""
+        return rows_from(self.origin, origin)
+
+    def units_that_make(self, moves: Array) -> Array:
+        """The units that are seen to make any of some `moves`, a mask (origins, destinations). They may repeat."""
+        assert self.units is not None
+        # The last digit of an opening origin is its last state.
+        found = self.units[moves[np.abs(self.origin) % len(moves), self.destination]]
+        if self.openings is None:
+            return found
+        return np.append(found, self.openings.units_that_make(moves))
 
     def take(self, rows: Array) -> "Transitions":
-        """The pairs in some rows."""
+        """The pairs in some rows, without the other moves."""
         return Transitions(
             origin=self.origin[rows],
             destination=self.destination[rows],
@@ -63,53 +164,50 @@ class Transitions:
         )
 
 
+def rows_from(origins: Array, origin: int) -> slice:
+    """Where one origin lies among ascending ones."""
+    # In another dtype than theirs, the search would first copy them all.
+    start, stop = np.searchsorted(origins, np.array([origin, origin + 1], dtype=origins.dtype)).tolist()
+    return slice(start, stop)
+
+
+def opening_origin(history: Array, length: Array | int, n_states: int) -> Array:
+    """The number that stands for a unit's first `length` states, which are the digits of `history`, as an origin.
+
+    It is below -1, so that it is neither a state nor the origin of the first state.
+    """
+    return -(n_states**length + history)
+
+
+def opening_states(origin: int, n_states: int) -> list[int]:
+    """The states, oldest first, that an `opening_origin` stands for."""
+    states: list[int] = []
+    number = -origin
+    while number > 1:
+        number, state = divmod(number, n_states)
+        states.insert(0, state)
+    return states
+
+
+def stacked_columns(parts: Sequence[Columns]) -> dict[Variable, pd.Series]:
+    """The same variables from several tables, end to end."""
+    columns = {}
+    for variable in parts[0]:
+        pieces = [part[variable] for part in parts]
+        # An empty piece must not decide the dtype.
+        filled = [piece for piece in pieces if len(piece)] or pieces[:1]
+        # Categoricals with different labels are joined as objects, so they need tidying again.
+        columns[variable] = tidy(pd.concat(filled, ignore_index=True))
+    return columns
+
+
+def _weigh(units: Array | None, counts: Array | None, unit_weights: Array | None) -> Array | None:
+    if units is None or unit_weights is None:
+        return counts
+    return unit_weights[units]
+
+
 def _take(values: Array | None, rows: Array) -> Array | None:
     if values is None:
         return None
     return values[rows]
-
-
-def adjacent_pairs(panel: Panel, variables: Sequence[Variable]) -> Transitions:
-    """The pairs of a panel whose table is in memory, in order of origin, with the variables at their destinations."""
-    if variables:
-        panel.require_units("A regression on covariates")
-    sequences = panel.sequences
-    positions = _ends_of_pairs(panel)
-    left_out = {}
-    if sequences.has_gaps:
-        n_across_gaps = sequences.counts(panel.frequencies).across_gaps.sum()
-        if n_across_gaps:
-            left_out[ACROSS_GAP] = round(n_across_gaps)
-    pairs = Transitions(
-        origin=sequences.codes[positions - 1],
-        destination=sequences.codes[positions],
-        columns=read_columns(panel, variables, positions),
-        left_out=left_out,
-        units=sequences.owners()[positions],
-        positions=positions,
-    )
-
-    complete = complete_rows(pairs.columns, len(positions))
-    if complete.all():
-        return pairs
-    owners_of_lost = sequences.owner(positions[~complete])
-    n_lost = round(panel.copies[owners_of_lost].sum())
-    kept = pairs.take(np.flatnonzero(complete))
-    return replace(kept, left_out=left_out | {MISSING_COVARIATE: n_lost})
-
-
-def _ends_of_pairs(panel: Panel) -> Array:
-    """The observed positions that follow an observed one of the same unit, in order of the earlier state."""
-    sequences = panel.sequences
-    codes = sequences.codes
-    ends_pair = np.ones(len(codes), dtype=bool)
-    if sequences.has_gaps:
-        is_observed = codes != GAP
-        ends_pair[1:] = is_observed[1:] & is_observed[:-1]
-    ends_pair[sequences.starts] = False
-    if panel.frequencies is not None:
-        ends_pair &= np.repeat(panel.frequencies > 0, sequences.lengths)
-    positions = np.flatnonzero(ends_pair)
-    # Every state fits in a byte, and numpy sorts bytes in one pass.
-    origins = codes[positions - 1].astype(np.uint8)
-    return positions[np.argsort(origins, kind="stable")]

@@ -10,6 +10,9 @@ import pandas as pd
 
 from memarkov.report.text import listing
 
+# In a formula, the steps so far in the origin state.
+DURATION = "duration"
+
 _MISSING_VALUE_METHODS = ("fillna", "isna", "isnull", "notna", "notnull", "isnan")
 
 
@@ -38,6 +41,8 @@ class Kind(enum.Enum):
     CATEGORY = enum.auto()
     INTEGER = enum.auto()
     STATE = enum.auto()
+    # No column, but the length of the spell.
+    DURATION = enum.auto()
     OTHER = enum.auto()
 
     @classmethod
@@ -174,7 +179,7 @@ def input_type(column: pd.Series, kind: Kind, use: ast.AST | None) -> Dtype:
         The node that it is an operand of.
     """
     if not isinstance(column.dtype, pd.CategoricalDtype):
-        if kind is Kind.INTEGER:
+        if kind in (Kind.INTEGER, Kind.DURATION):
             return np.dtype(np.int64)
         return column.infer_objects().dtype
     if kind is Kind.CATEGORY:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from memarkov.aliases import Array
 from memarkov.models.bayes.empirical import VANISHED
@@ -47,13 +48,11 @@ class ModelPrior:
 
     Attributes
     ----------
-    of_block : dict
-        The BlockPrior of each block.
     n_hyperparameters : int
     """
 
     def __init__(self, model: AnyRegression, groups: Groups | None, prior: Prior, empirical: bool) -> None:
-        move_blocks = [block for block in model.blocks if not block.is_first_state]
+        move_blocks = [block for block in model.blocks if block.moves]
         if not move_blocks:
             raise ValueError("No origin has a choice of destinations, so there are no coefficients.")
         entries = np.concatenate([block.entries for block in move_blocks])
@@ -71,14 +70,13 @@ class ModelPrior:
         self._is_exponential = isinstance(prior, ExponentialPrior)
         self.n_hyperparameters = len(self._scales.hyperparameters)
 
-        self.of_block: dict[Block, BlockPrior] = {}
-        move_weights = model.likelihood.transitions.weigh(model.panel.weights)
+        self._of_block: dict[Block, BlockPrior] = {}
         for block in model.blocks:
-            if block.is_first_state:
-                self.of_block[block] = _first_state_prior(model, block, prior, self.n_hyperparameters)
+            if not block.moves:
+                self._of_block[block] = _first_state_prior(model, block, prior, self.n_hyperparameters)
             else:
                 own = np.searchsorted(entries, block.entries)
-                self.of_block[block] = self._move_prior(model, block, own, move_weights)
+                self._of_block[block] = self._move_prior(model, block, own, model.exposure)
 
     def _move_prior(self, model: AnyRegression, block: Block, own: Array, weights: Array | None) -> BlockPrior:
         """`own` numbers the block's coefficients among those of all the moves."""
@@ -94,6 +92,23 @@ class ModelPrior:
             scale=self._scales.scale[own],
             scale_map=self._scales.scale_map[own],
             location_map=self._scales.location_map[own],
+        )
+
+    def of_part(self, part: Block) -> BlockPrior:
+        """The prior of one of the likelihood's parts, which may join several blocks."""
+        priors = [prior for block, prior in self._of_block.items() if block.entries[0] in part.entries]
+        if len({prior.positive for prior in priors}) > 1:
+            raise ValueError(
+                "Gaps among some units' first states tie their log-odds, which may be negative, to the coefficients. "
+                "So the exponential prior cannot be used: use NormalPrior, or gaps='pairs'."
+            )
+        return BlockPrior(
+            positive=priors[0].positive,
+            standardise=linalg.block_diag(*(prior.standardise for prior in priors)),
+            location=np.concatenate([prior.location for prior in priors]),
+            scale=np.concatenate([prior.scale for prior in priors]),
+            scale_map=np.vstack([prior.scale_map for prior in priors]),
+            location_map=np.vstack([prior.location_map for prior in priors]),
         )
 
     def hyperparameters(self, shift: Array) -> pd.Series:
@@ -143,15 +158,19 @@ def _normal_scales(names: list[str], prior: NormalPrior, is_intercept: Array, by
 
 def _first_state_prior(model: AnyRegression, block: Block, prior: Prior, n_hyperparameters: int) -> BlockPrior:
     """A normal prior, whatever that of the moves is, which no hyperparameter moves."""
-    assert model.initial_design is not None
     normal = prior if isinstance(prior, NormalPrior) else NormalPrior()
-    has_intercept = model.initial_design.names[INTERCEPT] == "Intercept"
-    rows = model.likelihood.observed[FIRST_STATE].rows
+    # An opening move has an intercept alone.
+    has_intercept = True
+    standardise = np.eye(len(block.entries))
+    if model.initial_design is not None and block.equations[0].origin == FIRST_STATE:
+        has_intercept = model.initial_design.names[INTERCEPT] == "Intercept"
+        rows = model.likelihood.observed[FIRST_STATE].rows
+        standardise = _standardiser(block, rows, model.panel.weights, has_intercept)
     is_intercept = (block.columns == INTERCEPT) & has_intercept
     unmoved = np.zeros((len(block.entries), n_hyperparameters))
     return BlockPrior(
         positive=False,
-        standardise=_standardiser(block, rows, model.panel.weights, has_intercept),
+        standardise=standardise,
         location=np.zeros(len(block.entries)),
         scale=np.where(is_intercept, normal.intercept_scale, normal.scale),
         scale_map=unmoved,

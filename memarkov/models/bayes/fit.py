@@ -44,13 +44,13 @@ def fit_posterior(
     groups = Groups(model) if by_group else None
     model_prior = ModelPrior(model, groups, prior, empirical)
     targets = []
-    for block in model.blocks:
-        targets += targets_of(model, groups, block, model_prior.of_block[block])
+    for block in model.likelihood.parts:
+        targets += targets_of(model, groups, block, model_prior.of_part(block))
 
     shift = np.zeros(model_prior.n_hyperparameters)
     if empirical:
         # No hyperparameter moves the prior of the first state.
-        of_moves = [target for target in targets if not target.block.is_first_state]
+        of_moves = [target for target in targets if target.block.moves]
         shift = maximize_marginal(of_moves, generator)
         targets = [target.shifted(shift) for target in targets]
 
@@ -74,7 +74,7 @@ def _check(model: AnyRegression, prior: object) -> None:
         raise ValueError(
             "Sampling weights give a pseudo-likelihood, whose posterior would overstate precision. Use fit()."
         )
-    largest = max((len(block.entries) for block in model.blocks), default=0)
+    largest = max((len(block.entries) for block in model.likelihood.parts), default=0)
     if largest > limits.JOINT_POSTERIOR_COEFFICIENTS:
         raise ValueError(
             f"{largest} coefficients depend on one another here, "

@@ -28,12 +28,12 @@ class Groups(Coefficients):
 
     def __init__(self, model: AnyRegression) -> None:
         rows = model.likelihood.rows
-        self._n_per_group = sum(len(block.entries) for block in model.blocks if not block.is_first_state)
+        self._n_per_group = sum(len(block.entries) for block in model.blocks if block.moves)
         key_of_move = pd.Series(rows.spread(_keys(rows.design)))
         examples = np.flatnonzero(~key_of_move.duplicated())
         _check_size(len(examples), self._n_per_group)
 
-        columns = model.likelihood.transitions.columns
+        columns = model.likelihood.cases.columns
         values = {variable.label: column.iloc[examples].array for variable, column in columns.items()}
         covariates = pd.DataFrame(values, index=examples).sort_values(list(values))
         self.design = rows.design[:, rows.row_of_each()[covariates.index]]
@@ -59,7 +59,7 @@ class Groups(Coefficients):
         return found
 
     def predictors(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
-        if block.is_first_state:
+        if not block.moves:
             return super().predictors(x, block, equation, design)
         entries_by_row = self.entries(block, self.locate(design))
         coefficients_by_row = equation.coefficients(x[..., entries_by_row])

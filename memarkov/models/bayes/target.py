@@ -15,9 +15,12 @@ from memarkov.models.bayes.groups import Groups
 from memarkov.models.bayes.priors import BlockPrior
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.counts import BlockObjective, EquationCounts
+from memarkov.models.regression.coupled import chain_start, plain_chain
 from memarkov.models.regression.equations import Block
+from memarkov.models.regression.paths import find_paths
 from memarkov.models.regression.region import Region
 from memarkov.models.regression.solver import plain_start
+from memarkov.models.regression.unseen import CoupledObjective, Unseen, UnseenObjective
 from memarkov.numerics.arrays import blocks, gram
 from memarkov.numerics.constrained import maximize_constrained
 from memarkov.numerics.monte_carlo import LogDensity, Proposal, Sample, adapt, importance_sample, integrate
@@ -48,6 +51,8 @@ class Target:
         The data. Without any, the target is the prior on the region.
     region : Region or None
     prior : BlockPrior
+    unseen : UnseenObjective or None
+        The data that lie in gaps, if there are any.
     """
 
     entries: Array
@@ -55,6 +60,7 @@ class Target:
     equations: list[EquationCounts]
     region: Region | None
     prior: BlockPrior
+    unseen: UnseenObjective | None = None
 
     @cached_property
     def truncates(self) -> bool:
@@ -79,7 +85,7 @@ class Target:
     def exact(self) -> ExactPosterior | None:
         """The closed form, if this is the paper's case of one group and two destinations."""
         is_papers_model = self.prior.positive and isinstance(self.block.link, Log) and len(self.equations) == 1
-        if not is_papers_model or self.truncates:
+        if not is_papers_model or self.truncates or self.unseen is not None:
             return None
         (data,) = self.equations
         if data.n_predictors != 1 or data.n_rows != 1:
@@ -93,7 +99,7 @@ class Target:
 
     def without_data(self) -> "Target":
         """The target whose integral is the prior's mass in the region."""
-        return replace(self, equations=[])
+        return replace(self, equations=[], unseen=None)
 
     def shifted(self, h: Array) -> "Target":
         """The target under `prior.shifted(h)`."""
@@ -103,6 +109,8 @@ class Target:
     def cost(self) -> int:
         """About how many terms the density has at one point."""
         n_terms = sum(data.counts.size for data in self.equations)
+        if self.unseen is not None:
+            n_terms += self.unseen.paths.n_edges
         region = self.truncation
         if region is not None:
             n_terms += region.n_rows * sum(len(mapping) for mapping in region.mappings)
@@ -120,8 +128,19 @@ class Target:
             for data in self.equations:
                 for rows in data.chunks():
                     eta = data.predictors(theta[points], rows)
-                    logs[points] += self.block.link.values(eta, data.counts[:, rows])
+                    logs[points] += data.link.values(eta, data.counts[:, rows])
+        if self.unseen is not None:
+            is_possible = np.isfinite(logs)
+            logs[is_possible] += self.unseen.values(theta[is_possible])
         return logs
+
+    @cached_property
+    def completed(self) -> list[EquationCounts]:
+        """The equations that have any rows, with what a plain chain expects the gaps to hold."""
+        equations = self.equations
+        if self.unseen is not None:
+            equations = equations + self.unseen.under(plain_chain(equations, self.unseen)).completed()
+        return [data for data in equations if data.n_rows]
 
     @cached_property
     def _inside(self) -> Array:
@@ -129,10 +148,12 @@ class Target:
         prior = self.prior
         if prior.positive:
             # Each coefficient starts below its prior mean, and too small to move any predictor by more than 1.
-            reach = sum(_reach(data) for data in self.equations)
+            reach = sum(_reach(data) for data in self.completed)
             guess = 1 / (1 / prior.scale + reach)
-        elif self.equations and self.region is not None:
-            guess = plain_start(self.block, self.equations)
+        elif self.unseen is not None:
+            guess = chain_start(self.equations, self.unseen, plain_chain(self.equations, self.unseen))
+        elif self.completed and self.region is not None:
+            guess = plain_start(self.equations)
         else:
             guess = np.linalg.solve(prior.standardise, prior.location)
         if self.region is None:
@@ -201,17 +222,51 @@ def targets_of(model: AnyRegression, groups: Groups | None, block: Block, prior:
     """The independent pieces of a block's posterior: one for each of the `groups`, or else one in all."""
     likelihood = model.likelihood
     equations = likelihood.counts(block, model.panel.weights)
-    if groups is None or block.is_first_state:
-        return [Target(block.entries, block, equations, Region.of(block, likelihood.rows.design), prior)]
+    has_gaps = likelihood.unseen is not None and block is likelihood.unseen.block
+    if groups is None or not block.moves:
+        unseen = likelihood.unseen_objective(model.panel.weights) if has_gaps else None
+        return [Target(block.entries, block, equations, Region.of(block, likelihood.rows.design), prior, unseen)]
+    unseen_by_group = _gaps_by_group(model, groups) if has_gaps else {}
     counts_by_group = [_counts_by_group(data, groups) for data in equations]
     targets = []
     for group in range(len(groups)):
         row = groups.design[:, [group]]
         own = []
         for data, counts in zip(equations, counts_by_group, strict=True):
-            own.append(EquationCounts(row, counts[:, [group]], data.mapping))
-        targets.append(Target(groups.entries(block, group), block, own, Region.of(block, row), prior))
+            own.append(replace(data, design=row, counts=counts[:, [group]]))
+        region = Region.of(block, row)
+        targets.append(Target(groups.entries(block, group), block, own, region, prior, unseen_by_group.get(group)))
     return targets
+
+
+def _gaps_by_group(model: AnyRegression, groups: Groups) -> dict[int, UnseenObjective]:
+    """The likelihood of the gaps of each group that has any."""
+    unseen = model.likelihood.unseen
+    gaps = model.likelihood.transitions.gaps
+    assert unseen is not None
+    assert gaps is not None
+    paths = unseen.paths
+    group_of_site = np.full(paths.n_sites, -1)
+    for equation in unseen.block.moves:
+        group_of_site[paths.sites_from(equation.origin)] = groups.locate(unseen.designs[equation.origin])
+    lowest, highest = paths.range_over_sites(group_of_site)
+    if (lowest < highest).any() or (lowest < 0).any():
+        raise ValueError(
+            "by_group fits each group apart, but some gaps pass through several groups, which ties those together. "
+            "Use the joint posterior, or build the model with gaps='pairs' to leave the gaps out."
+        )
+
+    weights = unseen.paths.weigh(gaps.weigh(model.panel.weights))
+    by_group = {}
+    for group in np.unique(highest[highest >= 0]).tolist():
+        members = np.flatnonzero(highest == group)
+        own_paths = find_paths(paths.gaps.take(members), model.structure.moves)
+        designs = {}
+        for equation in unseen.block.moves:
+            sites = own_paths.sites_from(equation.origin)
+            designs[equation.origin] = groups.design[:, [group] * (sites.stop - sites.start)]
+        by_group[group] = Unseen(own_paths, unseen.block, designs).objective(weights[members])
+    return by_group
 
 
 def _counts_by_group(data: EquationCounts, groups: Groups) -> Array:
@@ -230,11 +285,13 @@ class _Penalised:
         self._start = start
         self._prior = target.prior
         self._region = target.truncation
-        self._likelihood = BlockObjective(target.equations, target.block.link)
+        self._likelihood = BlockObjective(target.equations)
+        if target.unseen is not None:
+            self._likelihood = CoupledObjective(target.equations, target.unseen)
         # An exponential prior has no curvature. That of the barrier at zero takes its place.
         prior_scale = start if target.prior.positive else target.prior.scale
         roots = [target.prior.standardise / prior_scale[:, None]]
-        for data in target.equations:
+        for data in target.completed:
             design = data.spaced_design(500)
             upper = upper_factor(design.T) / np.sqrt(design.shape[1])
             roots.append((upper @ data.mapping_by_predictor).reshape(-1, len(start)))

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -10,18 +11,31 @@ from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.arguments import check_size
 from memarkov.base.interface import Coverage, Refit
 from memarkov.base.model import PanelModel, Predicts, ResultsT
+from memarkov.data.design.factors import FORMAT_1
 from memarkov.data.design.formulas import Design, as_term_list
-from memarkov.data.design.lookup import unit_columns
+from memarkov.data.design.lookup import follows_the_states, is_time, unit_columns
+from memarkov.data.design.motion import Motions, check_advance
+from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.scenarios import unit_scenario
 from memarkov.data.design.sources import column_names, read_transitions
 from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.panel import Panel
+from memarkov.data.timeline import Timeline
 from memarkov.estimation.search import Effort, joined
 from memarkov.likelihood.layout import ONE, LayoutBuilder, write
 from memarkov.models.regression import checks
+from memarkov.models.regression.by_draw import moves_by_draw
+from memarkov.models.regression.cases import Cases, opening_origins, states_left
 from memarkov.models.regression.coefficients import FittedCoefficients
+from memarkov.models.regression.coupled import CoupledSolver
 from memarkov.models.regression.designs import ScenarioDesigns
-from memarkov.models.regression.equations import FIRST_STATE, first_state_block, nominal_blocks, ordinal_blocks
+from memarkov.models.regression.equations import (
+    FIRST_STATE,
+    first_state_block,
+    nominal_blocks,
+    opening_blocks,
+    ordinal_blocks,
+)
 from memarkov.models.regression.evidence import sums_over_draws
 from memarkov.models.regression.families import fitted_families
 from memarkov.models.regression.likelihood import RegressionLikelihood
@@ -30,7 +44,7 @@ from memarkov.models.regression.partitioned import sums_over_partitions
 from memarkov.models.regression.solver import BlockSolver
 from memarkov.numerics.arrays import Matrix
 from memarkov.numerics.constrained import restore
-from memarkov.numerics.covariance import Covariance, combine, of_proportions, significant
+from memarkov.numerics.covariance import Covariance, combine, of_proportions
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.robust import Evidence, from_moments
 from memarkov.report.alerts import warn
@@ -38,7 +52,7 @@ from memarkov.variance.draws import Draws
 
 
 class RegressionModel(PanelModel[ResultsT]):
-    """Transition probabilities through a link. With the states seen, the likelihood splits into concave blocks.
+    """Transition probabilities through a link. Without gaps, the likelihood splits into concave blocks.
 
     Attributes
     ----------
@@ -47,13 +61,16 @@ class RegressionModel(PanelModel[ResultsT]):
     blocks : list of Block
     equations : dict
         The block and equation of each origin that has a choice of destinations.
+    rules : MoveRules
+        How the moves of any panel are read.
     solvers : list of BlockSolver
-        One for each block, under the panel's own weights.
+        One for each of the likelihood's parts, under the panel's own weights.
     coefficients : FittedCoefficients
     """
 
     formula_option = "formula"
     takes_count_tables = True
+    takes_sets = True
     gap_choices = ("exact", "pairs", "truncate")
     likelihood: RegressionLikelihood
 
@@ -72,18 +89,28 @@ class RegressionModel(PanelModel[ResultsT]):
         absorbing: Sequence[Label] | None = None,
         forbidden: Sequence[tuple[Label, Label]] | None = None,
         gaps: str = "exact",
+        exact_entry: Sequence[Label] | None = None,
+        followed_until: UserValue = None,
         missing: str | None = None,
+        advance: Mapping[Hashable, float] | None = None,
         namespace: Mapping[str, UserValue] | None = None,
     ) -> None:
-        super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
+        super().__init__(
+            panel,
+            conditional=conditional,
+            absorbing=absorbing,
+            forbidden=forbidden,
+            gaps=gaps,
+            exact_entry=exact_entry,
+            followed_until=followed_until,
+        )
         checks.check_formula(self.panel, formula)
         pooled = as_term_list(pooled)
         nonproportional = as_term_list(nonproportional)
         checks.check_link(self.panel, link, reference, thresholds, nonproportional)
         if initial is not None and (self.conditional or len(panel.states) < 2):
             raise ValueError("initial= models the first state, which a conditional fit takes as given.")
-        if missing not in (None, "drop"):
-            raise ValueError(f"missing= must be None or 'drop', not {missing!r}.")
+        checks.check_gaps(gaps, missing, has_exact_entry=self.exact_entry is not None)
         self.formula = formula
         self.link = link
 
@@ -102,33 +129,65 @@ class RegressionModel(PanelModel[ResultsT]):
             "thresholds": thresholds,
             "initial": initial or None,
             "missing": missing,
+            "advance": check_advance(advance, self._table_columns()),
             "namespace": names_used,
         }
         self.order = checks.order_of(self.panel, self.design)
 
-        transitions, rows = self._learn()
-        builder = self._lay_out()
-        self.likelihood = self._observe(self.panel, transitions, rows)
-        self.solvers = self._solvers_with(self.panel.weights)
-        layout = builder.build()
-        self.set_layout(layout, len(layout.free) - sum(solver.n_null for solver in self.solvers))
-        self.coefficients = FittedCoefficients(layout, {solver.block: solver.null for solver in self.solvers})
+        self.rules = self._move_rules()
 
-    def _learn(self) -> tuple[Transitions, CovariateRows]:
-        """Pair the rows, let the formulas learn from them, and settle which origins have a row."""
+        cases, rows = self._learn()
+        layout = self._lay_out(opening_origins(cases)).build()
+        self.likelihood = self._observe(self.panel, cases, rows)
+        self.solvers = self._solvers_with(self.panel.weights)
+        self.set_layout(layout, len(layout.free) - self._n_unidentified())
+        null = np.zeros((len(layout), 0))
+        for solver in self.solvers:
+            own = np.zeros((len(layout), solver.n_null))
+            own[solver.block.entries] = solver.null
+            null = np.hstack([null, own])
+        self.coefficients = FittedCoefficients(layout, null)
+
+    def _table_columns(self) -> list[Hashable]:
+        """The columns of the user's table that the formula for the moves reads, other than the state and the time."""
         panel = self.panel
-        transitions = read_transitions(panel, self.design.variables)
-        checks.check_any_moves(panel, transitions, self.covariate_names)
-        values = self.design.learn(transitions.columns, transitions.weigh(panel.frequencies))
+        names = dict.fromkeys(variable.name for variable in self.design.variables)
+        return [name for name in names if not is_time(panel, name) and not follows_the_states(panel, name)]
+
+    def _move_rules(self) -> MoveRules:
+        options = self.options
+        # A fit from a file of format 1 used only the pairs, and only the values in the table.
+        is_format_1 = FORMAT_1 in self.design.namespace
+        motions = None
+        if not is_format_1:
+            motions = Motions(self.timeline.panel, options["advance"], carries=options["missing"] == "previous")
+        sums_gaps = options["gaps"] != "pairs" and not is_format_1
+        return MoveRules(self.design.variables, self.order, self.structure.absorbing, sums_gaps, motions)
+
+    def _learn(self) -> tuple[Cases, CovariateRows]:
+        """Read the moves, settle which origins have a row, and let the formulas learn from the data."""
+        panel = self.panel
+        transitions = read_transitions(self.timeline, self.rules)
+        checks.check_any_moves(panel, transitions)
+        has_no_choice = self.structure.allowed.sum(axis=1) == 1
+        was_left = self.structure.known & states_left(transitions, panel.weights, len(panel.states))
+        self.structure = replace(self.structure, known=was_left | has_no_choice)
+        cases = Cases.of(panel, transitions, self.structure.moves)
+        values = self.design.learn(cases.columns, cases.copies(panel))
         if self.initial_design:
             columns = unit_columns(panel, self.initial_design.variables, "initial=", constant=False)
             self.initial_design.learn(columns, panel.frequencies)
-        departures = np.bincount(transitions.origin, transitions.weigh(panel.weights), minlength=len(panel.states))
-        has_no_choice = self.structure.allowed.sum(axis=1) == 1
-        self.structure = replace(self.structure, known=(departures > 0) | has_no_choice)
-        return transitions, CovariateRows.of(self.design, values, len(transitions.origin))
+        return cases, CovariateRows.of(self.design, values, len(cases))
 
-    def _lay_out(self) -> LayoutBuilder:
+    def _n_unidentified(self) -> int:
+        """The number of directions of the parameters that change the probability of nothing that was seen."""
+        n_null = sum(solver.n_null for solver in self.solvers)
+        coupled = self.solvers[-1] if self.solvers else None
+        if isinstance(coupled, CoupledSolver) and not checks.visits_span_the_design(self.likelihood):
+            return n_null + coupled.n_unidentified
+        return n_null
+
+    def _lay_out(self, openings: list[int]) -> LayoutBuilder:
         structure = self.structure
         n = len(structure.states)
         sets_of_slopes = n if self.link == "ordinal" else int(structure.moves.sum()) - n
@@ -141,6 +200,7 @@ class RegressionModel(PanelModel[ResultsT]):
             self.blocks.append(first_state_block(builder, structure, self.initial_design))
         elif not self.conditional:
             self.initial_slots = structure.initial_slots(builder)
+        self.blocks += opening_blocks(builder, structure, openings)
         if self.link == "ordinal":
             self.blocks += ordinal_blocks(builder, structure, self.design, self.options["thresholds"] == "shared")
         else:
@@ -153,7 +213,12 @@ class RegressionModel(PanelModel[ResultsT]):
     @cached_property
     def designs(self) -> ScenarioDesigns:
         """The design rows of any scenario."""
-        return ScenarioDesigns(self.panel, self.design, self.likelihood.transitions, self.order)
+        return ScenarioDesigns(self.panel, self.design, self.likelihood.cases, self.exposure, self.rules)
+
+    @cached_property
+    def exposure(self) -> Array | None:
+        """The number of moves at risk at each of the likelihood's cases, or None if it is 1 at each."""
+        return self.likelihood.exposure(self.panel.weights)
 
     def first_rows(self, panel: Panel, at: Scenario = None) -> CovariateRows:
         """Each unit's row of the formula for the first state."""
@@ -162,31 +227,48 @@ class RegressionModel(PanelModel[ResultsT]):
         columns = unit_scenario(panel, formula.variables, at or {}, "initial=", constant=False)
         return CovariateRows.of(formula, formula.evaluate(columns), len(panel.units))
 
-    def _observe(self, panel: Panel, transitions: Transitions, rows: CovariateRows) -> RegressionLikelihood:
+    def _observe(self, panel: Panel, cases: Cases, rows: CovariateRows) -> RegressionLikelihood:
         n = len(panel.states)
         first = panel.sequences.first
+        transitions = cases.transitions
         destinations = {origin: equation.destinations for origin, (_, equation) in self.equations.items()}
         observed = {}
         if self.initial_design:
             states = destinations.pop(FIRST_STATE)
             observed[FIRST_STATE] = observe(states, n, self.first_rows(panel), first, np.arange(len(first)))
-        observed |= observe_moves(destinations, n, transitions, rows)
+        observed |= observe_moves(destinations, n, transitions, lambda origin: rows.part(cases.pairs_from(origin)))
         ruled_out = np.zeros(0, dtype=np.int64)
         if transitions.units is not None and not self.structure.allowed.all():
-            ruled_out = transitions.units[~self.structure.allowed[transitions.origin, transitions.destination]]
-        return RegressionLikelihood(self.blocks, observed, rows, transitions, self.initial_slots, first, ruled_out)
+            ruled_out = transitions.units_that_make(~self.structure.allowed)
+        return RegressionLikelihood(self.blocks, observed, rows, cases, self.initial_slots, first, ruled_out)
+
+    def likelihood_of(self, timeline: Timeline, rules: MoveRules) -> RegressionLikelihood:
+        """The likelihood of any timeline whose moves are read by these rules."""
+        cases = Cases.of(timeline.panel, read_transitions(timeline, rules), self.structure.moves)
+        rows = CovariateRows.of(self.design, self.design.evaluate(cases.columns), len(cases))
+        return self._observe(timeline.panel, cases, rows)
+
+    def likelihood_along(self, timeline: Timeline) -> RegressionLikelihood:
+        return self.likelihood_of(timeline, self.rules)
 
     def likelihood_on(self, panel: Panel) -> RegressionLikelihood:
-        transitions = read_transitions(replace(panel, frequencies=None), self.design.variables)
-        # A longer lag always loses each unit's first moves, which is no news.
-        first_move_is_usable = all(variable.lag <= 1 for variable in self.design.variables)
-        n_lost = transitions.left_out.get(MISSING_COVARIATE, 0)
-        if n_lost and first_move_is_usable:
+        likelihood = self.likelihood_along(self.timeline_of(replace(panel, frequencies=None)))
+        n_lost = likelihood.transitions.left_out.get(MISSING_COVARIATE, 0)
+        if n_lost:
             warn(
                 f"{n_lost:,} {MISSING_COVARIATE} are left out of these log-probabilities, as they would be from a fit."
             )
-        values = self.design.evaluate(transitions.columns)
-        return self._observe(panel, transitions, CovariateRows.of(self.design, values, len(transitions.origin)))
+        return likelihood
+
+    def with_rules(self, rules: MoveRules) -> Self:
+        """This model, with its layout and whatever it learned, on the moves that other rules keep."""
+        other = self.with_panel(self.panel)
+        for name in ("exposure", "designs"):
+            vars(other).pop(name, None)
+        other.rules = rules
+        other.likelihood = self.likelihood_of(self.timeline, rules)
+        other.solvers = other._solvers_with(self.panel.weights)  # noqa: SLF001
+        return other
 
     @property
     def covariate_names(self) -> list[Hashable]:
@@ -206,14 +288,26 @@ class RegressionModel(PanelModel[ResultsT]):
 
     def coverage(self) -> Coverage:
         transitions = self.likelihood.transitions
-        return Coverage(transitions.left_out, transitions.positions if transitions.left_out else None)
+        lost = transitions.losses.positions
+        if not transitions.left_out or lost is None:
+            return Coverage(transitions.left_out)
+        is_used = self.timeline.ends_of_moves()
+        is_used[lost] = False
+        return Coverage(transitions.left_out, np.flatnonzero(is_used))
 
     def saved_source(self) -> Transitions | None:
         return None if self.panel.source is None else self.likelihood.transitions
 
     def _solvers_with(self, weights: Array | None) -> list[BlockSolver]:
         likelihood = self.likelihood
-        return [BlockSolver(block, likelihood.counts(block, weights), likelihood.rows.design) for block in self.blocks]
+        solvers: list[BlockSolver] = []
+        for block in likelihood.parts:
+            seen = likelihood.counts(block, weights)
+            if likelihood.unseen is not None and block is likelihood.unseen.block:
+                solvers.append(CoupledSolver(seen, likelihood.unseen_objective(weights), likelihood.rows.design))
+            else:
+                solvers.append(BlockSolver(block, seen, likelihood.rows.design))
+        return solvers
 
     def _with_first_shares(self, weights: Array | None, smoothing: float = 0.0) -> Array:
         """Coordinates that are zero but for the observed shares of the first state."""
@@ -229,21 +323,17 @@ class RegressionModel(PanelModel[ResultsT]):
         return x
 
     def maximize(self, weights: Array | None, effort: Effort, start: Array | None = None) -> Optimum:
-        """Each block is concave, so one climb finds its maximum."""
         is_own = weights is self.panel.weights
         solvers = self.solvers if is_own else self._solvers_with(weights)
-        if is_own and any(solver.n_null for solver in solvers):
-            checks.check_collinearity(self.panel, self.likelihood, self.design, self.initial_design)
         x = self._with_first_shares(weights)
         undetermined = np.zeros(len(x), dtype=bool)
         optima = []
         for solver in solvers:
             entries = solver.block.entries
-            optimum = solver.maximize(None if start is None else start[entries], effort.maxiter)
+            optimum = solver.maximize(None if start is None else start[entries], effort)
             optima.append(optimum)
             x[entries] = solver.to_theta(optimum.x)
-            flat = np.hstack([solver.to_theta(solver.separation(optimum.x).directions), solver.null])
-            undetermined[entries] = significant(flat, np.linalg.norm(solver.transform, axis=1)).any(axis=1)
+            undetermined[entries] = solver.undetermined(optimum.x)
         value = self.likelihood.objective(weights).first_value(x) + sum(optimum.value for optimum in optima)
         return replace(joined(x, value, optima), undetermined=undetermined if undetermined.any() else None)
 
@@ -263,9 +353,9 @@ class RegressionModel(PanelModel[ResultsT]):
     def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
         root, families = fitted_families(self.likelihood, x, root)
         if self.panel.source is None:
-            sums = sums_over_draws(families, self.likelihood.observed, draws)
+            sums = sums_over_draws(families, moves_by_draw(self.likelihood, x, draws), draws)
         else:
-            sums = sums_over_partitions(families, self.likelihood, self.panel)
+            sums = sums_over_partitions(families, self.likelihood, self.panel, self.rules)
         return from_moments(root, *sums, draws.effective_number, draws.unevenness)
 
     def nearest_valid(self, x: Array) -> Array:

@@ -1,19 +1,17 @@
 """What a regression refuses, each with its cause and remedy."""
 
-from collections.abc import Hashable
-
 import numpy as np
 
 from memarkov import limits
-from memarkov.aliases import Label
+from memarkov.aliases import Array, Label
 from memarkov.data.design.formulas import Design, sides
-from memarkov.data.design.transitions import Transitions
+from memarkov.data.design.transitions import ACROSS_GAP, Transitions
 from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
 from memarkov.likelihood.links import LINKS
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import RegressionLikelihood
-from memarkov.numerics.rank import check_rank
+from memarkov.numerics.rank import check_rank, triangle, whiten
 from memarkov.report.text import listing
 
 
@@ -66,23 +64,52 @@ def order_of(panel: Panel, design: Design) -> int:
     return order
 
 
-def check_any_moves(panel: Panel, transitions: Transitions, covariates: list[Hashable]) -> None:
-    """Some pair of states is left to fit."""
-    if len(transitions.origin):
+def check_gaps(gaps: str, missing: str | None, has_exact_entry: bool) -> None:
+    """The options for what the table lacks exist, and agree."""
+    if missing not in (None, "previous", "drop"):
+        raise ValueError(f"missing= must be None, 'previous' or 'drop', not {missing!r}.")
+    if gaps == "pairs" and has_exact_entry:
+        raise ValueError(
+            "gaps='pairs' cannot be used with exact_entry=. An entry is always recorded while other visits are "
+            "missed, so leaving out the moves across gaps would misstate the risk. Use gaps='exact'."
+        )
+
+
+def check_any_moves(panel: Panel, transitions: Transitions) -> None:
+    """Some move is left to fit."""
+    if len(transitions.origin) or transitions.gaps is not None:
         return
-    frame = panel.covariates.frame
-    empty = [name for name in covariates if name in frame.columns and frame[name].isna().all()]
-    suspects = empty or covariates or [panel.state_name]
-    raise ValueError(f"No adjacent pair of states has complete covariates. Check {listing(map(repr, suspects))}.")
+    unknown = transitions.losses.unknown
+    if unknown:
+        raise ValueError(
+            f"Every move lacks a value of {listing(map(repr, unknown))}, in a blank cell or inside a gap. Fill it in, "
+            "pass missing='previous' to carry the last value forward, or name a covariate such as an age in advance=."
+        )
+    if ACROSS_GAP in transitions.left_out:
+        raise ValueError("gaps='pairs' leaves no move to fit, as each crosses or follows a gap. Use gaps='exact'.")
+    raise ValueError(
+        f"No move is left to fit: the longest sequence has {panel.max_length} states, too few for the formula's lags."
+    )
+
+
+def visits_span_the_design(likelihood: RegressionLikelihood) -> bool:
+    """Whether the steps that end where anything is seen tell apart all the columns that the steps in gaps do."""
+    return _rank(likelihood.rows.design[:, likelihood.closing_rows()]) == _rank(likelihood.rows.design)
+
+
+def _rank(design: Array) -> int:
+    whitener, _ = whiten(triangle(design))
+    return whitener.shape[1]
 
 
 def check_collinearity(
     panel: Panel, likelihood: RegressionLikelihood, design: Design, initial_design: Design | None
 ) -> None:
     """Columns that are dependent in all the data are a mistake. From one origin alone, they are only flagged."""
-    weights = likelihood.rows.weigh(likelihood.transitions.weigh(panel.weights))
+    weights = likelihood.rows.weigh(likelihood.exposure(panel.weights))
     check_rank(likelihood.rows.design[:, weights > 0], design.names, "the formula")
-    by_origin = [seen.rows.design for origin, seen in likelihood.observed.items() if origin != FIRST_STATE]
+    by_origin = [likelihood.rows_from(origin).design for origin in likelihood.observed if origin >= 0]
+    by_origin = [own for own in by_origin if own.size]
     constant = np.flatnonzero(np.all([np.ptp(own, axis=1) == 0 for own in by_origin], axis=0))
     has_own_intercepts = design.names[0] == "Intercept" and not design.is_pooled[0]
     if len(by_origin) > 1 and len(constant) > 1 and has_own_intercepts:

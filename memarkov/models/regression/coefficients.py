@@ -34,15 +34,22 @@ class Coefficients:
 
 
 class FittedCoefficients(Coefficients):
-    """Coefficients that only the data determine. `nulls` has the directions in each block that move no predictor."""
+    """Coefficients that only the data determine.
 
-    def __init__(self, layout: Layout, nulls: dict[Block, Array]) -> None:
+    Parameters
+    ----------
+    layout : Layout
+    null : array (coordinates, directions)
+        The directions that move no predictor in the data.
+    """
+
+    def __init__(self, layout: Layout, null: Array) -> None:
         super().__init__(layout)
-        self._nulls = nulls
+        self._null = null
 
     def undetermined(self, block: Block, equation: Equation, design: Array) -> Array:
-        null = self._nulls[block]
-        if not null.size:
+        null = self._null[block.entries]
+        if not null.any():
             return super().undetermined(block, equation, design)
         along = equation.coefficients(null.T)
         # In the fitted rows the terms cancel, up to rounding on the scale of their sizes.

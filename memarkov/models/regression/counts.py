@@ -27,11 +27,13 @@ class EquationCounts:
         Weighted counts, or booleans, as from `Observed.counts`.
     mapping : array (predictors * columns, variables)
         As in `Equation`, if the variables are the block's parameters. A solver substitutes its own.
+    link : Link
     """
 
     design: Array
     counts: Array
     mapping: Array
+    link: Link
 
     @property
     def n_rows(self) -> int:
@@ -57,7 +59,7 @@ class EquationCounts:
         """The linear predictors (..., predictors, rows) at a point or a stack of them (..., variables)."""
         coefficients = (point @ self.mapping.T).reshape(-1, len(self.design))
         eta = coefficients @ self.design[:, rows]
-        return eta.reshape(*point.shape[:-1], self.n_predictors, -1)
+        return eta.reshape(*point.shape[:-1], self.n_predictors, eta.shape[-1])
 
     def spaced_design(self, at_most: int) -> Array:
         """The design at a few evenly spaced rows."""
@@ -83,16 +85,18 @@ class BlockObjective:
     It remembers its last derivatives, which are often asked for again.
     """
 
-    def __init__(self, equations: list[EquationCounts], link: Link) -> None:
+    def __init__(self, equations: list[EquationCounts]) -> None:
         self.equations = equations
-        self.link = link
         self.n_rows = sum(equation.n_rows for equation in equations)
         self._last: tuple[Array, Derivatives] | None = None
 
     def value(self, point: Array) -> float:
         if self.n_rows > _EAGER_DERIVATIVES_ABOVE:
             return self.derivatives(point).value
-        return sum(float(self.link.values(data.predictors(point), data.counts)) for data in self.equations)
+        return self._seen_value(point)
+
+    def _seen_value(self, point: Array) -> float:
+        return sum(float(data.link.values(data.predictors(point), data.counts)) for data in self.equations)
 
     def derivatives(self, point: Array) -> Derivatives:
         if self._last is not None:
@@ -116,7 +120,7 @@ class BlockObjective:
             for rows in data.chunks():
                 design = data.design[:, rows]
                 counts = data.counts[:, rows].astype(float, copy=False)
-                chunk_value, eta_slopes, eta_information = self.link.derivatives(coefficients @ design, counts)
+                chunk_value, eta_slopes, eta_information = data.link.derivatives(coefficients @ design, counts)
                 value += chunk_value
                 slopes += eta_slopes @ design.T
                 information += kron_gram(design, eta_information, data.n_predictors)

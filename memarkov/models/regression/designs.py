@@ -11,12 +11,13 @@ import pandas as pd
 from memarkov.aliases import Array, Scenario, UserValue
 from memarkov.data.design.formulas import Design
 from memarkov.data.design.lookup import tidy, varies
+from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.rows import distinct_columns, distinct_rows, select_rows
 from memarkov.data.design.scenarios import is_path, is_single, scenario_columns, transformed
-from memarkov.data.design.transitions import Transitions
 from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
+from memarkov.models.regression.cases import Cases
 
 T = TypeVar("T")
 
@@ -74,13 +75,15 @@ class ScenarioDesigns:
         The formula's variables other than lags of the state.
     """
 
-    def __init__(self, panel: Panel, formula: Design, transitions: Transitions, order: int) -> None:
+    def __init__(self, panel: Panel, formula: Design, cases: Cases, exposure: Array | None, rules: MoveRules) -> None:
         self._panel = panel
         self._formula = formula
-        self._transitions = transitions
-        self._order = order
+        self._cases = cases
+        self._exposure = exposure
+        self._order = rules.order
+        self._motions = rules.motions
         self._past = [variable for variable in formula.variables if variable.name == panel.state_name]
-        self._past_levels = {variable: set(transitions.columns[variable].unique()) for variable in self._past}
+        self._past_levels = {variable: set(cases.columns[variable].unique()) for variable in self._past}
         self.covariates = [variable for variable in formula.variables if variable not in self._past]
         self._remembered: dict[bytes, object] = {}
 
@@ -129,18 +132,18 @@ class ScenarioDesigns:
     def at_risk(self, origin: int, at: Scenario) -> AtRisk:
         """The moves that were observed from an origin, under a scenario."""
         given = at or {}
-        transitions = self._transitions
+        cases = self._cases
         sets_all = all(v.name in given and not callable(given[v.name]) for v in self.covariates)
 
         def build() -> AtRisk:
-            moves = np.flatnonzero(transitions.origin == origin)
-            weights = transitions.weigh(self._panel.weights)
+            moves = np.flatnonzero(cases.origin == origin)
+            weights = self._exposure
             if sets_all:
                 # Every move from every origin is then alike, so one will do.
                 moves = moves[:1]
                 weights = None
             weights = np.ones(len(moves)) if weights is None else weights[moves]
-            columns = select_rows({variable: transitions.columns[variable] for variable in self.covariates}, moves)
+            columns = select_rows({variable: cases.columns[variable] for variable in self.covariates}, moves)
             designs, index = self._rows(self.under(given, columns, len(moves)), len(moves))
             return AtRisk(designs, np.bincount(index, weights) / weights.sum())
 

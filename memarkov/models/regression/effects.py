@@ -10,7 +10,6 @@ from memarkov.data.design.rows import distinct_columns, select_rows
 from memarkov.data.design.variables import Columns
 from memarkov.data.frames import product_index
 from memarkov.models.regression.effect_variables import DesignColumns, EffectVariable, EffectVariables
-from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import check_valid
 from memarkov.models.regression.population import RegressionPopulation
 from memarkov.numerics.arrays import blocks
@@ -35,14 +34,14 @@ class MarginalEffects:
     def __init__(self, population: RegressionPopulation, by_origin: bool) -> None:
         model = population.model
         covariates = model.designs.covariates
-        transitions = model.likelihood.transitions
-        origins = [origin for origin in model.equations if origin != FIRST_STATE]
+        cases = model.likelihood.cases
+        origins = [origin for origin in model.equations if origin >= 0]
         if not covariates or not origins:
             raise ValueError("The formula has no covariates, so there are no marginal effects.")
-        variables = EffectVariables(model.design, transitions.columns, covariates, population.coefficients.by_group)
-        weights = transitions.weigh(model.panel.weights)
+        variables = EffectVariables(model.design, cases.columns, covariates, population.coefficients.by_group)
+        weights = model.exposure
         if weights is None:
-            weights = np.ones(len(transitions.origin))
+            weights = np.ones(len(cases.origin))
 
         self._by_origin = by_origin
         self._origins = []
@@ -84,9 +83,9 @@ class MarginalEffects:
 def _distinct_covariates(population: RegressionPopulation, origin: int, weights: Array) -> tuple[Columns, Array]:
     """The distinct covariate rows of one origin's moves under the scenario, and the total weight (rows,) of each."""
     model = population.model
-    transitions = model.likelihood.transitions
-    moves = np.flatnonzero((transitions.origin == origin) & (weights > 0))
-    columns = model.designs.under(population.at or {}, select_rows(transitions.columns, moves), len(moves))
+    cases = model.likelihood.cases
+    moves = np.flatnonzero((cases.origin == origin) & (weights > 0))
+    columns = model.designs.under(population.at or {}, select_rows(cases.columns, moves), len(moves))
     example, index = distinct_columns(columns, len(moves))
     return select_rows(columns, example), np.bincount(index, weights[moves]).astype(float)
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.base.interface import ModelInterface
+from memarkov.data.design.lookup import follows_the_states, is_time
+from memarkov.data.design.rows import distinct_columns, select_rows
+from memarkov.data.design.scenarios import scenario_columns
 from memarkov.data.sequences import distinct
 from memarkov.models.regression.base import AnyRegression, RegressionModel
 from memarkov.models.regression.equations import FIRST_STATE, Block, Equation
@@ -22,15 +25,15 @@ class _Wanted(NamedTuple):
 
     Attributes
     ----------
-    rows : CovariateRows or None
-        Its design at those observations. None stands for an intercept.
+    designs : array (columns, rows)
+        The large model's columns and then the small one's, at each pair of their rows that some case has.
     slopes : array (predictors, columns, own parameters)
         Those of its coefficients.
     parameters : int array (own parameters,)
         Their numbers among all of the small model's.
     """
 
-    rows: CovariateRows | None
+    designs: Array
     slopes: Array
     parameters: Array
 
@@ -80,7 +83,7 @@ def embed(small: ModelInterface, large: AnyRegression) -> Array | None:
     by_origin, n_parameters = wanted
     tangent = np.zeros((len(large.layout), n_parameters))
     for block in large.blocks:
-        slopes = _reproduce(large, block, by_origin, n_parameters)
+        slopes = _reproduce(block, by_origin, n_parameters)
         if slopes is None:
             return None
         tangent[block.entries] = slopes
@@ -98,17 +101,21 @@ def _wanted_predictors(small: ModelInterface, large: AnyRegression) -> tuple[dic
         assert isinstance(small, RegressionModel)
         regression = small
         n_parameters = len(small.layout)
+        if not _opening_is_free(small, large):
+            return None
     for origin, (_, large_equation) in large.equations.items():
         if regression is not None and origin in regression.equations:
             block, small_equation = regression.equations[origin]
             slopes = _against_reference(small_equation, large_equation, regression.link)
             if slopes is None:
                 return None
-            wanted[origin] = _Wanted(_same_observations(regression, large, origin), slopes, block.entries)
+            wanted[origin] = _Wanted(_both_designs(regression, large, origin), slopes, block.entries)
         else:
             # Free probabilities are an intercept for each predictor. Those count as further parameters.
             count = large_equation.n_predictors
-            wanted[origin] = _Wanted(None, np.eye(count)[:, None], n_parameters + np.arange(count))
+            design = _own_rows(large, origin).design
+            with_intercept = np.vstack([design, np.ones(design.shape[1])])
+            wanted[origin] = _Wanted(with_intercept, np.eye(count)[:, None], n_parameters + np.arange(count))
             n_parameters += count
     return wanted, n_parameters
 
@@ -130,29 +137,62 @@ def _against_reference(small: Equation, large: Equation, link: str) -> Array | N
     return reordered[:-1] - reordered[-1]
 
 
-def _same_observations(small: AnyRegression, large: AnyRegression, origin: int) -> CovariateRows:
-    """The small model's design at the large one's observations."""
-    transitions = large.likelihood.transitions
-    both_have_units = transitions.units is not None and small.likelihood.transitions.units is not None
-    if origin == FIRST_STATE or both_have_units:
+def _own_rows(model: AnyRegression, origin: int) -> CovariateRows:
+    if origin >= 0:
+        return model.likelihood.rows_from(origin)
+    if origin == FIRST_STATE:
+        return model.likelihood.observed[origin].rows
+    return CovariateRows.constant(1)
+
+
+def _both_designs(small: AnyRegression, large: AnyRegression, origin: int) -> Array:
+    """The `designs` of `_Wanted`."""
+    ours = small.likelihood
+    theirs = large.likelihood
+    if origin < FIRST_STATE:
+        return np.ones((2, 1))
+    both_have_units = ours.transitions.units is not None and theirs.transitions.units is not None
+    has_same_pairs = both_have_units and len(ours.transitions.origin) == len(theirs.transitions.origin)
+    has_the_variables = set(small.design.variables) <= theirs.cases.columns.keys()
+    if origin == FIRST_STATE or (has_same_pairs and (theirs.unseen is None or not has_the_variables)):
         if not np.array_equal(small.panel.sequences.codes, large.panel.sequences.codes):
             raise ValueError("The two regressions hold their units in different orders. Fit both to one panel.")
-        return small.likelihood.observed[origin].rows
-    # A Dask frame is merged into the distinct values of each model's own variables.
-    if not set(small.design.variables) <= transitions.columns.keys():
-        raise ValueError("On a Dask frame, the full formula must use every variable of the restricted one.")
-    own = transitions.take(np.flatnonzero(transitions.origin == origin))
-    values = small.design.evaluate({variable: own.columns[variable] for variable in small.design.variables})
-    return CovariateRows.of(small.design, values, len(own.origin))
+        return _side_by_side(theirs.observed[origin].rows, ours.observed[origin].rows)
+    # Gaps, and a Dask frame, are merged into the distinct values of each model's own variables.
+    if not has_the_variables:
+        raise ValueError("Here the full formula must use every variable of the restricted one.")
+    own = theirs.cases.from_origin(origin)
+    columns = select_rows({v: theirs.cases.columns[v] for v in small.design.variables}, np.arange(own.start, own.stop))
+    small_rows = CovariateRows.of(small.design, small.design.evaluate(columns), own.stop - own.start)
+    return _side_by_side(theirs.rows_from(origin), small_rows)
 
 
-def _reproduce(large: AnyRegression, block: Block, wanted: dict[int, _Wanted], n_parameters: int) -> Array | None:
+def _opening_is_free(small: AnyRegression, large: AnyRegression) -> bool:
+    """Whether the small model treats all units alike in the moves that the large one's opening takes in."""
+    if not large.rules.sums_gaps:
+        return True
+    if small.order > large.order:
+        return False
+    panel = small.timeline.panel
+    covariates = [variable for variable in small.design.variables if not follows_the_states(panel, variable.name)]
+    for step in range(small.order, large.order):
+        if not panel.has_units and not all(is_time(panel, variable.name) for variable in covariates):
+            return False
+        units = np.flatnonzero(panel.sequences.lengths > step)
+        elapsed = np.full(len(units), step)
+        columns = scenario_columns(panel, covariates, units, elapsed, elapsed, {}, False)
+        example, _ = distinct_columns(columns, len(units))
+        if len(example) > 1:
+            return False
+    return True
+
+
+def _reproduce(block: Block, wanted: dict[int, _Wanted], n_parameters: int) -> Array | None:
     """The slopes (block's parameters, small's parameters) that give the wanted predictors, or None if none do."""
     lefts = []
     rights = []
     for equation in block.equations:
-        rows = large.likelihood.observed[equation.origin].rows
-        left, right = _linear_system(equation, rows, wanted[equation.origin], n_parameters)
+        left, right = _linear_system(equation, wanted[equation.origin], n_parameters)
         lefts.append(left)
         rights.append(right)
     left = np.vstack(lefts)
@@ -167,23 +207,21 @@ def _reproduce(large: AnyRegression, block: Block, wanted: dict[int, _Wanted], n
     return solution
 
 
-def _linear_system(equation: Equation, rows: CovariateRows, wanted: _Wanted, n_parameters: int) -> tuple[Array, Array]:
+def _linear_system(equation: Equation, wanted: _Wanted, n_parameters: int) -> tuple[Array, Array]:
     """Matrices A and B such that A J = B, if the slopes J of the large block's parameters give the wanted predictors.
 
     The triangle of the two designs side by side stands for all their rows, so the system is small.
     """
-    upper = triangle(_side_by_side(rows, wanted.rows))
-    large_columns, small_columns = np.hsplit(upper, [len(rows.design)])
+    upper = triangle(wanted.designs)
+    large_columns, small_columns = np.hsplit(upper, [equation.mapping_by_predictor.shape[1]])
     left = large_columns @ equation.mapping_by_predictor
     right = np.zeros((equation.n_predictors, len(upper), n_parameters))
     right[:, :, wanted.parameters] = small_columns @ wanted.slopes
     return left.reshape(-1, left.shape[-1]), right.reshape(-1, n_parameters)
 
 
-def _side_by_side(large: CovariateRows, small: CovariateRows | None) -> Array:
+def _side_by_side(large: CovariateRows, small: CovariateRows) -> Array:
     """The columns of both designs, at each pair of their rows that some observation has."""
-    if small is None:
-        return np.vstack([large.design, np.ones(large.n_rows)])
     large_row = large.row_of_each()
     small_row = small.row_of_each()
     example, _ = distinct(large_row * small.n_rows + small_row)

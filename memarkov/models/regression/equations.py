@@ -4,7 +4,8 @@ An origin with m + 1 destinations has m linear predictors, each with a coefficie
 Those coefficients are linear in `theta`, the parameters of the origin's block.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.design.formulas import Design
+from memarkov.data.design.transitions import opening_states
 from memarkov.likelihood.layout import LayoutBuilder
 from memarkov.likelihood.links import LINKS, Link, Ordinal
 from memarkov.likelihood.structure import Structure
@@ -30,16 +32,18 @@ class Equation:
     Attributes
     ----------
     origin : int
-        A state, or `FIRST_STATE`.
+        A state, `FIRST_STATE`, or an `opening_origin`. The last two are negative.
     destinations : int array (predictors + 1,)
         The states that can follow. The last is the reference, which has no predictor.
     mapping : array (predictors * columns, parameters)
         `mapping @ theta` lists the coefficients by predictor, and within that by design column.
+    link : Link
     """
 
     origin: int
     destinations: Array
     mapping: Array
+    link: Link
 
     @property
     def n_predictors(self) -> int:
@@ -58,7 +62,7 @@ class Equation:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Equations that share parameters. Different blocks share none, so they are fitted apart.
+    """Equations that share parameters. Different blocks share none, so only gaps keep them from being fitted apart.
 
     Attributes
     ----------
@@ -67,23 +71,36 @@ class Block:
     columns : int array (parameters,)
         The design column on which each parameter acts.
     equations : list of Equation
-    link : Link
     """
 
     entries: Array
     columns: Array
     equations: list[Equation]
-    link: Link
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        """Several blocks as one, with their parameters in turn."""
+        entries = np.concatenate([block.entries for block in blocks])
+        equations = []
+        for block in blocks:
+            to_own = block.entries[:, None] == entries
+            equations += [replace(equation, mapping=equation.mapping @ to_own) for equation in block.equations]
+        return cls(entries, np.concatenate([block.columns for block in blocks]), equations)
 
     @property
-    def is_first_state(self) -> bool:
-        """Whether it models the first state, on the design of `initial=`. Any other block models moves."""
-        return self.equations[0].origin == FIRST_STATE
+    def moves(self) -> list[Equation]:
+        """The equations that follow the formula. The others model a unit's first states, as logits."""
+        return [equation for equation in self.equations if equation.origin >= 0]
+
+    @property
+    def link(self) -> Link:
+        """That of the moves, if it has any."""
+        return (self.moves or self.equations)[0].link
 
     @property
     def threshold_steps(self) -> Array:
         """For the ordinal link: each threshold's mapping less the next one's, an array (steps, columns, parameters)."""
-        mappings = [equation.mapping_by_predictor for equation in self.equations]
+        mappings = [equation.mapping_by_predictor for equation in self.moves]
         return np.vstack([own[:-1] - own[1:] for own in mappings])
 
     @cached_property
@@ -129,9 +146,9 @@ def _block(drafts: list[_Draft], n_columns: int, link: Link) -> Block:
         mapping = np.zeros((len(draft.predictors), n_columns, len(entries)))
         for part in draft.contributions:
             mapping[part.predictor, part.column, position_of[part.entry]] = part.sign
-        equations.append(Equation(draft.origin, draft.destinations, mapping.reshape(-1, len(entries))))
+        equations.append(Equation(draft.origin, draft.destinations, mapping.reshape(-1, len(entries)), link))
     columns = [column_of[entry] for entry in entries]
-    return Block(np.array(entries, dtype=np.int64), np.array(columns, dtype=np.int64), equations, link)
+    return Block(np.array(entries, dtype=np.int64), np.array(columns, dtype=np.int64), equations)
 
 
 def _blocks(drafts: list[_Draft], design: Design, link: Link, share_parameters: bool) -> list[Block]:
@@ -307,3 +324,21 @@ def first_state_block(builder: LayoutBuilder, structure: Structure, design: Desi
         entries = builder.real([f"initial[{state},{name}]" for name in design.names])
         draft.add(predictor, columns, entries, 1.0)
     return _block([draft], len(columns), LINKS["logit"])
+
+
+def opening_blocks(builder: LayoutBuilder, structure: Structure, origins: list[int]) -> list[Block]:
+    """For some `opening_origin`s, the free log-odds of each next state against staying. It adds them to `builder`.
+
+    With the first state's, they give the opening history a free joint distribution.
+    """
+    names = structure.names
+    blocks = []
+    for origin in origins:
+        states = opening_states(origin, len(names))
+        draft = _Draft(origin, _reference_last(structure, states[-1], None), [])
+        so_far = ",".join(names[state] for state in states)
+        for predictor, destination in enumerate(draft.destinations[:-1]):
+            draft.add(predictor, np.array([INTERCEPT]), builder.real([f"opening[{so_far},{names[destination]}]"]), 1.0)
+        if draft.contributions:
+            blocks.append(_block([draft], 1, LINKS["logit"]))
+    return blocks

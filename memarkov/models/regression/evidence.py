@@ -4,15 +4,14 @@ from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import linalg, sparse
 
 from memarkov.aliases import Array
 from memarkov.likelihood.linear import kron_gram
 from memarkov.likelihood.links import pairs
+from memarkov.models.regression.by_draw import Batch, ByDraw, first_states_by_draw
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.families import Family, FittedEquation
-from memarkov.models.regression.observations import CovariateRows, Observed
 from memarkov.numerics.arrays import Sparse, blocks, ranges
 from memarkov.numerics.robust import Moments
 from memarkov.variance.draws import Draws
@@ -35,25 +34,24 @@ class Sums(NamedTuple):
     families: list[Moments]
 
 
-def sums_over_draws(families: list[Family], observed: dict[int, Observed], draws: Draws) -> Sums:
+def sums_over_draws(families: list[Family], moves: dict[int, list[ByDraw]], draws: Draws) -> Sums:
     """The sums for one panel in memory, a run of draws at a time.
 
     Parameters
     ----------
     families : list of Family
-    observed : dict
+    moves : dict
         The observations of each origin. Those of a first state without covariates may be left out.
     draws : Draws
     """
-    moves = {origin: _Moves.of(seen, draws) for origin, seen in observed.items()}
     leading = families[0][0]
     if leading.origin == FIRST_STATE and FIRST_STATE not in moves:
-        moves[FIRST_STATE] = _Moves.of(_first_states(leading, draws), draws)
+        moves = moves | {FIRST_STATE: [first_states_by_draw(leading.destinations, draws)]}
 
     n_draws = len(draws.repeats)
     family_sizes = [family[0].n_directions for family in families]
     n_directions = sum(family_sizes)
-    moves_per_draw = sum(len(own.draw) for own in moves.values()) / n_draws
+    moves_per_draw = sum(len(own) for kinds in moves.values() for own in kinds) / n_draws
     elements_per_draw = int(n_directions + moves_per_draw * max(family_sizes))
     # Each run ends in square matrices, which must not outweigh its draws.
     budget = max(_CHUNK, 2 * n_directions**2)
@@ -80,42 +78,6 @@ def add_sums(parts: list[Sums]) -> Sums:
     return Sums(meat, together, families)
 
 
-def _first_states(equation: FittedEquation, draws: Draws) -> Observed:
-    """Each unit's first state, as an observation on an intercept."""
-    first = draws.panel.sequences.first
-    rows = CovariateRows(np.ones((1, 1)), np.zeros(len(first), dtype=np.int64))
-    outcome = np.searchsorted(equation.destinations, first)
-    return Observed(rows, outcome, units=np.arange(len(first)))
-
-
-class _Moves(NamedTuple):
-    """An equation's observations in order of draw.
-
-    Attributes
-    ----------
-    draw, unit, outcome : int arrays (observations,)
-    row : int array (observations,) or None
-        The row of the design, or None if they follow its rows one for one.
-    design : array (columns, rows)
-    """
-
-    draw: Array
-    unit: Array
-    outcome: Array
-    row: Array | None
-    design: Array
-
-    @classmethod
-    def of(cls, seen: Observed, draws: Draws) -> "_Moves":
-        assert seen.units is not None
-        if draws.clusters is None:
-            return cls(seen.units, seen.units, seen.outcome, seen.rows.index, seen.rows.design)
-        order = np.argsort(draws.clusters[seen.units], kind="stable")
-        units = seen.units[order]
-        rows = order if seen.rows.index is None else seen.rows.index[order]
-        return cls(draws.clusters[units], units, seen.outcome[order], rows, seen.rows.design)
-
-
 class _Chunk:
     """An equation's observations in a run of draws, on the distinct design rows that they use.
 
@@ -125,27 +87,22 @@ class _Chunk:
 
     Attributes
     ----------
-    units, weight : arrays (observations,)
-        Each observation's unit, and the weight that it has within its draw.
+    units, chance, weight : arrays (observations,)
+        Each observation's unit, its chance as in `Batch`, and the weight that it has with that within its draw.
     """
 
-    def __init__(self, equation: FittedEquation, moves: _Moves, draws: Draws, run: slice) -> None:
-        start, stop = np.searchsorted(moves.draw, [run.start, run.stop])
-        own = slice(start, stop)
+    def __init__(self, equation: FittedEquation, batch: Batch, draws: Draws, run: slice) -> None:
         self.equation = equation
-        self.units = moves.unit[own]
-        self.weight = draws.weight[self.units]
+        self.units = batch.unit
+        self.chance = batch.chance
+        self.weight = draws.weight[self.units] * batch.chance
+        self._batch = batch
         self._n_draws = run.stop - run.start
-        self._draw_bounds = np.searchsorted(moves.draw[own], np.arange(run.start, run.stop + 1))
-        # Only a unit of weight zero can have an outcome that the equation rules out, so any other will do for it.
-        self._outcome = np.minimum(moves.outcome[own], len(equation.destinations) - 1)
+        self._draw_bounds = np.searchsorted(batch.draw, np.arange(run.start, run.stop + 1))
+        self._row = batch.row
+        self._unit_weight = draws.weight[self.units]
 
-        if moves.row is None:
-            self._row = np.arange(stop - start)
-            raw_design = moves.design[:, own]
-        else:
-            self._row, used = pd.factorize(moves.row[own])
-            raw_design = moves.design[:, used]
+        raw_design = batch.design
         self._n_rows = raw_design.shape[1]
         self._design = equation.transform @ raw_design
         # A sparse matrix multiplies this layout without a copy.
@@ -167,13 +124,18 @@ class _Chunk:
 
     def _summed(self, vectors: Array) -> Array:
         """Each draw's weighted sum (draws, directions) of `vectors` (predictors, observations) times design rows."""
-        by_predictor = [self.by_draw(self.weight * values) @ self._design_by_row for values in vectors]
+        by_predictor = [self.by_draw(self._unit_weight * values) @ self._design_by_row for values in vectors]
         return np.hstack(by_predictor) @ self.equation.slopes
 
     def scores(self) -> Array:
         """An array (draws, directions)."""
-        by_observation = self._outcome_scores[self._outcome, :, self._row]
-        return self._summed(by_observation.T)
+        batch = self._batch
+        if batch.outcome is None:
+            assert batch.gradient is not None
+            return self._summed(batch.gradient)
+        # Only a unit of weight zero can have an outcome that the equation rules out, so any other will do for it.
+        outcome = np.minimum(batch.outcome, len(self.equation.destinations) - 1)
+        return self._summed(self._outcome_scores[outcome, :, self._row].T)
 
     def factor_sums(self, state: int) -> Array:
         """The scores that the draws would have, if every move had a residual of 1 for going to this state."""
@@ -181,11 +143,11 @@ class _Chunk:
         if state not in destinations:
             return np.zeros((self._n_draws, self.equation.n_directions))
         factors = self._factors[destinations.index(state)]
-        return self._summed(factors[:, self._row])
+        return self._summed(factors[:, self._row] * self.chance)
 
     def information(self, unit_weights: Array) -> Array:
         """The sum (directions, directions) of the observations' informations, under these weights of the units."""
-        row_weights = np.bincount(self._row, unit_weights[self.units], minlength=self._n_rows)
+        row_weights = np.bincount(self._row, unit_weights[self.units] * self.chance, minlength=self._n_rows)
         by_coefficient = kron_gram(self._design, self._row_information * row_weights, self.equation.n_predictors)
         return self.equation.slopes.T @ by_coefficient @ self.equation.slopes
 
@@ -208,8 +170,8 @@ class _Chunk:
         return factors @ predictor_slopes.swapaxes(0, 1)
 
 
-def _chunks(family: Family, moves: dict[int, _Moves], draws: Draws, run: slice) -> list[_Chunk]:
-    return [_Chunk(equation, moves[equation.origin], draws, run) for equation in family]
+def _chunks(family: Family, moves: dict[int, list[ByDraw]], draws: Draws, run: slice) -> list[_Chunk]:
+    return [_Chunk(equation, own.during(run), draws, run) for equation in family for own in moves[equation.origin]]
 
 
 def _sums(by_family: list[list[_Chunk]], draws: Draws, repeats: Array) -> Sums:
@@ -259,7 +221,7 @@ def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) 
 
     squared_lengths = np.einsum("ij,ij->i", scores, scores)
     fourth = _outer_products(scores, repeats * squared_lengths)
-    residuals = sum(unit_weights[chunk.units].sum() * chunk.equation.n_predictors for chunk in chunks)
+    residuals = sum((unit_weights[chunk.units] * chunk.chance).sum() * chunk.equation.n_predictors for chunk in chunks)
     return Moments(information, leverage, apart, fourth, residuals)
 
 

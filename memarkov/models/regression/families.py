@@ -91,7 +91,7 @@ def fitted_families(likelihood: RegressionLikelihood, x: Array, root: Array) -> 
         if len(directions):
             order.append(directions)
             families.append([_first_shares_as_logit(x[initial], root[np.ix_(initial, directions)])])
-    for block in likelihood.blocks:
+    for block in likelihood.parts:
         directions = np.flatnonzero(root[block.entries].any(axis=0))
         if len(directions):
             order.append(directions)
@@ -113,5 +113,5 @@ def _family_of(block: Block, theta: Array, theta_slopes: Array) -> Family:
     for equation in block.equations:
         coefficients = equation.coefficients(theta)
         slopes = equation.mapping @ theta_slopes
-        family.append(FittedEquation.of(equation.origin, equation.destinations, block.link, coefficients, slopes))
+        family.append(FittedEquation.of(equation.origin, equation.destinations, equation.link, coefficients, slopes))
     return family

@@ -1,4 +1,4 @@
-"""The likelihood of a regression: that of the first state, times that of each block."""
+"""The likelihood of a regression: that of the first state, times that of each block and of the gaps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,14 +6,18 @@ from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from memarkov.aliases import Array
-from memarkov.data.design.transitions import Transitions
+from memarkov.data.design.transitions import Gaps, Transitions
 from memarkov.likelihood.layout import add_up, read, selection
 from memarkov.likelihood.links import Link, Ordinal
+from memarkov.models.regression.cases import Cases
 from memarkov.models.regression.counts import BlockObjective, EquationCounts, outcome_gradients
+from memarkov.models.regression.coupled import plain_chain
 from memarkov.models.regression.equations import Block, Equation
 from memarkov.models.regression.observations import CovariateRows, Observed
+from memarkov.models.regression.unseen import CoupledObjective, Unseen, UnseenObjective
 from memarkov.numerics.arrays import Matrix, blocks, dense, divide, safe_log, sum_by, weighted_sum
 
 # From the coordinates, a block, one of its equations and a design (columns, rows), to an array (predictors, rows).
@@ -35,8 +39,8 @@ class RegressionLikelihood:
     observed : dict
         The observations of each equation, by its origin.
     rows : CovariateRows
-        Those of all the transitions, from whatever origin.
-    transitions : Transitions
+        Those of all the cases, from whatever origin.
+    cases : Cases
     initial : int array (states,)
         The slots of the first state's probabilities. All are `ONE` if it is taken as given, or if a block models it.
     first : int array (units,)
@@ -48,18 +52,88 @@ class RegressionLikelihood:
     blocks: list[Block]
     observed: dict[int, Observed]
     rows: CovariateRows
-    transitions: Transitions
+    cases: Cases
     initial: Array
     first: Array
     impossible: Array
 
+    @property
+    def transitions(self) -> Transitions:
+        return self.cases.transitions
+
+    @cached_property
+    def unseen(self) -> Unseen | None:
+        """The gaps, which tie together all the moves, and the opening moves too if any of those is unseen."""
+        paths = self.cases.paths
+        if paths is None:
+            return None
+        tied = []
+        designs = {}
+        for block in self.blocks:
+            for equation in block.equations:
+                sites = paths.sites_from(equation.origin)
+                if equation.origin >= 0:
+                    designs[equation.origin] = self.rows.design[
+                        :, self._row_of_case[self.cases.sites_from(equation.origin)]
+                    ]
+                else:
+                    designs[equation.origin] = np.ones((1, sites.stop - sites.start))
+            if block.moves or designs[block.equations[0].origin].size:
+                tied.append(block)
+        if not tied:
+            return None
+        return Unseen(paths, Block.joined(tied), designs)
+
+    @cached_property
+    def _row_of_case(self) -> Array:
+        return self.rows.row_of_each()
+
+    @cached_property
+    def parts(self) -> list[Block]:
+        """The blocks that can be maximised apart. That of the gaps, if there is one, comes last."""
+        if self.unseen is None:
+            return self.blocks
+        tied = self.unseen.block
+        return [*(block for block in self.blocks if block.entries[0] not in tied.entries), tied]
+
+    def unseen_objective(self, weights: Array | None) -> UnseenObjective:
+        """The log-likelihood of the gaps under the units' `weights`, in the parameters of the last of `parts`."""
+        assert self.unseen is not None
+        assert self.transitions.gaps is not None
+        return self.unseen.objective(self.transitions.gaps.weigh(weights))
+
+    def exposure(self, weights: Array | None) -> Array | None:
+        """How many moves are at risk at each case under the units' `weights`, or None if one is at each.
+
+        A step inside a gap is shared among its origins as a chain without covariates would share it. So averages
+        over the cases do not depend on the parameters.
+        """
+        of_pairs = self.transitions.weigh(weights)
+        if self.unseen is None:
+            return of_pairs
+        unseen = self.unseen_objective(weights)
+        chain = plain_chain(self.counts(self.unseen.block, weights), unseen)
+        return self.cases.joined(of_pairs, unseen.under(chain).exposure())
+
+    def closing_rows(self) -> Array:
+        """A mask of the `rows` at which some step ends in a state that is seen."""
+        assert self.unseen is not None
+        closes = self.cases.joined(None, self.unseen.paths.closing_sites())
+        return self.rows.weigh(closes) > 0
+
+    def rows_from(self, origin: int) -> CovariateRows:
+        """The rows of all the cases of one state."""
+        if self.unseen is None:
+            return self.observed[origin].rows
+        return self.rows.part(self.cases.from_origin(origin))
+
     def counts(self, block: Block, weights: Array | None) -> list[EquationCounts]:
-        """The data of each of a block's equations, under the units' `weights`."""
+        """The seen moves of each of a block's equations, under the units' `weights`."""
         counted = []
         for equation in block.equations:
             seen = self.observed[equation.origin]
             counts = seen.counts(len(equation.destinations), weights)
-            counted.append(EquationCounts(seen.rows.design, counts, equation.mapping))
+            counted.append(EquationCounts(seen.rows.design, counts, equation.mapping, equation.link))
         return counted
 
     def first_counts(self, weights: Array | None) -> Array:
@@ -83,8 +157,24 @@ class RegressionLikelihood:
         for block in self.blocks:
             for equation, data in zip(block.equations, self.counts(block, weights), strict=True):
                 eta = predictors(x, block, equation, data.design)
-                value += float(block.link.values(eta, data.counts))
+                value += float(data.link.values(eta, data.counts))
+        if self.unseen is not None:
+            value += weighted_sum(
+                self.unseen_objective(weights).weights, self.unseen.paths.logs(self.table(x, predictors))
+            )
         return value
+
+    def table(self, x: Array, predictors: Predictors = plain_predictors) -> Array:
+        """The probabilities at the sites of the gaps, as from `Unseen.table`. The arguments are as in `value_under`."""
+        assert self.unseen is not None
+        probabilities = {}
+        for block in self.blocks:
+            for equation in block.equations:
+                design = self.unseen.designs[equation.origin]
+                if design.size:
+                    eta = predictors(x, block, equation, design)
+                    probabilities[equation.origin] = check_valid(equation.link.probabilities(eta), equation.link)
+        return self.unseen.table(probabilities)
 
     def logpmf(self, x: Array, predictors: Predictors = plain_predictors) -> Array:
         """Each unit's log-likelihood (units,). The arguments are as in `value_under`."""
@@ -98,6 +188,10 @@ class RegressionLikelihood:
                 by_outcome = np.vstack([block.link.log_probabilities(eta), ruled_out])
                 by_observation = by_outcome[seen.outcome, seen.rows.row_of_each()]
                 logs += np.bincount(_units_of(seen), by_observation, minlength=len(logs))
+        if self.unseen is not None:
+            paths = self.unseen.paths
+            by_stretch = paths.logs(self.table(x, predictors))[paths.index]
+            logs += np.bincount(_units_of(self.transitions.gaps), by_stretch, minlength=len(logs))
         logs[self.impossible] = -np.inf
         return logs
 
@@ -108,6 +202,13 @@ class RegressionLikelihood:
         for block in self.blocks:
             for equation in block.equations:
                 self._add_scores(scores, x, block, equation)
+        if self.unseen is not None:
+            paths = self.unseen.paths
+            entries = self.unseen.block.entries
+            by_stretch, _ = self.unseen_objective(None).at(x[entries]).scores_and_cross()
+            units = _units_of(self.transitions.gaps)
+            made = sparse.csr_array((np.ones(len(units)), (units, paths.index)), shape=(len(scores), len(by_stretch)))
+            scores[:, entries] += made @ by_stretch
         return scores, np.arange(len(scores))
 
     def _add_scores(self, scores: Array, x: Array, block: Block, equation: Equation) -> None:
@@ -129,8 +230,8 @@ class RegressionLikelihood:
             scores[start:stop, block.entries[is_used]] += by_unit @ equation.mapping[:, is_used]
 
 
-def _units_of(seen: Observed) -> Array:
-    if seen.units is None:
+def _units_of(seen: Observed | Gaps | None) -> Array:
+    if seen is None or seen.units is None:
         raise ValueError("This needs per-unit data, and a regression on a Dask frame keeps only transition counts.")
     return seen.units
 
@@ -162,9 +263,11 @@ class RegressionObjective:
     @cached_property
     def _by_block(self) -> dict[Block, BlockObjective]:
         likelihood = self.likelihood
-        return {
-            block: BlockObjective(likelihood.counts(block, self.weights), block.link) for block in likelihood.blocks
-        }
+        objectives = {block: BlockObjective(likelihood.counts(block, self.weights)) for block in likelihood.parts}
+        if likelihood.unseen is not None:
+            tied = likelihood.unseen.block
+            objectives[tied] = CoupledObjective(objectives[tied].equations, likelihood.unseen_objective(self.weights))
+        return objectives
 
     @cached_property
     def _first_counts(self) -> Array:

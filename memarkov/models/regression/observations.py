@@ -1,5 +1,6 @@
 """What each equation of a regression observes: for every move, a row of the design and an outcome."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,11 @@ class CovariateRows:
         example, index = distinct_rows(values, size)
         distinct_values = [value[example] for value in values]
         return cls(formula.matrix(distinct_values, len(example)), index)
+
+    @classmethod
+    def constant(cls, size: int) -> "CovariateRows":
+        """An intercept alone, for `size` observations."""
+        return cls(np.ones((1, 1)), np.zeros(size, dtype=np.int64))
 
     @property
     def n_rows(self) -> int:
@@ -129,8 +135,8 @@ class Observed:
             return is_outcome * weights
         n_rows = self.rows.n_rows
         cells = self.outcome.astype(np.int64) * n_rows + self.rows.index
-        with_ruled_out = np.bincount(cells, weights, minlength=(n_outcomes + 1) * n_rows).reshape(-1, n_rows)
-        return with_ruled_out[:n_outcomes].astype(float)
+        with_ruled_out = np.bincount(cells, weights, minlength=(n_outcomes + 1) * n_rows)
+        return with_ruled_out[: n_outcomes * n_rows].reshape(n_outcomes, n_rows).astype(float)
 
 
 def observe(
@@ -151,25 +157,26 @@ def observe(
 
 
 def observe_moves(
-    destinations: dict[int, Array], n_states: int, transitions: Transitions, rows: CovariateRows
+    destinations: dict[int, Array], n_states: int, transitions: Transitions, rows: Callable[[int], CovariateRows]
 ) -> dict[int, Observed]:
     """The observations of several origins.
 
     Parameters
     ----------
     destinations : dict
-        For each origin that is wanted, its equation's destinations.
+        For each origin that is wanted, its equation's destinations. It may be an `opening_origin`.
     n_states : int
     transitions : Transitions
-        In order of origin.
-    rows : CovariateRows
-        Those of all the transitions.
+    rows : callable
+        From a state to the rows of the pairs that start there.
     """
-    bounds = np.searchsorted(transitions.origin, np.arange(n_states + 1, dtype=np.int16))
     observed = {}
     for origin, possible in destinations.items():
-        own = slice(bounds[origin], bounds[origin + 1])
-        units = None if transitions.units is None else transitions.units[own]
-        counts = None if transitions.counts is None else transitions.counts[own]
-        observed[origin] = observe(possible, n_states, rows.part(own), transitions.destination[own], units, counts)
+        moves = transitions if origin >= 0 else transitions.openings
+        assert moves is not None
+        own = moves.from_origin(origin)
+        units = None if moves.units is None else moves.units[own]
+        counts = None if moves.counts is None else moves.counts[own]
+        own_rows = rows(origin) if origin >= 0 else CovariateRows.constant(own.stop - own.start)
+        observed[origin] = observe(possible, n_states, own_rows, moves.destination[own], units, counts)
     return observed

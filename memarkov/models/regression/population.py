@@ -187,8 +187,8 @@ class RegressionPopulation(Population):
         logs = reduce(np.logaddexp, each) - np.log(len(stack))
 
         transitions = likelihood.transitions
-        assert transitions.units is not None
-        logs[transitions.units[~model.structure.known[transitions.origin]]] = np.nan
+        is_unknown = np.broadcast_to(~model.structure.known[:, None], model.structure.allowed.shape)
+        logs[transitions.units_that_make(is_unknown)] = np.nan
         for origin, (block, equation) in model.equations.items():
             seen = likelihood.observed[origin]
             is_lost = seen.rows.spread(self.coefficients.undetermined(block, equation, seen.rows.design))

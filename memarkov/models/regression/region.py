@@ -48,7 +48,7 @@ class Region:
             # The others are valid everywhere. That includes the first state's logit, whose design is not this one.
             return None
         if isinstance(block.link, Log):
-            return cls(design, [equation.mapping_by_predictor for equation in block.equations])
+            return cls(design, [equation.mapping_by_predictor for equation in block.moves])
         steps = block.threshold_steps
         if not len(steps):
             return None

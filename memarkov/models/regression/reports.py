@@ -10,11 +10,11 @@ from memarkov import limits
 from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.data.design.rows import distinct_columns
 from memarkov.data.frames import plain
+from memarkov.models.regression import usage
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.effects import MarginalEffects
-from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.population import RegressionPopulation
 from memarkov.numerics.arrays import bounds_of
 from memarkov.results.derive import Derived
@@ -44,9 +44,9 @@ class RegressionReports(Fitted[RegressionT]):
         variables = self.model.designs.covariates
         if not variables or len({variable.name for variable in variables}) < len(variables):
             raise ValueError("Groups need a formula with covariates, each at one time only. Use at= instead.")
-        transitions = self.model.likelihood.transitions
-        columns = {variable: transitions.columns[variable] for variable in variables}
-        example, _ = distinct_columns(columns, len(transitions.origin))
+        cases = self.model.likelihood.cases
+        columns = {variable: cases.columns[variable] for variable in variables}
+        example, _ = distinct_columns(columns, len(cases))
         if len(example) > limits.COVARIATE_GROUPS:
             raise ValueError(
                 f"The covariates form {len(example):,} groups, and the limit is {limits.COVARIATE_GROUPS:,}. "
@@ -101,7 +101,7 @@ class RegressionReports(Fitted[RegressionT]):
             raise ValueError(f"{covariate!r} acts on the first state only, so it has no effect on a move.")
         history = self._history(origin)
         if history is None:
-            history = next(code for code in model.equations if code != FIRST_STATE)
+            history = next(code for code in model.equations if code >= 0)
         state = history % len(model.panel.states)
         if state not in model.equations:
             raise ValueError(f"The moves from {origin!r} have no coefficients.")
@@ -125,9 +125,9 @@ class RegressionReports(Fitted[RegressionT]):
         return self.derive(curve, **options)
 
     def _curve_values(self, covariate: Hashable, origin: int) -> list[Label]:
-        transitions = self.model.likelihood.transitions
-        column = next(column for (name, _), column in transitions.columns.items() if name == covariate)
-        column = column[transitions.origin == origin]
+        cases = self.model.likelihood.cases
+        column = next(column for (name, _), column in cases.columns.items() if name == covariate)
+        column = column[cases.origin == origin]
         is_number = column.dtype.kind in "if" and self.model.design.levels_of(covariate) is None
         if is_number and column.nunique() > _CURVE_POINTS:
             return list(np.linspace(column.quantile(0.01), column.quantile(0.99), _CURVE_POINTS))
@@ -178,10 +178,7 @@ class RegressionReports(Fitted[RegressionT]):
             reference = model.options["reference"]
             facts.append(("Reference", "staying" if reference is None else str(reference)))
         if not model.panel.counts_transitions:
-            transitions = model.likelihood.transitions
-            copies = transitions.weigh(model.panel.frequencies)
-            n_used = len(transitions.origin) if copies is None else copies.sum()
-            facts.append(("Transitions used", f"{n_used:,.0f}"))
+            facts += usage.facts(model)
         return facts
 
     def _notes(self) -> list[str]:
@@ -200,6 +197,7 @@ class RegressionReports(Fitted[RegressionT]):
             if model.options[option]:
                 formula += f"; {option}: {model.options[option]}"
         notes = [f"Formula: {formula}. {meaning[model.link]}"]
+        notes += usage.notes(model)
         if model.options["nonproportional"]:
             notes.append("A coefficient marked >k acts on the log-odds of a destination after k, and on no other.")
         if model.link == "ordinal":
@@ -208,7 +206,7 @@ class RegressionReports(Fitted[RegressionT]):
         for origin, (_, equation) in model.equations.items():
             wanted = origin if reference is None else model.structure.code(reference, "reference=")
             actual = equation.destinations[-1]
-            if origin != FIRST_STATE and actual != wanted:
+            if origin >= 0 and actual != wanted:
                 notes.append(f"From {names[origin]} the usual reference is forbidden, so it is {names[actual]}.")
         return notes
 

@@ -8,6 +8,7 @@ from memarkov.aliases import Array
 from memarkov.models.regression.reports import RegressionReports, RegressionT
 from memarkov.models.regression.separation import SeparationNote, separation_note
 from memarkov.models.regression.solver import BlockSolver
+from memarkov.numerics.arrays import Matrix
 from memarkov.report.text import listing
 from memarkov.results.likelihood import PanelResults
 
@@ -15,7 +16,10 @@ from memarkov.results.likelihood import PanelResults
 class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT], kind="regression"):
     """The results of `RegressionTPM.fit`."""
 
-    def _flat_directions(self) -> None:
+    def _flat_directions(self) -> Matrix | None:
+        has_open_parameters = self.optimum is not None and self.optimum.undetermined is not None
+        if has_open_parameters and self.model.likelihood.unseen is not None:
+            return super()._flat_directions()
         # The coefficients know which predictions they leave open, and an infinite one still gives probabilities.
         return None
 
@@ -23,7 +27,7 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
         model = self.model
         column_of = np.full(len(model.layout), -1)
         for block in model.blocks:
-            if not block.is_first_state:
+            if block.moves:
                 column_of[block.entries] = block.columns
         columns = column_of[model.layout.free]
         terms = model.design.term_columns
@@ -49,9 +53,9 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
 
     def _block_notes(self, solver: BlockSolver) -> list[str]:
         entries = solver.block.entries
-        origins = listing(self.model.structure.names[equation.origin] for equation in solver.block.equations)
+        origins = listing(self.model.structure.names[equation.origin] for equation in solver.block.moves)
         notes = []
-        if solver.n_null:
+        if solver.n_null and origins:
             involved = listing(self.layout.names[entry] for entry in entries[solver.null.any(axis=1)])
             notes.append(f"Collinear among the moves from {origins}, and charged only by their rank: {involved}.")
         normals, _ = solver.binding(solver.to_whitened(self.point[entries]))

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from memarkov.aliases import Array
 from memarkov.data.frames import plain
 from memarkov.models.regression.base import AnyRegression
@@ -56,11 +58,18 @@ def separation_note(model: AnyRegression, x: Array) -> SeparationNote | None:
 
 
 def _emptied(model: AnyRegression, x: Array) -> list[tuple[int, int, Array]]:
-    """Each origin and destination that has no chance at some covariate rows, with the mask of those."""
+    """Each origin and destination that has no chance in some of its cases, with the mask of those."""
     found = []
     for solver in model.solvers:
         separation = solver.separation(solver.to_whitened(x[solver.block.entries]))
-        for equation, cells in zip(solver.block.equations, separation.cells, strict=False):
+        equations = solver.block.equations
+        for position, equation in enumerate(equations):
+            # An opening that never occurs is a probability of zero, as in a chain, and no covariate's doing.
+            if not separation.cells or equation.origin < FIRST_STATE:
+                continue
+            # With gaps, the cells of the equations' sites follow those of their seen moves.
+            of_seen, *of_sites = separation.cells[position :: len(equations)]
+            cells = np.hstack([model.likelihood.observed[equation.origin].rows.spread(of_seen), *of_sites])
             for destination, rows in zip(equation.destinations, cells, strict=True):
                 # No covariate separates a state that nobody is ever in. The summary has a note for it.
                 if rows.any() and model.structure.occurs[destination]:
@@ -68,13 +77,12 @@ def _emptied(model: AnyRegression, x: Array) -> list[tuple[int, int, Array]]:
     return found
 
 
-def _marking_values(model: AnyRegression, origin: int, rows: Array) -> str:
-    """The covariate values that mark out some of an origin's rows, or "" if none do."""
-    transitions = model.likelihood.transitions
-    is_chosen = model.likelihood.observed[origin].rows.spread(rows)
+def _marking_values(model: AnyRegression, origin: int, is_chosen: Array) -> str:
+    """The covariate values that mark out some of an origin's cases, or "" if none do."""
+    cases = model.likelihood.cases
     shared = []
-    for variable, column in transitions.columns.items():
-        column = column[transitions.origin == origin]
+    for variable, column in cases.columns.items():
+        column = column[cases.origin == origin]
         inside = column[is_chosen].unique()
         if len(inside) <= _FEW_VALUES and not column[~is_chosen].isin(inside).any():
             return f"{variable.label} = {' or '.join(str(plain(value)) for value in inside)}"

@@ -11,12 +11,13 @@ from functools import cached_property
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.estimation.search import Effort
 from memarkov.likelihood.linear import kron_gram
 from memarkov.models.regression.counts import BlockObjective, EquationCounts, outcome_gradients
 from memarkov.models.regression.equations import INTERCEPT, Block
 from memarkov.models.regression.region import Region
 from memarkov.numerics.constrained import active_set, maximize_constrained, restore
-from memarkov.numerics.covariance import Covariance, under_constraints
+from memarkov.numerics.covariance import Covariance, significant, under_constraints
 from memarkov.numerics.newton import Optimum, tolerance
 from memarkov.numerics.rank import triangle, whiten
 
@@ -34,15 +35,24 @@ _SAMPLED_EMPTY_CELLS = 60
 _HARMLESS_CONDITION = 300
 
 
-def plain_start(block: Block, equations: list[EquationCounts]) -> Array:
-    """The `theta` that comes nearest to each origin's overall shares, through the intercepts if there are any."""
+def plain_start(equations: list[EquationCounts]) -> Array:
+    """The `theta` that comes nearest to each origin's overall shares."""
+    totals = [data.counts.sum(axis=1) + 0.5 for data in equations]
+    return start_at(equations, [own / own.sum() for own in totals])
+
+
+def start_at(equations: list[EquationCounts], shares: list[Array]) -> Array:
+    """The `theta` that comes nearest to some probabilities for each equation, through the intercepts if it has any."""
     wanted = []
-    for data in equations:
-        totals = data.counts.sum(axis=1) + 0.5
-        predictors = block.link.start(totals / totals.sum())
-        wanted.append(np.outer(predictors, _constant_coefficients(data)).ravel())
+    for data, own in zip(equations, shares, strict=True):
+        wanted.append(np.outer(data.link.start(own), _constant_coefficients(data)).ravel())
     mapping = np.vstack([data.mapping for data in equations])
     return _least_squares(mapping, np.concatenate(wanted))
+
+
+def vanished_below(value: float) -> float:
+    """The fitted count that stands for zero, at a maximum of this height."""
+    return 1e3 * tolerance(value)
 
 
 def _constant_coefficients(data: EquationCounts) -> Array:
@@ -102,8 +112,7 @@ class BlockSolver:
         self._all_rows = all_rows
 
         occupied = [_without_empty_rows(data) for data in equations]
-        # Each triangle gives the same mean square of any predictor as the design that it stands for.
-        triangles = [triangle(data.design) / np.sqrt(max(data.n_rows, 1)) for data in occupied]
+        triangles = [_mean_triangle(data) for data in occupied]
         predictor_roots = []
         for data, upper in zip(occupied, triangles, strict=True):
             root = upper @ data.mapping_by_predictor
@@ -117,7 +126,11 @@ class BlockSolver:
         for data, upper in zip(occupied, triangles, strict=True):
             if data.n_rows:
                 whitened.append(_in_whitened_terms(data, upper, self.transform))
-        self.objective = BlockObjective(whitened, block.link)
+        self.objective = BlockObjective(whitened)
+
+    def whitened(self, data: EquationCounts) -> EquationCounts:
+        """An equation's data in terms of whitened points."""
+        return _in_whitened_terms(data, _mean_triangle(data), self.transform)
 
     def to_whitened(self, theta: Array) -> Array:
         """The whitened point for the block's parameters."""
@@ -132,7 +145,13 @@ class BlockSolver:
     @cached_property
     def start(self) -> Array:
         """A strictly valid whitened point."""
-        theta = plain_start(self.block, self._equations)
+        return self._inside(self._first_guess())
+
+    def _first_guess(self) -> Array:
+        return plain_start(self._equations)
+
+    def _inside(self, theta: Array) -> Array:
+        """The whitened point of `theta`, or another if that is not strictly valid."""
         region = Region.of(self.block, self._all_rows)
         if region is not None:
             theta = region.find_inside(theta)
@@ -146,10 +165,10 @@ class BlockSolver:
             return None
         return region.in_terms_of(self.transform, self.start)
 
-    def maximize(self, theta: Array | None, maxiter: int) -> Optimum:
+    def maximize(self, theta: Array | None, effort: Effort) -> Optimum:
         """The optimum, whose `x` is whitened. `theta` may give the estimate from a similar sample, to start near."""
         if theta is None:
-            return self._climb_in_stages(self.objective, self.start, maxiter)
+            return self._climb_in_stages(self.objective, self.start, effort.maxiter)
         start = self.to_whitened(theta)
         size = np.abs(start).max()
         is_safe = self.region is None and size < _FAR_OUT
@@ -157,7 +176,7 @@ class BlockSolver:
             # Step back from a boundary, or from infinity, where another sample may not want to be. This goes about a
             # tenth of the way back to the plain start, or as far as it takes to come within a size of about 4.
             start = self.start + (start - self.start) * 4 / max(size, 4.4)
-        return self._climb(self.objective, start, maxiter)
+        return self._climb(self.objective, start, effort.maxiter)
 
     def _climb_in_stages(self, objective: BlockObjective, start: Array, maxiter: int) -> Optimum:
         """On large data, climb from the maximum for a thinned copy, which is itself found in this way."""
@@ -196,21 +215,30 @@ class BlockSolver:
         value, _, hessian = self.objective.derivatives(whitened)
         if not self._is_nearly_flat(hessian):
             return Separation(np.zeros((len(whitened), 0)), [])
-        vanished = 1e3 * tolerance(value)
-        directions = self._unheld_directions(whitened, vanished)
+        vanished = vanished_below(value)
+        in_theta, in_whitened = self._counted_at(whitened)
+        directions = self._unheld_directions(whitened, in_whitened, vanished)
 
         # A cell is emptied by these directions if it vanishes at the point, but not once they are taken out of it.
         theta = self.to_theta(whitened)
         finite_theta = self.to_theta(whitened - directions @ (directions.T @ whitened))
-        link = self.block.link
         cells = []
-        for data in self._equations:
-            fitted = link.probabilities(data.predictors(theta))
-            finite = link.probabilities(data.predictors(finite_theta))
+        for data in in_theta:
+            fitted = data.link.probabilities(data.predictors(theta))
+            finite = data.link.probabilities(data.predictors(finite_theta))
             n_moves = data.counts.sum(axis=0)
             is_unseen = (data.counts == 0) & (n_moves > 0)
             cells.append(is_unseen & (fitted * n_moves <= vanished) & (np.abs(finite) > 10 * fitted))
         return Separation(directions, cells)
+
+    def undetermined(self, whitened: Array) -> Array:
+        """At a maximum, the mask of the parameters that are infinite, or of which the data say nothing."""
+        flat = np.hstack([self.to_theta(self.separation(whitened).directions), self.null])
+        return np.asarray(significant(flat, np.linalg.norm(self.transform, axis=1)).any(axis=1))
+
+    def _counted_at(self, whitened: Array) -> tuple[list[EquationCounts], list[EquationCounts]]:
+        """The counts as they stand at a point: in terms of `theta`, and whitened."""
+        return self._equations, self.objective.equations
 
     def _is_nearly_flat(self, hessian: Array) -> bool:
         """Whether some direction that moves the predictors has next to no information. Separation implies this."""
@@ -219,17 +247,16 @@ class BlockSolver:
         least = np.linalg.eigvalsh(-hessian[: self.rank, : self.rank]).min()
         return not least > 1e-6 * self.objective.n_rows + 1e-3
 
-    def _unheld_directions(self, whitened: Array, vanished: float) -> Array:
+    def _unheld_directions(self, whitened: Array, equations: list[EquationCounts], vanished: float) -> Array:
         """The directions that nothing holds, if cells with no count and a fitted count up to `vanished` are ignored."""
-        link = self.block.link
         information = np.zeros((self.rank, self.rank))
-        for data in self.objective.equations:
+        for data in equations:
             mapping = data.mapping[:, : self.rank]
             for rows in data.chunks():
                 counts = data.counts[:, rows]
-                fitted_counts = link.probabilities(data.predictors(whitened, rows)) * counts.sum(axis=0)
+                fitted_counts = data.link.probabilities(data.predictors(whitened, rows)) * counts.sum(axis=0)
                 is_alive = (counts > 0) | (fitted_counts > vanished)
-                held = link.finite_directions(is_alive.astype(float))
+                held = data.link.finite_directions(is_alive.astype(float))
                 by_coefficient = kron_gram(data.design[:, rows], held, data.n_predictors)
                 information += mapping.T @ by_coefficient @ mapping / data.n_rows
         values, vectors = np.linalg.eigh(information)
@@ -274,13 +301,15 @@ class BlockSolver:
         by_equation = []
         for data, cells in zip(self._equations, separation.cells, strict=True):
             outcomes, rows = np.nonzero(cells)
+            if not len(rows):
+                continue
             step = len(rows) // _SAMPLED_EMPTY_CELLS + 1
             design = data.design[:, rows[::step]]
             eta = replace(data, design=design).predictors(theta)
-            by_predictor = outcome_gradients(self.block.link, eta, outcomes[::step])
+            by_predictor = outcome_gradients(data.link, eta, outcomes[::step])
             by_coefficient = (by_predictor[:, None] * design).reshape(len(data.mapping), -1)
             by_equation.append(by_coefficient.T @ data.mapping @ directions)
-        slopes = np.vstack(by_equation)
+        slopes = np.vstack([np.zeros((0, directions.shape[1])), *by_equation])
         lengths = np.linalg.norm(slopes, axis=1)
         unit_slopes = slopes[lengths > 0] / lengths[lengths > 0, None]
         return directions @ np.unique(unit_slopes.round(8), axis=0).T
@@ -294,7 +323,12 @@ def _without_empty_rows(data: EquationCounts) -> EquationCounts:
     is_occupied = data.counts.any(axis=0)
     if is_occupied.all():
         return data
-    return EquationCounts(data.design[:, is_occupied], data.counts[:, is_occupied], data.mapping)
+    return replace(data, design=data.design[:, is_occupied], counts=data.counts[:, is_occupied])
+
+
+def _mean_triangle(data: EquationCounts) -> Array:
+    """A triangle that gives the same mean square of any predictor as the design that it stands for."""
+    return triangle(data.design) / np.sqrt(max(data.n_rows, 1))
 
 
 def _in_whitened_terms(data: EquationCounts, upper: Array, transform: Array) -> EquationCounts:
@@ -311,7 +345,7 @@ def _in_whitened_terms(data: EquationCounts, upper: Array, transform: Array) -> 
     basis, _ = whiten(upper)
     to_new_coefficients = (upper @ basis).T @ upper
     mapping = to_new_coefficients @ whitened.mapping_by_predictor
-    return EquationCounts(basis.T @ data.design, data.counts, mapping.reshape(-1, len(transform)))
+    return replace(data, design=basis.T @ data.design, mapping=mapping.reshape(-1, len(transform)))
 
 
 def _thinned(objective: BlockObjective) -> BlockObjective | None:
@@ -322,7 +356,7 @@ def _thinned(objective: BlockObjective) -> BlockObjective | None:
     for data in objective.equations:
         step = _THINNING if data.n_rows > _THINNED_ABOVE else 1
         equations.append(data.thinned(step))
-    thinned = BlockObjective(equations, objective.link)
+    thinned = BlockObjective(equations)
     if thinned.n_rows >= objective.n_rows / 2:
         return None
     return thinned
