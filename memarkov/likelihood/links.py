@@ -324,9 +324,11 @@ class Ordinal(_Transferring):
     """
 
     def probabilities(self, eta: Array) -> Array:
-        # Predictors out of order are invalid. Adding the overlap makes that show as a negative probability.
-        overlap = np.diff(eta, axis=-2).min(axis=-2, keepdims=True, initial=0)
-        return np.exp(self.log_probabilities(eta)) + np.where(overlap < -1e-9, overlap, 0)
+        probabilities = np.exp(self.log_probabilities(eta))
+        # Predictors out of order are invalid, which must show as the negative probability that they give.
+        if (np.diff(eta, axis=-2) < 0).any():
+            probabilities[..., 1:-1, :] += np.minimum(np.diff(special.expit(eta), axis=-2), 0)
+        return probabilities
 
     def log_probabilities(self, eta: Array) -> Array:
         log_below = np.minimum(eta, 0) - np.log1p(np.exp(-np.abs(eta)))

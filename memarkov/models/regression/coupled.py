@@ -25,9 +25,11 @@ _SMOOTHING = 0.1
 # Rival maxima are common only where an origin has few moves that were seen, or where many moves were not.
 _FEW_MOVES = 30
 _MANY_UNSEEN = 0.25
-# There the search tries further starts: as many as this, while (edges x variables) x starts stays within the budget.
+# There the search tries further starts: as many as this, while (terms x variables) x starts stays within the budget.
 _EXTRA_STARTS = 5
 _SEARCH_BUDGET = 2_000_000
+# However narrow a layer of a trellis is, it costs as much as this many of those.
+_LAYER_COST = 15_000
 # An eigenvalue of the scaled products of the scores below which a direction changes no probability.
 _UNIDENTIFIED = 1e-10
 
@@ -95,8 +97,10 @@ class CoupledSolver(BlockSolver):
         n_seen = np.array([data.counts.sum() for data in self._seen])
         if n_seen.min() >= _FEW_MOVES and self._unseen.weights.sum() <= _MANY_UNSEEN * n_seen.sum():
             return 0
-        n_terms = self._unseen.paths.n_edges + sum(data.counts.size for data in self._seen)
-        affordable = _SEARCH_BUDGET // (n_terms * len(self.transform))
+        paths = self._unseen.paths
+        n_terms = paths.n_edges + sum(data.counts.size for data in self._seen)
+        n_layers = sum(len(trellis.layers) for trellis in paths.trellises)
+        affordable = _SEARCH_BUDGET // (n_terms * len(self.transform) + n_layers * _LAYER_COST)
         # Where hardly anything is seen directly, one start is too few at any price.
         least = 1 if n_seen.min() < _FEW_MOVES else 0
         return int(np.clip(affordable, least, _EXTRA_STARTS))
@@ -108,8 +112,9 @@ class CoupledSolver(BlockSolver):
             return optimum
         theta = self.to_theta(optimum.x)
         completed = self._unseen.at(theta).completed()
-        n = len(completed)
-        for seen, unseen, seen_cells, cells in zip(self._seen, completed, separation.cells, separation.cells[n:]):  # noqa: B905
+        of_seen = separation.cells[: len(completed)]
+        of_sites = separation.cells[len(completed) :]
+        for seen, unseen, seen_cells, cells in zip(self._seen, completed, of_seen, of_sites, strict=True):
             expected = (unseen.counts * cells).sum(axis=1)
             fitted = _fitted_in(seen, theta, seen_cells) + _fitted_in(unseen, theta, cells)
             # A step of EM would then raise these cells. A climb from a given start first steps back from infinity.

@@ -4,6 +4,7 @@ The formula's known terms are fitted with and without those moves. If the loss i
 mean probability of each move, and the one with all the moves does so more precisely, as in Hausman's test.
 """
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from scipy import special
 from memarkov.aliases import Array
 from memarkov.data.design.lookup import follows_the_states
 from memarkov.data.design.transitions import MISSING_COVARIATE
+from memarkov.data.design.variables import Variable
 from memarkov.estimation.search import Effort
 from memarkov.models.regression.base import AnyRegression
 from memarkov.numerics.arrays import dense, divide, gram
@@ -45,10 +47,10 @@ def check_losses(model: AnyRegression) -> None:
     effort = Effort()
     whole_x = whole.maximize(whole.panel.weights, effort).x
     kept_x = kept.maximize(kept.panel.weights, effort, whole_x).x
-    with_all = _means(kept, whole_x)
-    without = _means(kept, kept_x).values
+    with_all = _means(whole, whole_x)
+    without = _means(whole, kept_x).values
 
-    chances = _chance_of_change(whole, kept, whole_x, with_all, without)
+    chances = _chance_of_change(whole, kept, whole_x, with_all.slopes)
     chances = np.minimum(chances, _chance_of_none(whole, kept, with_all, without))
     change = np.abs(divide(without - with_all.values, with_all.values))
     is_biased = (change > _MATERIAL) & (chances < _LEVEL / len(chances))
@@ -56,15 +58,24 @@ def check_losses(model: AnyRegression) -> None:
         return
     worst = int(np.argmax(change * is_biased))
     origin, destination = (model.panel.states[code] for code in _moves(kept)[worst])
-    name = unknown[0]
     raise ValueError(
-        f"{listing(map(repr, unknown))} {'is' if len(unknown) == 1 else 'are'} unknown for {n_lost:,} moves, in a "
-        "blank cell or inside a gap, and those moves are not like the rest: without them, the probability of "
-        f"{origin!r} -> {destination!r} would be {without[worst]:.3g} and not {with_all.values[worst]:.3g}. "
-        f"Write lag({name}) if the value is known when each move starts, pass missing='previous' to carry the last "
-        f"value forward, or advance={{{name!r}: 1}} if it rises by 1 each step. missing='drop' leaves the moves out "
-        "all the same."
+        f"{n_lost:,} moves lack {listing(map(repr, unknown))}, in a blank cell or inside a gap, and they are not like "
+        f"the rest: without them, the probability of {origin!r} -> {destination!r} would be {without[worst]:.3g} and "
+        f"not {with_all.values[worst]:.3g}. {_remedies(model, unknown[0])}"
     )
+
+
+def _remedies(model: AnyRegression, name: Hashable) -> str:
+    remedies = []
+    if Variable(name) in model.design.variables:
+        remedies.append(f"If its value before each move is known, write lag({name}).")
+    if model.options["missing"] != "previous":
+        remedies.append("missing='previous' carries the last value forward.")
+    remedies.append(
+        f"If it rises by 1 each step, pass advance={{{name!r}: 1}}, and if it is made from an age or the time, compute "
+        "it in the formula, as in I(age ** 2). missing='drop' leaves the moves out all the same."
+    )
+    return " ".join(remedies)
 
 
 def _known_models(model: AnyRegression) -> tuple[AnyRegression, AnyRegression]:
@@ -128,16 +139,20 @@ def _means(model: AnyRegression, x: Array) -> _Means:
     return _Means(np.concatenate(values), np.vstack(slopes))
 
 
-def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, with_all: _Means, without: Array) -> Array:
-    """The two-sided p-value of each change, by the larger of the model's own variance and that between units."""
+def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, mean_slopes: Array) -> Array:
+    """The two-sided p-value of each change, by the larger of the model's own variance and that between units.
+
+    It judges the first Newton step from the fit `x` to all the moves, which unlike a refit is steady in sparse data.
+    """
     root = dense(whole.covariance(x).root)
-    _, _, hessian = kept.objective.derivatives(x)
+    _, gradient, hessian = kept.objective.derivatives(x)
     # Along the columns of the root, the information of all the moves is the identity.
     shares, axes = np.linalg.eigh(-root.T @ dense(hessian) @ root)
     is_informed = shares > _NO_INFORMATION
     root = root @ axes[:, is_informed]
     shares = shares[is_informed]
-    slopes = with_all.slopes @ root
+    slopes = mean_slopes @ root
+    changes = slopes @ (gradient @ root / shares)
     variances = slopes**2 @ np.maximum(1 / shares - 1, 0)
 
     panel = whole.panel
@@ -147,7 +162,7 @@ def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, with_
         influence = (dense(of_kept) @ root / shares - dense(of_whole) @ root) @ slopes.T
         between_units = gram(influence, divide(panel.unit_weights**2, panel.copies)).diagonal()
         variances = np.maximum(variances, between_units)
-    ratios = divide(np.abs(without - with_all.values), np.sqrt(variances))
+    ratios = divide(np.abs(changes), np.sqrt(variances))
     return np.asarray(2 * special.ndtr(-ratios))
 
 
