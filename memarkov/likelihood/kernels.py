@@ -10,7 +10,7 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.likelihood.linear import kron_gram
-from memarkov.likelihood.links import Link, pairs
+from memarkov.likelihood.links import Link
 
 
 class Kernel(ABC):
@@ -111,8 +111,7 @@ class LinkKernel(Kernel):
             destinations = self.destinations[history]
             used = (len(destinations) - 1) * len(design)
             for member, eta in enumerate(self._predictors(theta, history, design)):
-                by_predictor = self.link.probabilities(eta)[:, None] * self.link.outcome_scores(eta)
-                slopes = np.einsum("dkt,ct->tdkc", by_predictor, design)
+                slopes = np.einsum("dkt,ct->tdkc", self.link.jacobian(eta), design)
                 jacobian[:, member, history, destinations, :used] = slopes.reshape(len(contexts), -1, used)
         return jacobian
 
@@ -121,12 +120,7 @@ class LinkKernel(Kernel):
         curvature = np.zeros((self.n_histories, self.width, self.width))
         for history in self._with_choice:
             (eta,) = self._predictors(theta, history, design)
-            # The Hessian of p is p times the Hessian of log p plus the outer product of its score.
-            counts = weights[:, 0, history, self.destinations[history]].T * self.link.probabilities(eta)
-            information = self.link.derivatives(eta, counts)[2]
-            scores = self.link.outcome_scores(eta)
-            k, j = pairs(len(eta))
-            spread = (counts[:, None] * scores[:, k] * scores[:, j]).sum(axis=0)
+            by_step = self.link.weighted_curvature(eta, weights[:, 0, history, self.destinations[history]].T)
             used = len(eta) * len(design)
-            curvature[history, :used, :used] = kron_gram(design, spread - information, len(eta))
+            curvature[history, :used, :used] = kron_gram(design, by_step, len(eta))
         return curvature

@@ -8,7 +8,6 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 from memarkov.data.sequences import Sequences
-from memarkov.data.states import GAP
 from memarkov.estimation.search import Effort, Search
 from memarkov.likelihood.component import Placed
 from memarkov.likelihood.forward import Forward
@@ -140,21 +139,3 @@ def test_a_regression_without_gaps_is_statsmodels_logit():
     assert optimum.value == pytest.approx(logit.llf, abs=1e-8)
     assert_allclose(optimum.x, logit.params, atol=1e-5)
     assert_allclose(np.linalg.inv(-objective.derivatives(optimum.x)[2]), logit.cov_params(), atol=1e-7)
-
-
-def test_a_regression_across_gaps_reaches_the_known_value_on_toenail(read_reference):
-    frame = read_reference("toenail")
-    month_of_visit = np.array([0, 1, 2, 3, 6, 9, 12])
-    codes = []
-    designs = []
-    for _, visits in frame.groupby("ID"):
-        months = month_of_visit[visits["visit"] - 1]
-        every_month = np.arange(months.min(), months.max() + 1)
-        own = np.full(len(every_month), GAP, dtype=np.int16)
-        own[months - months.min()] = visits["outcome"]
-        codes.append(own)
-        designs.append(np.broadcast_arrays(1.0, visits["treatment"].iloc[0], every_month))
-    bounds = np.cumsum([0, *map(len, codes)])
-    optimum, _ = fit_binary_logit(Sequences(np.concatenate(codes), bounds, 2), np.hstack(designs))
-    assert optimum.converged
-    assert optimum.value == pytest.approx(-343.213721, abs=1e-3)

@@ -25,7 +25,7 @@ _SMOOTHING = 0.1
 # Rival maxima are common only where an origin has few moves that were seen, or where many moves were not.
 _FEW_MOVES = 30
 _MANY_UNSEEN = 0.25
-# There the search tries further starts: as many as this, while (terms x variables) x starts stays within the budget.
+# There the search tries further starts: up to this many, while (terms x variables) x starts stays within the budget.
 _EXTRA_STARTS = 5
 _SEARCH_BUDGET = 2_000_000
 # However narrow a layer of a trellis is, it costs as much as this many of those.
@@ -95,15 +95,17 @@ class CoupledSolver(BlockSolver):
 
     def _n_extra_starts(self) -> int:
         n_seen = np.array([data.counts.sum() for data in self._seen])
-        if n_seen.min() >= _FEW_MOVES and self._unseen.weights.sum() <= _MANY_UNSEEN * n_seen.sum():
+        is_thin = n_seen.min() < _FEW_MOVES
+        if not is_thin and self._unseen.weights.sum() <= _MANY_UNSEEN * n_seen.sum():
             return 0
         paths = self._unseen.paths
         n_terms = paths.n_edges + sum(data.counts.size for data in self._seen)
         n_layers = sum(len(trellis.layers) for trellis in paths.trellises)
         affordable = _SEARCH_BUDGET // (n_terms * len(self.transform) + n_layers * _LAYER_COST)
-        # Where hardly anything is seen directly, one start is too few at any price.
-        least = 1 if n_seen.min() < _FEW_MOVES else 0
-        return int(np.clip(affordable, least, _EXTRA_STARTS))
+        if is_thin:
+            # Where hardly anything is seen directly, one start is too few at any price.
+            return int(np.clip(affordable, 1, _EXTRA_STARTS))
+        return min(affordable, 1)
 
     def _revived(self, optimum: Optimum, effort: Effort) -> Optimum:
         """Near a probability of zero the likelihood is flat, even if it would rise further from there."""
