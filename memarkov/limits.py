@@ -14,6 +14,8 @@ FORMULA_COLUMNS = 1_000
 # A transform such as a spline learns from every counted row, so frequency weights are spelt out for it.
 ROWS_LEARNED_FROM = 20_000_000
 DASK_COVARIATE_ROWS = 1_000_000
+# The steps of a Dask frame's distinct gaps.
+DASK_GAP_STEPS = 5_000_000
 
 # Models
 DENSE_PARAMETERS = 6_000

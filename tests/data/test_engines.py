@@ -9,7 +9,10 @@ import pyarrow as pa
 import pytest
 
 import memarkov as mm
+from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.sources import read_transitions
+from memarkov.data.design.variables import Variable
+from memarkov.data.timeline import build_timeline
 from tests.support import MODELS, long_frame, mixed_rows, names, with_gaps
 
 LEVELS = ["low", "middle", "high"]
@@ -107,7 +110,8 @@ def test_every_reader_option(seed, name):
         assert_same_fit(mm.MarkovChain(panel).fit(), mm.MarkovChain(wanted).fit())
         if "weights" not in options:
             # A regression goes back to the partitions, and must read them in the same way.
-            moves = [read_transitions(p, []) for p in (panel, wanted)]
+            rules = MoveRules([Variable("z")], 1, np.zeros(len(panel.states), dtype=bool), True, None)
+            moves = [read_transitions(build_timeline(p), rules) for p in (panel, wanted)]
             totals = [np.bincount(m.origin, m.weigh(wanted.frequencies)).tolist() for m in moves]
             assert totals[0] == totals[1]
 

@@ -1,9 +1,10 @@
 """How each covariate moves from step to step, and so what it is at a step for which the table has no value."""
 
 import enum
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,12 +13,15 @@ from memarkov.aliases import Array
 from memarkov.data.design.lookup import tidy
 from memarkov.data.frames import get_column
 from memarkov.data.panel import Panel
+from memarkov.data.sequences import distinct
 from memarkov.report.text import listing
 
 # A clock may be off by this share of its values, which covers single precision.
 _CLOCK_ROUNDING = 1e-6
 # But it may not be off by more than this share of one step's rise.
 _CLOCK_SLACK = 0.01
+# So many rows are compared before all of them are.
+_GLANCE = 4_096
 
 
 class Moving(enum.Enum):
@@ -84,77 +88,194 @@ def _times(panel: Panel, units: Array, elapsed: Array) -> Array:
     return ticks
 
 
-def learn_motion(panel: Panel, name: Hashable) -> Motion:
-    """How a column of the panel's table moves. Units of frequency zero are no units, and do not count."""
-    if panel.covariates.per_unit:
-        return Motion(Moving.CONSTANT)
+class _Rises(NamedTuple):
+    """How a number rises from each of a unit's values to its next.
+
+    Attributes
+    ----------
+    total, total_steps : float
+        The sums of all the rises, and of the steps that they took.
+    largest : float
+        The greatest absolute value of the number.
+    extremes, steps : arrays
+        The least and the greatest rise over each number of steps, and that number.
+    """
+
+    total: float
+    total_steps: float
+    largest: float
+    extremes: Array
+    steps: Array
+
+
+class Trace(NamedTuple):
+    """What some units show of a covariate's motion. It is small, so each partition of a Dask frame can return one.
+
+    Attributes
+    ----------
+    n_values : float
+        With frequency weights counted.
+    changes : bool
+        Whether it changes within some unit.
+    rises : _Rises or None
+        None unless all its values are finite numbers.
+    by_time : Series or None
+        Its value at each tick, or None if two units differ at some time.
+    """
+
+    n_values: float
+    changes: bool
+    rises: _Rises | None
+    by_time: pd.Series | None
+
+
+def trace_motion(panel: Panel, name: Hashable) -> Trace:
+    """The trace of a column of a long table. Units of frequency zero are no units, and do not count."""
     found = _Values(panel, name)
     positions = found.known
     units = panel.sequences.owners()[positions]
+    n_values = float(len(positions))
     if panel.frequencies is not None:
         is_counted = panel.frequencies[units] > 0
         positions = positions[is_counted]
         units = units[is_counted]
+        n_values = float(panel.frequencies[units].sum())
     values = found.at(positions)
-    is_number = values.dtype.kind in "if"
-    codes = values.to_numpy() if is_number else pd.factorize(values)[0]
+    codes = _comparable(values)
+    follows = units[1:] == units[:-1]
+    changes = bool((follows & (codes[1:] != codes[:-1])).any())
+    rises = None
+    if values.dtype.kind in "if" and np.isfinite(codes).all():
+        rises = _rises(codes, positions, follows)
+    times = _times(panel, units, positions - panel.sequences.starts[units])
+    return Trace(n_values, changes, rises, _by_time(values, times))
 
-    follows = np.flatnonzero(units[1:] == units[:-1]) + 1
-    if np.array_equal(codes[follows], codes[follows - 1]):
+
+def _comparable(values: pd.Series) -> Array:
+    """Numbers that are equal where the values are."""
+    if values.dtype.kind in "if":
+        return values.to_numpy()
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return values.cat.codes.to_numpy()
+    return pd.factorize(values)[0]
+
+
+def _rises(values: Array, positions: Array, follows: Array) -> _Rises:
+    """`follows` marks the intervals from one value to the next that lie within a unit."""
+    rises = np.diff(values)[follows].astype(float)
+    steps = np.diff(positions)[follows]
+    lengths = np.flatnonzero(np.bincount(steps))
+    least = np.full(steps.max(initial=0) + 1, np.inf)
+    greatest = -least
+    np.minimum.at(least, steps, rises)
+    np.maximum.at(greatest, steps, rises)
+    return _Rises(
+        total=rises.sum(),
+        total_steps=steps.sum(),
+        largest=np.abs(values).max(initial=0),
+        extremes=np.append(least[lengths], greatest[lengths]),
+        steps=np.tile(lengths, 2),
+    )
+
+
+def _by_time(values: pd.Series, times: Array) -> pd.Series | None:
+    """The value at each distinct time, in order of time, or None if some time has two."""
+    codes = _comparable(values)
+    # Most covariates are not shared, and the first few rows show it.
+    for rows in (slice(_GLANCE), slice(None)):
+        example, time_of_row = distinct(times[rows])
+        if not np.array_equal(codes[rows], codes[example][time_of_row]):
+            return None
+    return values.iloc[example].set_axis(times[example])
+
+
+def motion_of(traces: Sequence[Trace]) -> Motion:
+    """How a covariate moves, from the traces of some sets of units that together hold each unit once."""
+    traces = [trace for trace in traces if trace.n_values]
+    if not any(trace.changes for trace in traces):
         return Motion(Moving.CONSTANT)
-    if is_number:
-        rate = _clock_rate(codes, positions, follows)
+    rises = [trace.rises for trace in traces if trace.rises is not None]
+    if len(rises) == len(traces):
+        rate = _clock_rate(rises)
         if rate:
             return Motion(Moving.CLOCK, rate)
 
-    times = _times(panel, units, positions - panel.sequences.starts[units])
-    time_of_row, distinct_times = pd.factorize(times)
-    example = np.empty(len(distinct_times), dtype=np.int64)
-    example[time_of_row] = np.arange(len(times))
+    pieces = [trace.by_time for trace in traces if trace.by_time is not None]
+    if len(pieces) < len(traces):
+        return Motion(Moving.FREE)
+    joined = pd.concat(pieces)
+    by_time = _by_time(tidy(joined), joined.index.to_numpy())
     # Where nearly every row has a time of its own, their agreement shows nothing.
-    times_repeat = 2 * len(distinct_times) <= panel.copies[units].sum()
-    if times_repeat and np.array_equal(codes, codes[example][time_of_row]):
-        return Motion(Moving.SHARED, by_time=values.iloc[example].set_axis(distinct_times))
-    return Motion(Moving.FREE)
+    if by_time is None or 2 * len(by_time) > sum(trace.n_values for trace in traces):
+        return Motion(Moving.FREE)
+    return Motion(Moving.SHARED, by_time=by_time)
 
 
-def _clock_rate(values: Array, positions: Array, follows: Array) -> float:
-    """The rise in one step if it is the same everywhere, and otherwise 0. Each row in `follows` ends an interval."""
-    if not np.isfinite(values).all():
-        return 0.0
-    rises = values[follows] - values[follows - 1]
-    steps = positions[follows] - positions[follows - 1]
-    rate = float(rises.sum() / steps.sum())
-    allowed = min(_CLOCK_ROUNDING * np.abs(values).max(), _CLOCK_SLACK * abs(rate))
-    if np.abs(rises - rate * steps).max() > allowed:
+def _clock_rate(parts: Sequence[_Rises]) -> float:
+    """The rise in one step if it is the same everywhere, and otherwise 0."""
+    rate = float(sum(part.total for part in parts) / sum(part.total_steps for part in parts))
+    largest = max(part.largest for part in parts)
+    allowed = min(_CLOCK_ROUNDING * largest, _CLOCK_SLACK * abs(rate))
+    if any((np.abs(part.extremes - rate * part.steps) > allowed).any() for part in parts):
         return 0.0
     return rate
+
+
+def learn_motion(panel: Panel, name: Hashable) -> Motion:
+    """How a column moves, for a panel whose table is in memory."""
+    if panel.covariates.per_unit:
+        return Motion(Moving.CONSTANT)
+    return motion_of([trace_motion(panel, name)])
+
+
+class UnknownMotionError(ValueError):
+    """A motion is needed that has not been learned, and the table is not at hand."""
 
 
 class Motions:
     """The motions of the fitted data's covariates. Each is learned when it is first needed, and serves any data.
 
+    Those of a Dask frame are learned while its moves are read, and come in through `adopt`.
+
     Parameters
     ----------
-    panel : Panel
+    panel : Panel or None
         The fitted one.
     advance : dict
         The rise in one step of the covariates that the user says are clocks.
     carries : bool
         Whether a value that stays unknown is the unit's last one.
+
+    Attributes
+    ----------
+    learned : dict
+        The motions that are known so far, by name.
     """
 
-    def __init__(self, panel: Panel, advance: Mapping[Hashable, float], carries: bool) -> None:
+    def __init__(self, panel: Panel | None, advance: Mapping[Hashable, float], carries: bool) -> None:
+        self.advance = advance
         self.carries = carries
         self._panel = panel
-        self._learned: dict[Hashable, Motion] = {}
+        self.learned: dict[Hashable, Motion] = {}
         for name, rate in advance.items():
-            self._learned[name] = Motion(Moving.CLOCK, float(rate)) if rate else Motion(Moving.CONSTANT)
+            self.learned[name] = Motion(Moving.CLOCK, float(rate)) if rate else Motion(Moving.CONSTANT)
 
     def __getitem__(self, name: Hashable) -> Motion:
-        if name not in self._learned:
-            self._learned[name] = learn_motion(self._panel, name)
-        return self._learned[name]
+        if name not in self.learned:
+            if self._panel is None or self._panel.source is not None:
+                raise UnknownMotionError(f"This fit does not know how {name!r} moves. Fit to the Dask frame again.")
+            self.learned[name] = learn_motion(self._panel, name)
+        return self.learned[name]
+
+    def adopt(self, motions: Mapping[Hashable, Motion]) -> None:
+        """Take in motions that were learned elsewhere. Those that are known already stay."""
+        self.learned = dict(motions) | self.learned
+
+    def detached(self) -> "Motions":
+        """The motions that are known so far, without the panel, so that they can be sent to a worker."""
+        other = Motions(None, self.advance, self.carries)
+        other.adopt(self.learned)
+        return other
 
     def values(self, panel: Panel, name: Hashable, units: Array, elapsed: Array) -> pd.Series:
         """A column of a long table at some steps: from the step's own row, or else by its motion.
@@ -208,6 +329,9 @@ class Motions:
 
 
 def _moved_on(values: pd.Series, name: Hashable, rate: float, steps: Array) -> pd.Series:
+    if values.isna().all():
+        # A partition without any value cannot tell that the column holds numbers.
+        return pd.Series(np.full(len(values), np.nan))
     if values.dtype.kind not in "if":
         raise ValueError(f"{name!r} moves on by {rate:g} a step, so it must hold numbers.")
     moved = values.to_numpy(dtype=float) + rate * steps

@@ -1,23 +1,24 @@
-"""A panel's columns and pairs wherever its table is: in memory, in Dask partitions, or merged in a saved file."""
+"""A panel's columns and moves wherever its table is: in memory, in Dask partitions, or merged in a saved file."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple, TypeVar
 
-import numpy as np
-import pandas as pd
-
-from memarkov import limits
-from memarkov.aliases import Array
-from memarkov.data.design.lookup import ELAPSED
+from memarkov.aliases import UserValue
+from memarkov.data.design.lookup import ELAPSED, follows_the_states, is_duration, is_time
+from memarkov.data.design.merging import as_given, merge_parts, merge_units
+from memarkov.data.design.motion import Trace, UnknownMotionError, motion_of, trace_motion
 from memarkov.data.design.moves import MoveRules, read_moves
-from memarkov.data.design.rows import distinct_columns
-from memarkov.data.design.transitions import Transitions, stacked_columns
-from memarkov.data.design.variables import DURATION, Kind, conform, label_type
+from memarkov.data.design.transitions import Counting, Transitions
+from memarkov.data.design.variables import DURATION, Kind
+from memarkov.data.follow_up import LAST_VISIT, ExactEntry
 from memarkov.data.panel import Panel
 from memarkov.data.read.partitions import Source
 from memarkov.data.timeline import Timeline, build_timeline
+from memarkov.report.text import listing
+
+T = TypeVar("T")
 
 
 def column_names(panel: Panel) -> dict[Hashable, Kind]:
@@ -25,6 +26,8 @@ def column_names(panel: Panel) -> dict[Hashable, Kind]:
     source = panel.source
     if isinstance(source, Transitions):
         kinds = {variable.name: Kind.of(column.dtype) for variable, column in source.columns.items()}
+        if DURATION in kinds and is_duration(panel, DURATION):
+            kinds[DURATION] = Kind.DURATION
     else:
         frame = source.data if isinstance(source, Source) else panel.covariates.frame
         kinds = {name: Kind.of(dtype) for name, dtype in frame.dtypes.items()}
@@ -39,7 +42,7 @@ def column_names(panel: Panel) -> dict[Hashable, Kind]:
     return kinds
 
 
-def read_transitions(timeline: Timeline, rules: MoveRules) -> Transitions:
+def read_transitions(timeline: Timeline, rules: MoveRules, exact: ExactEntry | None = None) -> Transitions:
     """The moves that a regression fits.
 
     Parameters
@@ -47,72 +50,128 @@ def read_transitions(timeline: Timeline, rules: MoveRules) -> Transitions:
     timeline : Timeline
     rules : MoveRules
         Each variable is read from the row of a move's destination.
+    exact : ExactEntry, optional
+        That of the timeline. The partitions of a Dask frame build their own timelines with it.
 
     Returns
     -------
     Transitions
-        In order of origin. Equal pairs from a Dask frame are merged.
+        In order of origin. Equal moves from a Dask frame are merged.
     """
-    panel = timeline.panel
-    if panel.source is None:
+    source = timeline.panel.source
+    if source is None:
         return read_moves(timeline, rules)
-    if isinstance(panel.source, Transitions):
-        columns = {variable: panel.source.columns[variable] for variable in rules.variables}
-        return replace(panel.source, columns=columns)
-    return _merge_partitions(panel, replace(rules, sums_gaps=False, motions=None))
+    if isinstance(source, Transitions):
+        return _saved_moves(source, timeline, rules)
+    return _count_frame(timeline, rules, exact)
 
 
-def _merge_partitions(panel: Panel, rules: MoveRules) -> Transitions:
-    """Merge the pairs within each partition, and then across them."""
+def map_timelines(
+    function: Callable[[MoveRules, Timeline], T], panel: Panel, rules: MoveRules, exact: ExactEntry | None
+) -> list[T]:
+    """Apply `function` to timelines in memory that together hold each unit of a Dask frame once.
+
+    Parameters
+    ----------
+    function : callable
+        It is sent to the workers. It gets the rules too, in a form that holds no data.
+    panel : Panel
+        The one that was read from the frame.
+    rules : MoveRules
+    exact : ExactEntry or None
+    """
     assert isinstance(panel.source, Source)
+    if rules.motions is not None:
+        rules = replace(rules, motions=rules.motions.detached())
+    job = partial(_on_timeline, partial(function, rules), exact)
+    names = _table_columns(panel, rules)
+    if not names:
+        # The distinct sequences and their entry times say all that the formula asks, so the frame is not read.
+        return [job(replace(panel, has_units=True, source=None))]
+    return panel.source.map(job, names)
+
+
+def _table_columns(panel: Panel, rules: MoveRules) -> list[Hashable]:
+    names = dict.fromkeys(variable.name for variable in rules.variables)
+    return [name for name in names if not is_time(panel, name) and not follows_the_states(panel, name)]
+
+
+def _on_timeline(function: Callable[[Timeline], T], exact: ExactEntry | None, partition: Panel) -> T:
+    if exact is not None and (exact.last_steps(partition)[partition.unit_weights > 0] < 0).all():
+        # That all units enter after follow-up has ended is a mistake in a whole table, but not in one partition.
+        exact = replace(exact, followed_until=LAST_VISIT)
+    return function(build_timeline(partition, exact))
+
+
+class _Part(NamedTuple):
+    """A partition's merged moves, or None if they need a motion that is not known yet; and its traces of those."""
+
+    moves: Transitions | None
+    traces: dict[Hashable, Trace]
+
+
+def _count_frame(timeline: Timeline, rules: MoveRules, exact: ExactEntry | None) -> Transitions:
+    """Merge the moves within each partition, and then across them."""
+    panel = timeline.panel
     if panel.sampling_weights is not None:
         panel.require_units("A regression with sampling weights")
-    names = [variable.name for variable in rules.variables]
-    parts = panel.source.map(partial(_count_partition, rules), names)
-    stacked = _stacked(parts)
-    merged = _merged(stacked, stacked.counts)
+    parts = map_timelines(_count_partition, panel, rules, exact)
+    learned = {}
+    if rules.motions is not None:
+        rules.motions.adopt({name: motion_of([part.traces[name] for part in parts]) for name in parts[0].traces})
+        learned = dict(rules.motions.learned)
+    if any(part.moves is None for part in parts):
+        parts = map_timelines(_count_partition, panel, rules, exact)
+    merged = merge_parts([part.moves for part in parts if part.moves is not None], timeline.sets)
     # These columns are saved in place of the table, so they must show the types that it had.
-    kinds = column_names(panel)
-    columns = {variable: _as_given(column, kinds[variable.name]) for variable, column in merged.columns.items()}
-    return replace(merged, columns=columns)
+    merged = as_given(merged, column_names(panel))
+    return replace(merged, counting=Counting(learned, _conditions(timeline, rules)))
 
 
-def _count_partition(rules: MoveRules, partition: Panel) -> Transitions:
-    pairs = read_moves(build_timeline(partition), rules)
-    return _merged(pairs, pairs.weigh(partition.frequencies))
+def _count_partition(rules: MoveRules, timeline: Timeline) -> _Part:
+    partition = timeline.panel
+    traces = {}
+    if rules.motions is not None:
+        # Forecasts need the motions even if no value is missing, and by then the frame may be gone.
+        for name in _table_columns(partition, rules):
+            if name in partition.covariates.frame.columns and name not in rules.motions.learned:
+                traces[name] = trace_motion(partition, name)
+    try:
+        moves = read_moves(timeline, rules)
+    except UnknownMotionError:
+        return _Part(None, traces)
+    return _Part(merge_units(moves, partition.frequencies), traces)
 
 
-def _stacked(parts: Sequence[Transitions]) -> Transitions:
-    """The merged pairs of the partitions, end to end."""
-    left_out: Counter[str] = Counter()
-    for part in parts:
-        left_out += Counter(part.left_out)
-    return Transitions(
-        origin=np.concatenate([part.origin for part in parts]),
-        destination=np.concatenate([part.destination for part in parts]),
-        columns=stacked_columns([part.columns for part in parts]),
-        left_out=dict(left_out),
-        counts=np.concatenate([np.asarray(part.counts) for part in parts]),
-    )
+def _conditions(timeline: Timeline, rules: MoveRules) -> dict[str, UserValue]:
+    """As in `Counting`. Each is named as a message names it."""
+    panel = timeline.panel
+    motions = rules.motions
+    return {
+        "gaps=": rules.sums_gaps,
+        "lags of the state": rules.order,
+        "use of duration": any(is_duration(panel, variable.name) for variable in rules.variables),
+        "absorbing=": rules.absorbing.tolist(),
+        "exact_entry=": timeline.sets[len(panel.states) : -1].tolist(),
+        "followed_until=": len(panel.sequences.codes),
+        "missing=": motions is not None and motions.carries,
+        "advance=": {} if motions is None else dict(motions.advance),
+    }
 
 
-def _merged(pairs: Transitions, counts: Array | None) -> Transitions:
-    """One of each distinct pair, in order of origin, with the total of its `counts`."""
-    example, index = distinct_columns(pairs.columns, len(pairs.origin), beside=[pairs.origin, pairs.destination])
-    if len(example) > limits.DASK_COVARIATE_ROWS:
+def _saved_moves(saved: Transitions, timeline: Timeline, rules: MoveRules) -> Transitions:
+    """The moves of a saved fit, for a model that would have counted the frame as that fit did."""
+    conditions = _conditions(timeline, rules)
+    differing = []
+    if saved.counting is not None:
+        differing = [name for name, value in saved.counting.conditions.items() if conditions.get(name) != value]
+        if rules.motions is not None:
+            rules.motions.adopt(saved.counting.motions)
+    elif rules.sums_gaps and (timeline.panel.sequences.has_gaps or rules.order > 1):
+        differing = ["gaps="]
+    if differing:
         raise ValueError(
-            f"The covariates have more than {limits.DASK_COVARIATE_ROWS:,} distinct combinations. A Dask frame serves "
-            "regression on discrete covariates only: round or bin them, or fit a sample in pandas."
+            "A saved regression keeps only the moves that it counted in its Dask frame, and this model differs from "
+            f"it in {listing(differing)}. Read the frame again."
         )
-    totals = np.bincount(index, counts).astype(float)
-    order = np.argsort(pairs.origin[example], kind="stable")
-    return replace(pairs.take(example[order]), units=None, positions=None, counts=totals[order])
-
-
-def _as_given(column: pd.Series, kind: Kind) -> pd.Series:
-    """Undo what reading did to text and to integers."""
-    if kind is Kind.OTHER and isinstance(column.dtype, pd.CategoricalDtype):
-        return conform(column, label_type(column.dtype), label="")
-    if kind in (Kind.INTEGER, Kind.DURATION):
-        return column.astype(np.int64)
-    return column
+    return saved.with_columns(lambda columns: {v: columns[v] for v in rules.variables if v in columns})

@@ -1,15 +1,17 @@
 """The moves that a regression fits, with their covariates: pairs of adjacent states, and runs of unseen steps."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array
+from memarkov.aliases import Array, UserValue
 from memarkov.data.design.lookup import tidy
-from memarkov.data.design.rows import select_rows
+from memarkov.data.design.motion import Motion
+from memarkov.data.design.rows import row_keys, select_rows
 from memarkov.data.design.variables import Columns, Variable
+from memarkov.data.sequences import distinct
 from memarkov.numerics.arrays import bounds_of, ranges
 
 # The reasons in `Transitions.left_out`, as a summary prints them.
@@ -81,6 +83,16 @@ class Gaps:
         )
 
 
+def distinct_stretches(gaps: Gaps, covariate_row: Array) -> tuple[Array, Array]:
+    """As `distinct`, with the longest first. `covariate_row` (steps,) is equal where the steps' covariates are."""
+    lengths = gaps.lengths
+    by_step = row_keys([ranges(0, lengths), gaps.symbols, covariate_row], len(covariate_row))
+    keys = row_keys([np.add.reduceat(by_step, gaps.bounds[:-1]), gaps.past, gaps.duration], len(gaps))
+    example, index = distinct(keys)
+    by_length = np.argsort(-lengths[example], kind="stable")
+    return example[by_length], np.argsort(by_length)[index]
+
+
 @dataclass(frozen=True)
 class Losses:
     """What became of the values that the table lacks.
@@ -98,6 +110,22 @@ class Losses:
     filled: dict[Hashable, int] = field(default_factory=dict)
     unknown: list[Hashable] = field(default_factory=list)
     positions: Array | None = None
+
+
+@dataclass(frozen=True)
+class Counting:
+    """How the moves of a Dask frame were counted, which a saved fit cannot find out again.
+
+    Attributes
+    ----------
+    motions : dict
+        That of each of the table's covariates.
+    conditions : dict
+        Plain values that differ between two models if they would count the frame differently.
+    """
+
+    motions: dict[Hashable, Motion]
+    conditions: dict[str, UserValue]
 
 
 @dataclass(frozen=True)
@@ -121,6 +149,8 @@ class Transitions:
         `opening_origin`.
     gaps : Gaps or None
     losses : Losses
+    counting : Counting or None
+        None for a table in memory, and for the pairs in a file of format 1.
     """
 
     origin: Array
@@ -133,6 +163,7 @@ class Transitions:
     openings: "Transitions | None" = None
     gaps: Gaps | None = None
     losses: Losses = field(default_factory=Losses)
+    counting: Counting | None = None
 
     def weigh(self, unit_weights: Array | None) -> Array | None:
         """Each pair's weight, or None if all are 1."""
@@ -150,6 +181,13 @@ class Transitions:
         if self.openings is None:
             return found
         return np.append(found, self.openings.units_that_make(moves))
+
+    def with_columns(self, change: Callable[[Columns], dict[Variable, pd.Series]]) -> "Transitions":
+        """The same moves, with what `change` makes of the pairs' columns and of the gaps' columns."""
+        gaps = self.gaps
+        if gaps is not None:
+            gaps = replace(gaps, columns=change(gaps.columns))
+        return replace(self, columns=change(self.columns), gaps=gaps)
 
     def take(self, rows: Array) -> "Transitions":
         """The pairs in some rows, without the other moves."""

@@ -28,6 +28,9 @@ T = TypeVar("T")
 P = TypeVar("P", bound=PanelData)
 Q = TypeVar("Q", bound=PanelData)
 
+# These have a meaning in a formula, unless the table has a column of that name.
+_FORMULA_WORDS = ("duration", "elapsed")
+
 
 @dataclass(frozen=True)
 class Reader:
@@ -145,8 +148,16 @@ def read_partitioned(
     for part in parts:
         left_out.update(part.left_out)
     merged = replace(_joined(panels).collapsed(), clock=clock, left_out=dict(left_out), has_units=False)
+    merged = replace(merged, covariates=_stand_ins(merged, data, reader))
     reader = replace(reader, step=clock, states=merged.states)
     return merged, Source(data, reader, reader.read)
+
+
+def _stand_ins(merged: PanelData, data: UserData, reader: Reader) -> Covariates:
+    """A blank column for each of the frame's that a formula would otherwise take for a word of its own."""
+    roles = (reader.state, reader.time, merged.unit_name)
+    blanks = {name: np.nan for name in _FORMULA_WORDS if name in data.columns and name not in roles}
+    return replace(merged.covariates, frame=merged.covariates.frame.assign(**blanks))
 
 
 def _check_columns(frame: pd.DataFrame, reader: Reader) -> None:

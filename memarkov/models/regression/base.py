@@ -17,7 +17,7 @@ from memarkov.data.design.lookup import follows_the_states, is_time, unit_column
 from memarkov.data.design.motion import Motions, check_advance
 from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.scenarios import unit_scenario
-from memarkov.data.design.sources import column_names, read_transitions
+from memarkov.data.design.sources import column_names, map_timelines, read_transitions
 from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
@@ -36,11 +36,11 @@ from memarkov.models.regression.equations import (
     opening_blocks,
     ordinal_blocks,
 )
-from memarkov.models.regression.evidence import sums_over_draws
+from memarkov.models.regression.evidence import add_sums, sums_over_draws
 from memarkov.models.regression.families import fitted_families
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.observations import CovariateRows, observe, observe_moves
-from memarkov.models.regression.partitioned import sums_over_partitions
+from memarkov.models.regression.partitioned import PortableFit
 from memarkov.models.regression.solver import BlockSolver
 from memarkov.numerics.arrays import Matrix
 from memarkov.numerics.constrained import restore
@@ -167,7 +167,7 @@ class RegressionModel(PanelModel[ResultsT]):
     def _learn(self) -> tuple[Cases, CovariateRows]:
         """Read the moves, settle which origins have a row, and let the formulas learn from the data."""
         panel = self.panel
-        transitions = read_transitions(self.timeline, self.rules)
+        transitions = read_transitions(self.timeline, self.rules, self.exact_entry)
         checks.check_any_moves(panel, transitions)
         has_no_choice = self.structure.allowed.sum(axis=1) == 1
         was_left = self.structure.known & states_left(transitions, panel.weights, len(panel.states))
@@ -244,7 +244,8 @@ class RegressionModel(PanelModel[ResultsT]):
 
     def likelihood_of(self, timeline: Timeline, rules: MoveRules) -> RegressionLikelihood:
         """The likelihood of any timeline whose moves are read by these rules."""
-        cases = Cases.of(timeline.panel, read_transitions(timeline, rules), self.structure.moves)
+        transitions = read_transitions(timeline, rules, self.exact_entry)
+        cases = Cases.of(timeline.panel, transitions, self.structure.moves)
         rows = CovariateRows.of(self.design, self.design.evaluate(cases.columns), len(cases))
         return self._observe(timeline.panel, cases, rows)
 
@@ -355,7 +356,8 @@ class RegressionModel(PanelModel[ResultsT]):
         if self.panel.source is None:
             sums = sums_over_draws(families, moves_by_draw(self.likelihood, x, draws), draws)
         else:
-            sums = sums_over_partitions(families, self.likelihood, self.panel, self.rules)
+            fit = PortableFit.of(self.likelihood, x, families, self.structure.moves)
+            sums = add_sums(map_timelines(fit.sums, self.panel, self.rules, self.exact_entry))
         return from_moments(root, *sums, draws.effective_number, draws.unevenness)
 
     def nearest_valid(self, x: Array) -> Array:

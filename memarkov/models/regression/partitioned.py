@@ -1,59 +1,82 @@
 """Robust errors for a regression on a Dask frame, from a second pass over its partitions."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from memarkov.data.design.moves import MoveRules
-from memarkov.data.design.sources import read_transitions
-from memarkov.data.design.transitions import Transitions
-from memarkov.data.panel import Panel
-from memarkov.data.read.partitions import Source
-from memarkov.data.timeline import build_timeline
-from memarkov.models.regression.by_draw import seen_by_draw
-from memarkov.models.regression.equations import FIRST_STATE
-from memarkov.models.regression.evidence import Sums, add_sums, sums_over_draws
+from memarkov.aliases import Array
+from memarkov.data.design.moves import MoveRules, read_moves
+from memarkov.data.design.rows import distinct_columns, select_rows
+from memarkov.data.design.transitions import stacked_columns
+from memarkov.data.design.variables import Variable
+from memarkov.data.timeline import Timeline
+from memarkov.models.regression.by_draw import moves_by_draw
+from memarkov.models.regression.cases import Cases
+from memarkov.models.regression.equations import Block
+from memarkov.models.regression.evidence import Sums, sums_over_draws
 from memarkov.models.regression.families import Family
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.observations import CovariateRows, observe_moves
 from memarkov.variance.draws import Draws
 
 
-def sums_over_partitions(
-    families: list[Family], likelihood: RegressionLikelihood, panel: Panel, rules: MoveRules
-) -> Sums:
-    """What `sums_over_draws` gives for a panel in memory.
+@dataclass(frozen=True, eq=False)
+class PortableFit:
+    """A fit that can be sent to a worker. A formula cannot, so each case looks up the design row that the fit gave it.
 
-    The fit merged the units away, so each partition reads its own again and sums over them.
+    Attributes
+    ----------
+    x : array (coordinates,)
+    families : list of Family
+    blocks, initial
+        As in `RegressionLikelihood`.
+    moves : bool array (origins, destinations)
+        Those that are possible.
+    columns : dict of Series (distinct cases,)
+    rows : CovariateRows
+        Those of the distinct cases.
     """
-    assert isinstance(panel.source, Source)
-    merged = likelihood.transitions
-    job = partial(_partition_sums, families, replace(rules, sums_gaps=False, motions=None), merged, likelihood.rows)
-    names = [variable.name for variable in merged.columns]
-    return add_sums(panel.source.map(job, names))
 
+    x: Array
+    families: list[Family]
+    blocks: list[Block]
+    initial: Array
+    moves: Array
+    columns: dict[Variable, pd.Series]
+    rows: CovariateRows
 
-def _keys(transitions: Transitions) -> pd.MultiIndex:
-    return pd.MultiIndex.from_arrays([transitions.origin, transitions.destination, *transitions.columns.values()])
+    @classmethod
+    def of(cls, likelihood: RegressionLikelihood, x: Array, families: list[Family], moves: Array) -> "PortableFit":
+        """From the likelihood of the merged moves."""
+        cases = likelihood.cases
+        example, _ = distinct_columns(cases.columns, len(cases))
+        rows = CovariateRows(likelihood.rows.design, likelihood.rows.row_of_each()[example])
+        return cls(x, families, likelihood.blocks, likelihood.initial, moves, select_rows(cases.columns, example), rows)
 
+    def sums(self, rules: MoveRules, timeline: Timeline) -> Sums:
+        """`sums_over_draws` for the units of one partition, which the fit had merged away."""
+        partition = timeline.panel
+        cases = Cases.of(partition, read_moves(timeline, rules), self.moves)
+        rows = self._rows_of(cases)
+        equations = [equation for block in self.blocks for equation in block.equations]
+        destinations = {equation.origin: equation.destinations for equation in equations}
+        observed = observe_moves(
+            destinations, len(partition.states), cases.transitions, lambda origin: rows.part(cases.pairs_from(origin))
+        )
+        first = partition.sequences.first
+        no_units = np.zeros(0, dtype=np.int64)
+        likelihood = RegressionLikelihood(self.blocks, observed, rows, cases, self.initial, first, no_units)
+        draws = Draws(partition)
+        return sums_over_draws(self.families, moves_by_draw(likelihood, self.x, draws), draws)
 
-def _partition_sums(
-    families: list[Family], rules: MoveRules, merged: Transitions, merged_rows: CovariateRows, partition: Panel
-) -> Sums:
-    transitions = read_transitions(build_timeline(partition), rules)
-    # A formula cannot be sent to a worker, so each move looks up the design row that the fit gave it.
-    place_in_merged = _keys(merged).get_indexer(_keys(transitions))
-    if (place_in_merged < 0).any():
-        raise ValueError("The Dask frame gave other rows when it was read again. Persist it, and fit again.")
-    rows = CovariateRows(merged_rows.design, merged_rows.row_of_each()[place_in_merged])
-    destinations = {}
-    for family in families:
-        for equation in family:
-            if equation.origin != FIRST_STATE:
-                destinations[equation.origin] = equation.destinations
-    observed = observe_moves(
-        destinations, len(partition.states), transitions, lambda origin: rows.part(transitions.from_origin(origin))
-    )
-    draws = Draws(partition)
-    return sums_over_draws(families, seen_by_draw(observed, draws), draws)
+    def _rows_of(self, cases: Cases) -> CovariateRows:
+        fitted_rows = self.rows.row_of_each()
+        # Only the distinct cases are joined to the fit's, as their dtypes may differ, which makes that slow.
+        own, index = distinct_columns(cases.columns, len(cases))
+        both = stacked_columns([self.columns, select_rows(cases.columns, own)])
+        first, kind = distinct_columns(both, len(fitted_rows) + len(own))
+        place = first[kind[len(fitted_rows) :]]
+        if (place >= len(fitted_rows)).any():
+            raise ValueError("The Dask frame gave other rows when it was read again. Persist it, and fit again.")
+        return CovariateRows(self.rows.design, fitted_rows[place][index])

@@ -15,11 +15,10 @@ import pandas as pd
 from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.data.design.lookup import is_duration
-from memarkov.data.design.rows import distinct_columns, distinct_rows, row_keys, select_rows
-from memarkov.data.design.transitions import Gaps, opening_origin, rows_from
+from memarkov.data.design.rows import distinct_columns, distinct_rows, select_rows
+from memarkov.data.design.transitions import Gaps, distinct_stretches, opening_origin, rows_from
 from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
-from memarkov.data.sequences import distinct
 from memarkov.data.states import GAP
 from memarkov.likelihood.trellis import Layer, Trellis
 from memarkov.numerics.arrays import blocks, ranges
@@ -165,7 +164,7 @@ class Paths:
 def find_paths(gaps: Gaps, moves: Array) -> Paths:
     """The paths of some stretches, along the `moves` (origins, destinations) that are possible."""
     _, covariate_row = distinct_columns(gaps.columns, len(gaps.symbols))
-    example, index = _distinct_stretches(gaps, covariate_row)
+    example, index = distinct_stretches(gaps, covariate_row)
     covariate_row = covariate_row[ranges(gaps.bounds[example], gaps.lengths[example])]
     gaps = gaps.take(example)
 
@@ -181,16 +180,6 @@ def find_paths(gaps: Gaps, moves: Array) -> Paths:
         factors = [site_of_node[source] * len(moves) + state for source, state in sources_and_states]
         trellises.append(Trellis([replace(layer, factor=own) for layer, own in zip(layers, factors, strict=True)]))
     return Paths(gaps, index, trellises, sites, builder.ends)
-
-
-def _distinct_stretches(gaps: Gaps, covariate_row: Array) -> tuple[Array, Array]:
-    """As `distinct`, with the longest first."""
-    lengths = gaps.lengths
-    by_step = row_keys([ranges(0, lengths), gaps.symbols, covariate_row], len(covariate_row))
-    keys = row_keys([np.add.reduceat(by_step, gaps.bounds[:-1]), gaps.past, gaps.duration], len(gaps))
-    example, index = distinct(keys)
-    by_length = np.argsort(-lengths[example], kind="stable")
-    return example[by_length], np.argsort(by_length)[index]
 
 
 class _Builder:
@@ -281,7 +270,8 @@ class _Builder:
         # An opening move depends on the states alone.
         row = np.where(origin < 0, 0, covariate_row[step])
         example, index = distinct_rows([origin, row, history, duration], len(origin))
-        by_origin = np.argsort(origin[example], kind="stable")
+        # `steps_counted` takes each step's first site, which must not depend on the order of the table's rows.
+        by_origin = np.lexsort((duration[example], history[example], origin[example]))
         example = example[by_origin]
         site_of_node = np.full(self._n_nodes, len(example))
         site_of_node[choosing] = np.argsort(by_origin)[index]

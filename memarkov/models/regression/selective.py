@@ -13,7 +13,7 @@ from scipy import special
 
 from memarkov.aliases import Array
 from memarkov.data.design.lookup import follows_the_states
-from memarkov.data.design.transitions import MISSING_COVARIATE
+from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.design.variables import Variable
 from memarkov.estimation.search import Effort
 from memarkov.models.regression.base import AnyRegression
@@ -41,6 +41,9 @@ def check_losses(model: AnyRegression) -> None:
     transitions = model.likelihood.transitions
     n_lost = transitions.left_out.get(MISSING_COVARIATE)
     if not n_lost:
+        return
+    if isinstance(model.panel.source, Transitions):
+        # A saved fit on a Dask frame does not have the lost moves. They were checked when it was made.
         return
     unknown = transitions.losses.unknown
     whole, kept = _known_models(model)

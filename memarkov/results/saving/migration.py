@@ -224,11 +224,21 @@ def _panel(old: Old) -> records.PanelRecord:
         sampling_weights=old["sampling_weights"],
         censored=None,
         move_weights=None,
-        covariates=old["covariates"] | {"later": None},
+        covariates=_covariates(old),
         counted_moves=_counted_moves(old["source"]),
         reading=None,
         left_out=old["left_out"],
     )
+
+
+def _covariates(panel: Old) -> records.CovariatesRecord:
+    """In version 1 `duration` could only be a column. A panel from a Dask frame now says so by a blank one."""
+    covariates = panel["covariates"] | {"later": None}
+    source = panel["source"]
+    is_covariate = "duration" not in (panel["state_name"], panel["unit_name"], panel["time_name"])
+    if source is not None and is_covariate and any(name == "duration" for name, _ in source["columns"]):
+        covariates["frame"] = covariates["frame"].assign(duration=np.nan)
+    return covariates
 
 
 def _clock(old: Old | None, entry: Array) -> records.ClockRecord | None:
@@ -257,6 +267,11 @@ def _counted_moves(old: Old | None) -> records.CountedMovesRecord | None:
         counts=old["counts"],
         variables=variables,
         left_out=old["left_out"],
+        openings=None,
+        gaps=None,
+        filled=[],
+        unknown=[],
+        counting=None,
     )
 
 

@@ -3,17 +3,15 @@
 from memarkov.data.censoring import Censored
 from memarkov.data.clock import Clock
 from memarkov.data.covariates import Covariates
-from memarkov.data.design.transitions import Transitions
-from memarkov.data.design.variables import Variable
 from memarkov.data.marks import Marks
 from memarkov.data.move_weights import MoveWeights
 from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
 from memarkov.data.sequences import Sequences
+from memarkov.results.saving.counted_moves import counted_moves_from, counted_moves_record
 from memarkov.results.saving.records import (
     CensoredRecord,
     ClockRecord,
-    CountedMovesRecord,
     CovariatesRecord,
     MarksRecord,
     MeaningRecord,
@@ -22,7 +20,6 @@ from memarkov.results.saving.records import (
     PeriodsRecord,
     ReadingRecord,
     SequencesRecord,
-    VariableRecord,
 )
 
 
@@ -45,7 +42,7 @@ def panel_record(panel: Panel) -> PanelRecord:
         censored=_censored_record(panel.censored),
         move_weights=_move_weights_record(panel.move_weights),
         covariates=_covariates_record(panel.covariates),
-        counted_moves=_counted_moves_record(panel.source),
+        counted_moves=counted_moves_record(panel.source),
         reading=_reading_record(panel.reading),
         left_out=panel.left_out,
     )
@@ -70,7 +67,7 @@ def panel_from(record: PanelRecord) -> Panel:
         censored=_censored_from(record["censored"]),
         move_weights=_move_weights_from(record["move_weights"]),
         covariates=_covariates_from(record["covariates"]),
-        source=_counted_moves_from(record["counted_moves"]),
+        source=counted_moves_from(record["counted_moves"]),
         reading=_reading_from(record["reading"]),
         left_out=record["left_out"],
     )
@@ -165,36 +162,6 @@ def _covariates_from(record: CovariatesRecord) -> Covariates:
         rank=record["rank"],
         interleaved=record["interleaved"],
         later=None if record["later"] is None else _marks_from(record["later"]),
-    )
-
-
-def _counted_moves_record(moves: object) -> CountedMovesRecord | None:
-    if moves is None:
-        return None
-    assert isinstance(moves, Transitions)
-    variables = [
-        VariableRecord(name=variable.name, lag=variable.lag, values=column)
-        for variable, column in moves.columns.items()
-    ]
-    return CountedMovesRecord(
-        origin=moves.origin,
-        destination=moves.destination,
-        counts=moves.counts,
-        variables=variables,
-        left_out=moves.left_out,
-    )
-
-
-def _counted_moves_from(record: CountedMovesRecord | None) -> Transitions | None:
-    if record is None:
-        return None
-    columns = {Variable(name=saved["name"], lag=saved["lag"]): saved["values"] for saved in record["variables"]}
-    return Transitions(
-        origin=record["origin"],
-        destination=record["destination"],
-        counts=record["counts"],
-        columns=columns,
-        left_out=record["left_out"],
     )
 
 

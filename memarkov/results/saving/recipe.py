@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import UserValue
+from memarkov.aliases import Label, UserValue
 from memarkov.base.interface import ModelInterface
 from memarkov.data.columns import SAVED_ROWS
 from memarkov.data.design.transitions import Transitions
+from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.panel import Panel
 from memarkov.results.findings import Recipe
 from memarkov.results.saving.namespace import names_used
@@ -80,16 +81,27 @@ def _saved_frame(panel: Panel) -> pd.DataFrame:
 
 def _with_unused_labels(panel: Panel) -> list[Hashable]:
     """The categorical covariates that declare a label which none of their rows has."""
-    columns = list(panel.covariates.frame.items())
+    names = list(panel.covariates.frame.columns)
     if isinstance(panel.source, Transitions):
-        for variable, column in panel.source.columns.items():
-            if variable.name != panel.state_name:
-                columns.append((variable.name, column))
-    names = []
-    for name, column in columns:
-        if column.dtype == "category" and column.nunique() < len(column.cat.categories):
-            names.append(name)
-    return list(dict.fromkeys(names))
+        names += [variable.name for variable in panel.source.columns if variable.name != panel.state_name]
+    return [name for name in dict.fromkeys(names) if _unused_labels(panel, name)]
+
+
+def _unused_labels(panel: Panel, name: Hashable) -> set[Label]:
+    source = panel.source
+    if isinstance(source, Transitions):
+        # The moves of a Dask frame have a column for each lag of a covariate, in the pairs and in the gaps.
+        tables = [source.columns] if source.gaps is None else [source.columns, source.gaps.columns]
+        columns = [column for table in tables for variable, column in table.items() if variable.name == name]
+    else:
+        columns = [panel.covariates.frame[name]]
+    declared = set()
+    used = set()
+    for column in columns:
+        if column.dtype == "category":
+            declared.update(column.cat.categories)
+            used.update(column.dropna().unique())
+    return declared - used
 
 
 def _without_unused_labels(panel: Panel, name: Hashable) -> Panel:
@@ -97,9 +109,14 @@ def _without_unused_labels(panel: Panel, name: Hashable) -> Panel:
         frame = panel.covariates.frame.copy(deep=False)
         frame[name] = frame[name].cat.remove_unused_categories()
         return replace(panel, covariates=replace(panel.covariates, frame=frame))
-    # The transitions of a Dask frame have a column for each lag of a covariate.
-    columns = dict(panel.source.columns)
-    for variable, column in columns.items():
-        if variable.name == name:
-            columns[variable] = column.cat.remove_unused_categories()
-    return replace(panel, source=replace(panel.source, columns=columns))
+    unused = _unused_labels(panel, name)
+
+    def reduced(columns: Columns) -> dict[Variable, pd.Series]:
+        changed = dict(columns)
+        for variable, column in columns.items():
+            if variable.name == name and column.dtype == "category":
+                kept = [label for label in column.cat.categories if label not in unused]
+                changed[variable] = column.cat.set_categories(kept)
+        return changed
+
+    return replace(panel, source=panel.source.with_columns(reduced))

@@ -120,6 +120,52 @@ class VariableRecord(TypedDict):
     values: pd.Series
 
 
+class OpeningsRecord(TypedDict):
+    """The distinct moves before a whole history. An origin of k first states is -(states ** k + those as digits)."""
+
+    origin: np.ndarray
+    destination: np.ndarray
+    counts: np.ndarray | None
+
+
+class GapsRecord(TypedDict):
+    """The distinct stretches that are summed over. Stretch i has the steps `bounds[i]:bounds[i + 1]`."""
+
+    # For each stretch: the states before it, oldest first, and the steps so far in the last of those.
+    past: np.ndarray
+    duration: np.ndarray
+    counts: np.ndarray | None
+    bounds: np.ndarray
+    # For each step: the row of `sets`, a mask (symbols, states), that says where it may end; and its covariates.
+    symbols: np.ndarray
+    sets: np.ndarray
+    variables: list[VariableRecord]
+
+
+class FilledRecord(TypedDict):
+    """The number of steps at which a covariate was filled in."""
+
+    name: Label
+    steps: int
+
+
+class MotionRecord(TypedDict):
+    """How a covariate moves: a clock has a `rate`, and a shared one has `values` at some `ticks`."""
+
+    name: Label
+    kind: Literal["constant", "clock", "shared", "free"]
+    rate: float
+    ticks: np.ndarray | None
+    values: pd.Series | None
+
+
+class CountingRecord(TypedDict):
+    """How the moves were counted. A model that does not meet the `conditions` cannot use them."""
+
+    motions: list[MotionRecord]
+    conditions: dict[str, UserValue]
+
+
 class CountedMovesRecord(TypedDict):
     """What a regression keeps of a Dask frame: each distinct move with its covariates, and how often it occurs."""
 
@@ -128,6 +174,13 @@ class CountedMovesRecord(TypedDict):
     counts: np.ndarray | None
     variables: list[VariableRecord]
     left_out: dict[str, int]
+    openings: OpeningsRecord | None
+    gaps: GapsRecord | None
+    filled: list[FilledRecord]
+    # The covariates that stayed unknown at some step.
+    unknown: list[Label]
+    # Null for the pairs of format 1.
+    counting: CountingRecord | None
 
 
 class PanelRecord(TypedDict):

@@ -24,12 +24,13 @@ def fits():
     separated = frame.assign(y=frame["y"].where(frame["z"] < 2, frame.groupby("id")["y"].cummin()))
     wide = pd.DataFrame(with_gaps(mixed_rows(40, 5)), columns=list("abcde")).assign(w=2)
     students = mm.datasets.load_students()
-    partitioned = dd.from_pandas(frame[["id", "t", "y", "g"]], npartitions=1)
+    with_holes = frame.assign(era=1 * (frame["t"] > 2))[frame.index % 11 != 7]
+    partitioned = dd.from_pandas(with_holes[["id", "t", "y", "g", "era"]], npartitions=1)
 
     regression = mm.RegressionTPM(weekly, "np.abs(x - middle) + C(g)", namespace={"middle": 0.5})
     yield "regression", regression.fit(cov_type="cluster", cov_kwds={"groups": np.arange(40) % 20})
     yield "separated", mm.RegressionTPM(long_panel(separated), "C(z)").fit()
-    yield "dask", mm.RegressionTPM(long_panel(partitioned), "g").fit()
+    yield "dask", mm.RegressionTPM(long_panel(partitioned), "g + era + lag(y, 2)").fit()
     yield "wide", mm.MarkovChain(mm.Panel.from_wide(wide, list("abcde"), times=range(5), freq_weights="w")).fit()
     yield "counts", mm.MarkovChain(mm.Panel.from_counts(students, origin="from", destination="to", count="count")).fit()
     yield "sequences", mm.FiniteMarkovMixture(mm.Panel.from_sequences(mixed_rows(40, 5).tolist()), 2).fit()
