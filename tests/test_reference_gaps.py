@@ -60,7 +60,7 @@ def test_heckman_and_willis(formula, deviance, read_reference):
 
 
 def test_five_models_share_one_table_on_a_survey_with_gaps(survey):
-    panel = mm.Panel.from_long(survey[survey["year"] <= 1990], "works", unit="id", time="year")
+    panel = mm.Panel.from_long(survey, "works", unit="id", time="year")
     models = [
         mm.MarkovChain(panel),
         mm.MatrixBetaMixture(panel),
