@@ -26,15 +26,16 @@ from memarkov.variance.draws import ErrorModel
 class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
     """A chain whose transition probabilities depend on covariates.
 
-    It uses the observed adjacent pairs that have complete covariates. The covariates in the row of time t
-    drive the move from t - 1 to t.
+    The covariates in the row of time t drive the move from t - 1 to t. Where the table has none, they follow from
+    how each moves in the fitted data: constant within units, as a clock, or shared by all units at each time.
 
     Parameters
     ----------
     panel : Panel
     formula : str
         A patsy right-hand side. `lag(x)` is the unit's value at t - 1, `lag(state, 2)` gives second-order
-        dependence, and `elapsed` counts the steps since the unit's first observation.
+        dependence, `elapsed` counts the steps since the unit's first observation, and `duration` those so far in
+        the origin state.
     link : {"logit", "probit", "log", "neglog", "ordinal"}
         Multinomial logit, probit for two destinations, exp(z b), the paper's exp(-z b), or cumulative logit for
         ordered states.
@@ -49,13 +50,16 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
         For the ordinal link: each origin's own, or one set that each origin shifts.
     initial : str, optional
         A formula for the first state, as a multinomial logit.
-    conditional, absorbing, forbidden
+    conditional, absorbing, forbidden, exact_entry, followed_until
         As in `MarkovChain`.
     gaps : {"exact", "pairs", "truncate"}
-        With the first two, the moves across a gap are left out and counted. "truncate" also leaves out the pairs
-        after a unit's first gap.
-    missing : {None, "drop"}
-        With either, the moves that lack a covariate are left out and counted.
+        Sum over the unseen states, use only the moves whose states and lagged states were all seen, or end each unit
+        at its first gap.
+    missing : {None, "previous", "drop"}
+        For a covariate that stays unknown. By default its moves are left out and counted, and the fit is refused if
+        they are unlike the rest. "previous" carries the unit's last value forward, and "drop" skips the check.
+    advance : dict, optional
+        Covariates that move on by so much each step, such as `{"age": 1}`, for those that are no exact clocks.
     namespace : dict, optional
         Functions and constants for the formulas, beyond those visible to the caller.
 
