@@ -216,6 +216,11 @@ def test_levels_of_times_at_which_nobody_is_seen_are_blank_and_not_charged():
     assert fit.transition_matrix({"t": 4}).notna().all(axis=None)
 
 
+def test_a_lag_that_no_sequence_is_long_enough_for_is_refused():
+    with pytest.raises(ValueError, match="too few for the formula's lags"):
+        mm.RegressionTPM(mm.Panel.from_wide(with_gaps(mixed_rows(50, 3))), "lag(state, 3)")
+
+
 def test_a_long_gap_does_not_underflow():
     frame = pd.DataFrame({"id": 0, "t": np.r_[0:200, 3000:3200], "y": np.random.default_rng(0).integers(2, size=400)})
     panel = long_panel(frame)

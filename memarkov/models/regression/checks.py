@@ -8,6 +8,7 @@ from memarkov.data.design.formulas import Design, sides
 from memarkov.data.design.transitions import ACROSS_GAP, Transitions
 from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
+from memarkov.data.states import GAP
 from memarkov.likelihood.links import LINKS
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.likelihood import RegressionLikelihood
@@ -77,7 +78,9 @@ def check_gaps(gaps: str, missing: str | None, has_exact_entry: bool) -> None:
 
 def check_any_moves(panel: Panel, transitions: Transitions) -> None:
     """Some move is left to fit."""
-    if len(transitions.origin) or transitions.gaps is not None:
+    gaps = transitions.gaps
+    # The first steps of a stretch may be opening moves, to which the formula does not apply.
+    if len(transitions.origin) or (gaps is not None and (gaps.lengths > (gaps.past == GAP).sum(axis=1)).any()):
         return
     unknown = transitions.losses.unknown
     if unknown:
