@@ -9,7 +9,7 @@ import pandas as pd
 
 from memarkov import limits
 from memarkov.aliases import Array
-from memarkov.data.design.rows import distinct_columns
+from memarkov.data.design.rows import distinct_columns, row_keys
 from memarkov.data.design.transitions import (
     ACROSS_GAP,
     AFTER_GAP,
@@ -22,6 +22,7 @@ from memarkov.data.design.transitions import (
     stacked_columns,
 )
 from memarkov.data.design.variables import Kind, conform, label_type
+from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import bounds_of
 
 # In the order in which a table in memory lists them.
@@ -116,6 +117,38 @@ def _merged_gaps(gaps: Gaps, frequencies: Array | None) -> Gaps:
         )
     totals = np.bincount(index, gaps.weigh(frequencies)).astype(float)
     return replace(gaps.take(example), units=None, positions=None, counts=totals)
+
+
+def count_lost(panel: Panel, positions: Array) -> pd.Series:
+    """How many units lose each move, by a key for its sequence, entry time and step. It ends at one of `positions`."""
+    sequences = panel.sequences
+    if not len(positions):
+        return pd.Series(np.zeros(0), np.zeros(0, dtype=np.uint64))
+    units = sequences.owner(positions)
+    return pd.Series(panel.copies[units]).groupby(_move_keys(panel, units, positions)).sum()
+
+
+def lost_positions(panel: Panel, parts: Sequence[pd.Series]) -> Array | None:
+    """Where the lost moves end in the merged panel, from each partition's `count_lost`.
+
+    It is None if units with the same sequence lose different moves, as they do by blank cells.
+    """
+    lost = pd.concat(parts).groupby(level=0).sum()
+    if lost.empty:
+        return np.zeros(0, dtype=np.int64)
+    units = panel.sequences.owners()
+    place = lost.index.get_indexer(_move_keys(panel, units, np.arange(len(units))))
+    positions = np.flatnonzero(place >= 0)
+    n_units = np.bincount(place[positions], panel.copies[units[positions]], minlength=len(lost))
+    if not np.array_equal(n_units, lost):
+        return None
+    return positions
+
+
+def _move_keys(panel: Panel, units: Array, positions: Array) -> Array:
+    sequences = panel.sequences
+    elapsed = positions - sequences.starts[units]
+    return row_keys([sequences.keys[units], panel.entry[units].astype(float), elapsed], len(units))
 
 
 def as_given(moves: Transitions, kinds: Mapping[Hashable, Kind]) -> Transitions:

@@ -147,8 +147,13 @@ def trace_motion(panel: Panel, name: Hashable) -> Trace:
     rises = None
     if values.dtype.kind in "if" and np.isfinite(codes).all():
         rises = _rises(codes, positions, follows)
-    times = _times(panel, units, positions - panel.sequences.starts[units])
-    return Trace(n_values, changes, rises, _by_time(values, times))
+    # Most covariates are not shared, and the first few rows show it.
+    for rows in (slice(_GLANCE), slice(None)):
+        elapsed = positions[rows] - panel.sequences.starts[units[rows]]
+        by_time = _by_time(values.iloc[rows], _times(panel, units[rows], elapsed))
+        if by_time is None:
+            break
+    return Trace(n_values, changes, rises, by_time)
 
 
 def _comparable(values: pd.Series) -> Array:
@@ -162,18 +167,25 @@ def _comparable(values: pd.Series) -> Array:
 
 def _rises(values: Array, positions: Array, follows: Array) -> _Rises:
     """`follows` marks the intervals from one value to the next that lie within a unit."""
-    rises = np.diff(values)[follows].astype(float)
-    steps = np.diff(positions)[follows]
-    lengths = np.flatnonzero(np.bincount(steps))
-    least = np.full(steps.max(initial=0) + 1, np.inf)
+    rises = np.diff(values)
+    steps = np.diff(positions)
+    # Most intervals are single steps, which are quicker to take together.
+    single = rises[follows & (steps == 1)]
+    longer = np.flatnonzero(follows & (steps > 1))
+    lengths, length_of = np.unique(steps[longer], return_inverse=True)
+    least = np.full(len(lengths), np.inf)
     greatest = -least
-    np.minimum.at(least, steps, rises)
-    np.maximum.at(greatest, steps, rises)
+    np.minimum.at(least, length_of, rises[longer].astype(float))
+    np.maximum.at(greatest, length_of, rises[longer].astype(float))
+    if len(single):
+        lengths = np.append(lengths, 1)
+        least = np.append(least, single.min())
+        greatest = np.append(greatest, single.max())
     return _Rises(
-        total=rises.sum(),
-        total_steps=steps.sum(),
+        total=single.sum() + rises[longer].sum(),
+        total_steps=len(single) + steps[longer].sum(),
         largest=np.abs(values).max(initial=0),
-        extremes=np.append(least[lengths], greatest[lengths]),
+        extremes=np.append(least, greatest),
         steps=np.tile(lengths, 2),
     )
 
@@ -181,11 +193,9 @@ def _rises(values: Array, positions: Array, follows: Array) -> _Rises:
 def _by_time(values: pd.Series, times: Array) -> pd.Series | None:
     """The value at each distinct time, in order of time, or None if some time has two."""
     codes = _comparable(values)
-    # Most covariates are not shared, and the first few rows show it.
-    for rows in (slice(_GLANCE), slice(None)):
-        example, time_of_row = distinct(times[rows])
-        if not np.array_equal(codes[rows], codes[example][time_of_row]):
-            return None
+    example, time_of_row = distinct(times)
+    if not np.array_equal(codes, codes[example][time_of_row]):
+        return None
     return values.iloc[example].set_axis(times[example])
 
 

@@ -1,17 +1,19 @@
 """A panel's columns and moves wherever its table is: in memory, in Dask partitions, or merged in a saved file."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+import pandas as pd
+
 from memarkov.aliases import UserValue
 from memarkov.data.design.lookup import ELAPSED, follows_the_states, is_duration, is_time
-from memarkov.data.design.merging import as_given, merge_parts, merge_units
+from memarkov.data.design.merging import as_given, count_lost, lost_positions, merge_parts, merge_units
 from memarkov.data.design.motion import Trace, UnknownMotionError, motion_of, trace_motion
 from memarkov.data.design.moves import MoveRules, read_moves
 from memarkov.data.design.transitions import Counting, Transitions
-from memarkov.data.design.variables import DURATION, Kind
+from memarkov.data.design.variables import DURATION, Kind, Variable
 from memarkov.data.follow_up import LAST_VISIT, ExactEntry
 from memarkov.data.panel import Panel
 from memarkov.data.read.partitions import Source
@@ -40,6 +42,12 @@ def column_names(panel: Panel) -> dict[Hashable, Kind]:
     if source is not None and panel.state_name in kinds:
         kinds[panel.state_name] = Kind.STATE
     return kinds
+
+
+def table_columns(panel: Panel, variables: Sequence[Variable]) -> list[Hashable]:
+    """The columns of the user's table that some variables read, other than the state and the time."""
+    names = dict.fromkeys(variable.name for variable in variables)
+    return [name for name in names if not is_time(panel, name) and not follows_the_states(panel, name)]
 
 
 def read_transitions(timeline: Timeline, rules: MoveRules, exact: ExactEntry | None = None) -> Transitions:
@@ -84,16 +92,11 @@ def map_timelines(
     if rules.motions is not None:
         rules = replace(rules, motions=rules.motions.detached())
     job = partial(_on_timeline, partial(function, rules), exact)
-    names = _table_columns(panel, rules)
+    names = table_columns(panel, rules.variables)
     if not names:
         # The distinct sequences and their entry times say all that the formula asks, so the frame is not read.
         return [job(replace(panel, has_units=True, source=None))]
     return panel.source.map(job, names)
-
-
-def _table_columns(panel: Panel, rules: MoveRules) -> list[Hashable]:
-    names = dict.fromkeys(variable.name for variable in rules.variables)
-    return [name for name in names if not is_time(panel, name) and not follows_the_states(panel, name)]
 
 
 def _on_timeline(function: Callable[[Timeline], T], exact: ExactEntry | None, partition: Panel) -> T:
@@ -104,10 +107,21 @@ def _on_timeline(function: Callable[[Timeline], T], exact: ExactEntry | None, pa
 
 
 class _Part(NamedTuple):
-    """A partition's merged moves, or None if they need a motion that is not known yet; and its traces of those."""
+    """What a partition returns.
 
-    moves: Transitions | None
+    Attributes
+    ----------
+    traces : dict
+        Those of the covariates whose motions are not known yet.
+    moves : Transitions or None
+        Merged. None if they cannot be read without one of those motions.
+    lost : Series or None
+        From `count_lost`.
+    """
+
     traces: dict[Hashable, Trace]
+    moves: Transitions | None = None
+    lost: pd.Series | None = None
 
 
 def _count_frame(timeline: Timeline, rules: MoveRules, exact: ExactEntry | None) -> Transitions:
@@ -125,7 +139,8 @@ def _count_frame(timeline: Timeline, rules: MoveRules, exact: ExactEntry | None)
     merged = merge_parts([part.moves for part in parts if part.moves is not None], timeline.sets)
     # These columns are saved in place of the table, so they must show the types that it had.
     merged = as_given(merged, column_names(panel))
-    return replace(merged, counting=Counting(learned, _conditions(timeline, rules)))
+    losses = replace(merged.losses, positions=lost_positions(panel, [part.lost for part in parts]))
+    return replace(merged, losses=losses, counting=Counting(learned, _conditions(timeline, rules)))
 
 
 def _count_partition(rules: MoveRules, timeline: Timeline) -> _Part:
@@ -133,14 +148,15 @@ def _count_partition(rules: MoveRules, timeline: Timeline) -> _Part:
     traces = {}
     if rules.motions is not None:
         # Forecasts need the motions even if no value is missing, and by then the frame may be gone.
-        for name in _table_columns(partition, rules):
+        for name in table_columns(partition, rules.variables):
             if name in partition.covariates.frame.columns and name not in rules.motions.learned:
                 traces[name] = trace_motion(partition, name)
     try:
         moves = read_moves(timeline, rules)
     except UnknownMotionError:
-        return _Part(None, traces)
-    return _Part(merge_units(moves, partition.frequencies), traces)
+        return _Part(traces)
+    assert moves.losses.positions is not None
+    return _Part(traces, merge_units(moves, partition.frequencies), count_lost(partition, moves.losses.positions))
 
 
 def _conditions(timeline: Timeline, rules: MoveRules) -> dict[str, UserValue]:

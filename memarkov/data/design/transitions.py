@@ -104,7 +104,7 @@ class Losses:
     unknown : list
         The covariates that stayed unknown at some step, other than before a unit's entry.
     positions : int array or None
-        Where the moves that are left out end. None if the moves were merged.
+        Where the moves that are left out end. None if a Dask frame merged units that lose different moves.
     """
 
     filled: dict[Hashable, int] = field(default_factory=dict)

@@ -13,11 +13,11 @@ from memarkov.base.interface import Coverage, Refit
 from memarkov.base.model import PanelModel, Predicts, ResultsT
 from memarkov.data.design.factors import FORMAT_1
 from memarkov.data.design.formulas import Design, as_term_list
-from memarkov.data.design.lookup import follows_the_states, is_time, unit_columns
+from memarkov.data.design.lookup import unit_columns
 from memarkov.data.design.motion import Motions, check_advance
 from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.scenarios import unit_scenario
-from memarkov.data.design.sources import column_names, map_timelines, read_transitions
+from memarkov.data.design.sources import column_names, map_timelines, read_transitions, table_columns
 from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
@@ -129,7 +129,7 @@ class RegressionModel(PanelModel[ResultsT]):
             "thresholds": thresholds,
             "initial": initial or None,
             "missing": missing,
-            "advance": check_advance(advance, self._table_columns()),
+            "advance": check_advance(advance, table_columns(self.panel, self.design.variables)),
             "namespace": names_used,
         }
         self.order = checks.order_of(self.panel, self.design)
@@ -147,12 +147,6 @@ class RegressionModel(PanelModel[ResultsT]):
             own[solver.block.entries] = solver.null
             null = np.hstack([null, own])
         self.coefficients = FittedCoefficients(layout, null)
-
-    def _table_columns(self) -> list[Hashable]:
-        """The columns of the user's table that the formula for the moves reads, other than the state and the time."""
-        panel = self.panel
-        names = dict.fromkeys(variable.name for variable in self.design.variables)
-        return [name for name in names if not is_time(panel, name) and not follows_the_states(panel, name)]
 
     def _move_rules(self) -> MoveRules:
         options = self.options

@@ -42,6 +42,7 @@ def counted_moves_record(moves: object) -> CountedMovesRecord | None:
         gaps=_gaps_record(moves.gaps),
         filled=[FilledRecord(name=name, steps=steps) for name, steps in moves.losses.filled.items()],
         unknown=moves.losses.unknown,
+        lost=moves.losses.positions,
         counting=_counting_record(moves.counting),
     )
 
@@ -50,6 +51,7 @@ def counted_moves_from(record: CountedMovesRecord | None) -> Transitions | None:
     """The `source` of a saved panel."""
     if record is None:
         return None
+    filled = {saved["name"]: saved["steps"] for saved in record["filled"]}
     return Transitions(
         origin=record["origin"],
         destination=record["destination"],
@@ -58,7 +60,7 @@ def counted_moves_from(record: CountedMovesRecord | None) -> Transitions | None:
         left_out=record["left_out"],
         openings=_openings_from(record["openings"]),
         gaps=_gaps_from(record["gaps"]),
-        losses=Losses({saved["name"]: saved["steps"] for saved in record["filled"]}, record["unknown"]),
+        losses=Losses(filled, record["unknown"], record["lost"]),
         counting=_counting_from(record["counting"]),
     )
 

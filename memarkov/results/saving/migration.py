@@ -271,6 +271,7 @@ def _counted_moves(old: Old | None) -> records.CountedMovesRecord | None:
         gaps=None,
         filled=[],
         unknown=[],
+        lost=None,
         counting=None,
     )
 

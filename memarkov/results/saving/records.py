@@ -179,6 +179,8 @@ class CountedMovesRecord(TypedDict):
     filled: list[FilledRecord]
     # The covariates that stayed unknown at some step.
     unknown: list[Label]
+    # The positions at which the moves in `left_out` end. Null if units with one sequence differ in that.
+    lost: np.ndarray | None
     # Null for the pairs of format 1.
     counting: CountingRecord | None
 
