@@ -142,7 +142,10 @@ class ModelInterface(GenericLikelihoodModel):
                 "those labels say, make them missing values."
             )
         if panel.move_weights is not None and not self.takes_move_weights:
-            raise ValueError(f"{name} does not take move_weights=. Read the table without, or weigh units by weights=.")
+            raise ValueError(
+                f"{name} does not take move_weights=, since its likelihood is no sum over moves. MarkovChain and "
+                "RegressionTPM do. Read the table without, or weigh units by weights=."
+            )
 
     def set_layout(self, layout: Layout, df_model: float | None = None) -> None:
         """Give the model its coordinates. `df_model` is the number of parameters, unless the data determine fewer."""
@@ -179,6 +182,7 @@ class ModelInterface(GenericLikelihoodModel):
     takes_count_tables: ClassVar[bool] = False
     # Whether its likelihood reads the timeline, and so takes censored states, `exact_entry` and `followed_until`.
     takes_sets: ClassVar[bool] = False
+    # Whether its likelihood is a sum over moves, which can then be weighted and clustered one by one.
     takes_move_weights: ClassVar[bool] = False
     gap_choices: ClassVar[tuple[str, ...]] = ("exact", "truncate")
 
@@ -273,6 +277,14 @@ class ModelInterface(GenericLikelihoodModel):
         """What robust errors rest on, given a root of the model's own covariance."""
         return from_scores(self.likelihood.scores(x), root, self.draws_along_timeline(draws))
 
+    def unit_terms(self, x: Array) -> Array:
+        """Each unit's term (units,) of the log-likelihood, with any move weights but without its own weight."""
+        return self.likelihood.logpmf(x)
+
+    def scores_by_draw(self, x: Array, draws: Draws) -> Matrix:
+        """The weighted scores (draws, coordinates) of clusters that split units, if it `takes_move_weights`."""
+        raise NotImplementedError
+
     def saved_source(self) -> Transitions | None:
         """What a saved fit keeps in place of a Dask frame, if it needs more than the patterns."""
         return None
@@ -303,7 +315,7 @@ class ModelInterface(GenericLikelihoodModel):
         """The same draws, of units that are as long as their timelines."""
         if self.timeline.panel is self.panel:
             return draws
-        return Draws(self.timeline.panel, draws.clusters)
+        return replace(draws, panel=self.timeline.panel)
 
     def structure_of(self, panel: Panel) -> Structure:
         """The structure that the model would have on another panel in its states."""

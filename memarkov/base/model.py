@@ -126,7 +126,7 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
         """Each unit's weighted term of the log-likelihood."""
         model, x = self._point(params)
         weights = self.panel.unit_weights
-        return weights * np.where(weights > 0, model.likelihood.logpmf(x), 0)
+        return weights * np.where(weights > 0, model.unit_terms(x), 0)
 
     def nloglikeobs(self, params: UserValue) -> Array:
         """The negative of `loglikeobs`."""
@@ -174,8 +174,9 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
             "robust" allows for differences between units, and is the default. "nonrobust" gives the model's own
             errors, which count tables and single sequences get by default.
         cov_kwds : dict, optional
-            For "cluster", `groups` is a column name or one value per unit. `use_correction=False` gives the plain
-            sandwich, which needs many units or clusters.
+            For "cluster", `groups` is a column name or one value per unit. In a chain or a regression it may vary
+            within units, as the time column does. `use_correction=False` gives the plain sandwich, which needs many
+            units or clusters.
         maxiter : int
             The limit on Newton steps from any one start.
         rng : Generator or int, optional
@@ -187,7 +188,8 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
         -------
         PanelResults
         """
-        errors = read_error_model(self.panel, cov_type, cov_kwds)
+        steps = self.timeline.panel if self.takes_move_weights else None
+        errors = read_error_model(self.panel, cov_type, cov_kwds, steps)
         effort = Effort(reproducible(rng), whole_number(maxiter, "maxiter", 0))
         if start_params is None:
             return self.results_from(self.maximize(self.panel.weights, effort), errors)

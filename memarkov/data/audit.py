@@ -14,7 +14,7 @@ _STATES_IN_READABLE_MATRIX = 20
 
 
 def audit(panel: PanelData) -> Summary:
-    """Units are counted with their frequency weights; only the transition counts use sampling weights."""
+    """Units are counted with their frequency weights; only the transition counts use the other weights."""
     counts = panel.sequences.counts(panel.frequencies)
     moves = panel.transition_counts()
     facts = [
@@ -28,7 +28,7 @@ def audit(panel: PanelData) -> Summary:
         tables.append(_state_table(panel, counts))
     if len(panel.states) <= _STATES_IN_READABLE_MATRIX:
         title = "Transition counts"
-        if panel.sampling_weights is not None:
+        if panel.is_weighted:
             title += " (weighted)"
         cells = moves.apply(lambda column: column.map(count))
         tables.append(Table.from_frame(cells, f"{title}, origins by destinations"))
@@ -113,6 +113,8 @@ def _notes(panel: PanelData) -> list[str]:
     if n_weightless:
         noun = "rows" if panel.is_count_table else "units"
         notes.append(f"{n_weightless:,} {noun} have weight zero and do not affect a fit.")
+    if panel.move_weights is not None:
+        notes.append(move_weights_note(panel))
     if not panel.is_count_table:
         notes.append("Late entries start after the panel's first time, and dropouts end before its last.")
     notes.append(left_out_note(panel) or "Nothing was left out.")
@@ -137,6 +139,18 @@ def censored_note(panel: PanelData) -> str:
     for total, (label, states) in zip(totals, panel.censored.meanings(panel.states).items(), strict=True):
         parts.append(f"{label!r} is one of {listing(states)} ({count(total)} observations)")
     return f"Censored states: {'; '.join(parts)}."
+
+
+def move_weights_note(panel: PanelData) -> str:
+    """Sentences on the weights of the moves, for a panel that has them."""
+    weights = panel.move_weights
+    assert weights is not None
+    note = f"Each move is weighted by {weights.describe()}, scaled to a mean of 1. These count as sampling weights."
+    steps = panel.sequences.first_steps()
+    n_weightless = panel.copies[panel.sequences.owner(steps[weights.values[steps] == 0])].sum()
+    if n_weightless:
+        note += f" {count(n_weightless)} move(s) have weight zero."
+    return note
 
 
 def left_out_note(panel: PanelData) -> str:

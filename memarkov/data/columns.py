@@ -184,7 +184,7 @@ def unit_groups(panel: PanelData, given: UserValue, role: str) -> tuple[Array, p
     labels : pandas.Index (groups,)
         In order of appearance.
     """
-    if _names_columns(panel, given):
+    if names_columns(panel, given):
         parts = [unit_groups(panel, name, role) for name in given]
         if len(parts) == 1:
             return parts[0]
@@ -199,7 +199,7 @@ def unit_groups(panel: PanelData, given: UserValue, role: str) -> tuple[Array, p
     return codes, labels
 
 
-def _names_columns(panel: PanelData, given: UserValue) -> bool:
+def names_columns(panel: PanelData, given: UserValue) -> bool:
     """Whether a list holds the names of columns, perhaps misspelt, and not a label for each unit or row."""
     if not isinstance(given, list | tuple) or not given or not all(isinstance(name, str) for name in given):
         return False

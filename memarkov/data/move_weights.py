@@ -22,7 +22,8 @@ class MoveWeights:
     is_lagged : bool
         Whether a move took the value in the row where it starts, and not in the row where it ends.
     values : array (positions,)
-        The weight of the move that ends at each position. It is 0 where none does: at a first state, and in a gap.
+        The weight of the move that each step is part of, so all the steps of a gap have the same. No step ends at a
+        unit's first position, which holds its last weight instead: that of any step after its last row, or NaN.
     """
 
     column: Hashable
@@ -40,11 +41,30 @@ class MoveWeights:
         return str(self.column)
 
     def as_column(self, sequences: Sequences) -> Array:
-        """For each position, the value that its row had, or NaN if no move took it."""
+        """For each position, the value that its row had, or NaN if no move can take it."""
         weighing, ends = weighing_positions(sequences, self.is_lagged)
         column = np.full(len(self.values), np.nan)
+        column[sequences.bounds[1:] - 1] = self.last(sequences)
         column[weighing] = self.values[ends]
         return column
+
+    def last(self, sequences: Sequences) -> Array:
+        """Each unit's weight (units,) for the steps after its last row, or NaN if it has none."""
+        return self.values[sequences.starts]
+
+    def scaled(self, sequences: Sequences, unit_weights: Array) -> Array:
+        """The weights (positions,) with a mean of 1 over the moves of these weighted units, and 1 at a first state."""
+        values = self.values.copy()
+        values[sequences.starts] = 0
+        # Dividing by the largest first keeps the sum from overflowing.
+        values /= values.max() or 1
+        _, ends = weighing_positions(sequences, self.is_lagged)
+        of_moves = unit_weights[sequences.owners()[ends]]
+        total = of_moves @ values[ends]
+        if total > 0:
+            values *= of_moves.sum() / total
+        values[sequences.starts] = 1
+        return values
 
     def keys(self, sequences: Sequences) -> Array:
         """A 64-bit hash of each unit's weights."""

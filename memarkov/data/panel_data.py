@@ -111,6 +111,18 @@ class PanelData:
         weights = counted * (self.sampling_weights / self.sampling_weights.max())
         return weights * (counted.sum() / weights.sum())
 
+    @cached_property
+    def step_weights(self) -> Array | None:
+        """The move weights by position, with a mean of 1 over the moves and 1 at a first state. None without them."""
+        if self.move_weights is None:
+            return None
+        return self.move_weights.scaled(self.sequences, self.unit_weights)
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether there are sampling or move weights, either of which makes the likelihood a pseudo-likelihood."""
+        return self.sampling_weights is not None or self.move_weights is not None
+
     @property
     def copies(self) -> Array:
         """How many units each stands for."""
@@ -154,13 +166,18 @@ class PanelData:
 
     @cached_property
     def totals(self) -> Array:
-        """The weighted count of each of `sequences.events`."""
+        """The count of each of `sequences.events`, under the weights of the units alone."""
         return self.sequences.totals(self.weights)
 
     @cached_property
     def counts(self) -> EventCounts:
         """The weighted counts of first states and moves."""
-        return self.sequences.counts(self.weights)
+        sequences = self.sequences
+        if self.step_weights is None:
+            return sequences.counts(self.weights)
+        events = sequences.events
+        weights = self.step_weights * np.repeat(self.unit_weights, sequences.lengths)
+        return sequences.by_kind(np.bincount(events.ids, weights, minlength=events.size)[: events.size])
 
     @cached_property
     def first_shares(self) -> Array:
@@ -214,7 +231,7 @@ class PanelData:
     def transition_counts(self) -> pd.DataFrame:
         """The weighted counts of one-step moves, origins by destinations. Moves across gaps are not in it."""
         moves = self.counts.moves
-        if self.sampling_weights is None:
+        if not self.is_weighted:
             moves = moves.round().astype(np.int64)
         return pd.DataFrame(moves, self.state_index("from"), self.state_index("to"), copy=True)
 

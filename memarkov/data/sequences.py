@@ -159,6 +159,12 @@ class Sequences:
         """The units of a few positions."""
         return np.searchsorted(self.bounds, positions, side="right") - 1
 
+    def first_steps(self) -> Array:
+        """For each move, the position at which its first step ends."""
+        is_origin = self.codes != GAP
+        is_origin[self.bounds[1:] - 1] = False
+        return np.flatnonzero(is_origin) + 1
+
     def take(self, units: Array, lengths: Array | None = None) -> "Sequences":
         """Some of the units, or only their first `lengths` positions."""
         if lengths is None:
@@ -305,8 +311,12 @@ class Sequences:
 
     def counts(self, weights: Array | None) -> EventCounts:
         """`totals`, by kind of event."""
+        return self.by_kind(self.totals(weights))
+
+    def by_kind(self, totals: Array) -> EventCounts:
+        """Any totals (events,) of `events`, by kind."""
         n = self.n_states
-        first, moves, gaps = np.split(self.totals(weights), [n, n + n * n])
+        first, moves, gaps = np.split(totals, [n, n + n * n])
         _, origin, destination = self.events.gaps.T
         across_gaps = np.bincount(origin * n + destination, gaps, minlength=n * n)
         return EventCounts(first, moves.reshape(n, n), across_gaps.reshape(n, n))

@@ -81,7 +81,7 @@ class Timeline:
 
     def extended(self, steps: int, state: int) -> "Timeline":
         """Each unit with `state` seen `steps` after its end, or with 0 steps at its end. It has no covariates there."""
-        panel = replace(self.panel, sequences=self.panel.sequences.extended(steps, state))
+        panel = replace(self.panel, sequences=self.panel.sequences.extended(steps, state), move_weights=None)
         if not self.has_sets:
             return build_timeline(panel)
         symbols = self.as_sequences().extended(steps, state).codes
@@ -126,6 +126,7 @@ def build_timeline(panel: Panel, exact: ExactEntry | None = None, follow_up: boo
     if exact is not None:
         followed = follow(panel, exact, follow_up)
         lengths = followed.lengths
+        _check_last_weights(panel, lengths)
     longer = lengthened(panel, lengths)
     sequences = longer.sequences
     symbols = sequences.codes.copy()
@@ -224,6 +225,19 @@ def _check_follow_up(panel: Panel, until: Array, entry: Array, is_absorbed: Arra
         )
 
 
+def _check_last_weights(panel: Panel, lengths: Array) -> None:
+    """Refuse a unit that is followed past its last row, and has no move weight for those steps."""
+    if panel.move_weights is None:
+        return
+    is_followed = (lengths > panel.sequences.lengths) & (panel.unit_weights > 0)
+    lacking = np.flatnonzero(is_followed & np.isnan(panel.move_weights.last(panel.sequences)))
+    if len(lacking):
+        raise ValueError(
+            f"{panel.name_unit(lacking[0])} is followed past its last row, so move_weights= "
+            f"({panel.move_weights.column!r}) needs a finite number there that is not negative."
+        )
+
+
 def _check_size(panel: Panel, lengths: Array, cause: str) -> None:
     added = lengths - panel.sequences.lengths
     n_added = added.sum(dtype=float)
@@ -252,7 +266,7 @@ def lengthened(panel: Panel, lengths: Array) -> Panel:
         covariates = replace(covariates, rows=rows, later=None)
     move_weights = panel.move_weights
     if move_weights is not None:
-        values = np.zeros(bounds[-1])
+        values = np.repeat(np.nan_to_num(move_weights.last(sequences)), lengths)
         values[old] = move_weights.values
         move_weights = replace(move_weights, values=values)
     return replace(panel, sequences=longer, covariates=covariates, move_weights=move_weights)

@@ -1,6 +1,7 @@
-"""Frequency and sampling weights: reading them, and refusing those that cannot be used."""
+"""Frequency, sampling and move weights: reading them, and refusing those that cannot be used."""
 
 import re
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import TypeVar
 
@@ -12,6 +13,8 @@ from memarkov.data.columns import per_unit
 from memarkov.data.frames import EmptyDataError, get_column, plain
 from memarkov.data.move_weights import MoveWeights, weighing_positions
 from memarkov.data.panel_data import PanelData
+from memarkov.data.states import GAP
+from memarkov.numerics.arrays import ranges
 
 P = TypeVar("P", bound=PanelData)
 
@@ -51,7 +54,8 @@ def with_move_weights(panel: P, given: UserValue) -> P:
     is_lagged = name != given
     sequences = panel.sequences
     weighing, ends = weighing_positions(sequences, is_lagged)
-    found = panel.covariates.lookup(get_column(frame, name, role), weighing)
+    column = get_column(frame, name, role)
+    found = panel.covariates.lookup(column, weighing)
     numbers, broken = _as_weights(found)
     if len(broken):
         position = weighing[broken[0]]
@@ -61,11 +65,45 @@ def with_move_weights(panel: P, given: UserValue) -> P:
             f"{role} ({name!r}) is {plain(found.iloc[broken[0]])!r} for unit {plain(panel.units[unit])!r} at "
             f"{time}, but must be a finite number that is not negative."
         )
-    if len(numbers) and not numbers[given_weights(panel)[sequences.owner(ends)] > 0].any():
+    is_counted = given_weights(panel)[sequences.owner(ends)] > 0
+    if len(numbers) and not numbers[is_counted].any():
         raise EmptyDataError(f"{role} gives every move weight zero, so there is nothing to fit.")
+    if not is_lagged:
+        _check_entries(panel, name, ends[is_counted], numbers[is_counted])
+    openings, _ = weighing_positions(sequences, is_lagged=True)
+    n_steps = ends - openings
     values = np.zeros(len(sequences.codes))
-    values[ends] = numbers
+    values[ranges(openings + 1, n_steps)] = np.repeat(numbers, n_steps)
+    values[sequences.starts] = _last_weights(panel, column, values)
     return replace(panel, move_weights=MoveWeights(name, is_lagged, values))
+
+
+def _last_weights(panel: PanelData, column: pd.Series, of_steps: Array) -> Array:
+    """The value in each unit's last row, or if that is blank the weight of its last move, or else NaN."""
+    sequences = panel.sequences
+    last = sequences.bounds[1:] - 1
+    found = panel.covariates.lookup(column, last)
+    numbers, broken = _as_weights(found)
+    numbers[broken] = np.nan
+    is_carried = found.isna().to_numpy() & (sequences.lengths > 1)
+    return np.where(is_carried, of_steps[last], numbers)
+
+
+def _check_entries(panel: PanelData, name: Hashable, ends: Array, weights: Array) -> None:
+    """Refuse weights (moves,) of the closing rows, at the positions `ends`, that erase every entry to some state."""
+    codes = panel.sequences.codes
+    observed = np.flatnonzero(codes != GAP)
+    origins = codes[observed[np.searchsorted(observed, ends) - 1]]
+    is_entry = codes[ends] != origins
+    entered = codes[ends[is_entry]]
+    n_entries = np.bincount(entered)
+    erased = np.flatnonzero((n_entries > 0) & (np.bincount(entered, weights[is_entry]) == 0))
+    if len(erased):
+        raise ValueError(
+            f"move_weights= ({name!r}) is 0 in all {n_entries[erased[0]]:,} row(s) where a unit enters "
+            f"{panel.states[erased[0]]!r}, so a fit would give that no chance. A move takes the weight of the row "
+            f"where it ends. For the row where it starts, write move_weights='lag({name})'."
+        )
 
 
 def given_weights(panel: PanelData) -> Array:

@@ -33,7 +33,7 @@ def best_chain(
     totals = likelihood.totals(weights)
     counts = seen_counts(likelihood, layout, totals)
     objective = likelihood.objective_of(totals)
-    n_unseen = totals[likelihood.events.width :].sum()
+    n_unseen = np.abs(totals[likelihood.events.width :]).sum()
     if not n_unseen:
         # A row without counts has no proportions, and any will do.
         filled = np.where(layout.space.sums(counts) == 0, 1.0, counts)

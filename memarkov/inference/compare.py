@@ -54,7 +54,7 @@ def check_comparable(fits: Mapping[Label, AnyFit]) -> None:
                 "Use the same conditional= in both."
             )
         if ours.weighted != theirs.weighted:
-            raise ValueError(f"{pair}: only one has sampling weights.")
+            raise ValueError(f"{pair}: only one has sampling weights or move weights.")
         if (ours.nobs, ours.counts) != (theirs.nobs, theirs.counts):
             raise ValueError(
                 f"{pair}: they fit different data, {ours.nobs:,} {ours.counts} and {theirs.nobs:,} {theirs.counts}."

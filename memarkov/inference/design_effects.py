@@ -22,15 +22,13 @@ from memarkov.variance.evidence import Multinomials, Tallies, from_counts, toget
 from memarkov.variance.moves import Moves
 
 
-def of_nested_fits(restricted: AnyResults, full: AnyResults, clusters: Array | None) -> DesignEffects:
+def of_nested_fits(restricted: AnyResults, full: AnyResults) -> DesignEffects:
     """The design effects of the directions that the full fit adds.
 
     Parameters
     ----------
     restricted, full : results
         The full fit has a robust covariance with its noise.
-    clusters : array (units,) or None
-        Those of the full fit's errors.
     """
     covariance = full.uncertainty.covariance
     noise = covariance.noise
@@ -42,7 +40,7 @@ def of_nested_fits(restricted: AnyResults, full: AnyResults, clusters: Array | N
         assert tangent is not None
         spread = _beside_tangent(tangent, covariance, noise)
         if len(spread):
-            return _of_regression(spread, noise, Draws(large.panel, clusters))
+            return _of_regression(spread, noise, full.uncertainty.draws())
         # With separation in every tested direction, the best guide is a covariate that is constant within units.
         return _of_columns(np.array([noise.design_effects.argmax()]), noise)
     has_scores = small.panel.has_units or not small.needs_units

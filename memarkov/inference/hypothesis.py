@@ -97,5 +97,10 @@ def refuse_censored_and_move_weights(panel: Panel, test: str) -> None:
 
 
 def refuse_sampling_weights(panel: Panel, instead: str) -> None:
+    if panel.move_weights is not None:
+        raise ValueError(
+            f"With move weights, as with sampling weights, this test would not hold its level, "
+            f"so it is withheld. {instead}"
+        )
     if panel.sampling_weights is not None:
         raise ValueError(f"With sampling weights this test would not hold its level, so it is withheld. {instead}")

@@ -133,4 +133,4 @@ def _design_effects(restricted: AnyResults, full: AnyResults) -> DesignEffects |
         full = type(full)(full.model, full.point, full.optimum, replace(errors, corrected=True))
     if full.uncertainty.covariance.noise is None:
         return None
-    return design_effects.of_nested_fits(restricted, full, errors.clusters)
+    return design_effects.of_nested_fits(restricted, full)

@@ -20,7 +20,16 @@ from memarkov.results.likelihood import AnyResults, PanelResults
 _SIMULATED_UNITS = 10_000
 
 
+def _refuse_move_weights(model: ModelInterface) -> None:
+    if model.panel.move_weights is not None:
+        raise ValueError(
+            "Cells count whole sequences, so they cannot honour move_weights=. To check this fit, add terms to it and "
+            "use wald_test."
+        )
+
+
 def _saturated_like(model: ModelInterface) -> SaturatedME:
+    _refuse_move_weights(model)
     if model.timeline.has_sets:
         raise ValueError(
             "Cell counts come from the saturated model, which takes neither censored states nor exact_entry=. To check "
@@ -130,6 +139,7 @@ def goodness_of_fit(results: AnyResults, *, nrep: int | None = None, rng: Seed =
             "goodness_of_fit takes a converged maximum likelihood fit of a model other than the saturated one."
         )
     model = results.model
+    _refuse_move_weights(model)
     refuse_sampling_weights(model.panel, "cell_table gives the observed and expected counts.")
     table = cell_table(results, rng=rng)
     saturated = _saturated_like(model)

@@ -14,7 +14,7 @@ from memarkov.likelihood.component import ALL_ROWS, Component, Derivatives, Plac
 from memarkov.likelihood.events import ChainEvents, Unseen
 from memarkov.likelihood.layout import ONE, ZERO, LayoutBuilder, read, selection
 from memarkov.likelihood.products import Entries, Products, inverse, sum_logs
-from memarkov.likelihood.rows import CountedLikelihood
+from memarkov.likelihood.rows import CountedLikelihood, RowLikelihood
 from memarkov.likelihood.structure import Structure
 from memarkov.numerics.arrays import Matrix, dense, safe_log
 
@@ -180,7 +180,11 @@ class _WithUnseenDerivatives(Derivatives):
 
     def hessian(self, weights: Array) -> Array:
         seen, unseen = np.split(weights, [self.size])
-        return self._unseen.hessian(unseen) - np.diag(seen * self._inverses**2)
+        hessian = self._unseen.hessian(np.maximum(unseen, 0)) - np.diag(seen * self._inverses**2)
+        # Under move weights a prefix may have a negative total, and a sum over paths takes no negative weight.
+        if (unseen < 0).any():
+            hessian -= self._unseen.hessian(np.maximum(-unseen, 0))
+        return hessian
 
 
 class _ChainStack(Stack):
@@ -245,6 +249,17 @@ class ChainLikelihood(CountedLikelihood):
 
     def component(self, counts: Matrix) -> Component:
         return Placed(Chain(counts, self.events.unseen), self.slots)
+
+    def by_pattern(self) -> RowLikelihood[Component]:
+        """The same likelihood on the distinct patterns, or with move weights on the units."""
+        if self.events.step_weights is None:
+            return super().by_pattern()
+        counts = self.events.weighted_counts
+        return RowLikelihood(self.component(counts), np.arange(counts.shape[0]))
+
+    def logpmf(self, x: Array) -> Array:
+        """Each unit's log-probability, which no move weight changes."""
+        return super().by_pattern().logpmf(x)
 
     def uses_by_event(self, x: Array) -> Matrix:
         """How often each event is expected to use each coordinate, (events, coordinates)."""

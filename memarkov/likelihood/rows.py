@@ -27,10 +27,18 @@ def floored(values: Array) -> Array:
     return np.where(values == 0, FLOOR, values)
 
 
+def weighted_logs(logs: Array, weights: Array | None) -> Array:
+    """Log-probabilities (terms,) times their weights, if they have any. A weight of zero silences an infinite one."""
+    if weights is None:
+        return logs
+    return weights * np.where(weights > 0, logs, 0)
+
+
 class Likelihood(Protocol):
     """A model's likelihood on one set of sequences, as a function of its coordinates `x`.
 
-    It knows no weights, so a bootstrap or a fold only passes new weights to the same likelihood.
+    It knows no weights of units, so a bootstrap or a fold only passes new weights to the same likelihood. Move weights
+    are part of its data: the objective and the scores have them, and `logpmf` has not.
     """
 
     def objective(self, weights: Array | None) -> Objective:

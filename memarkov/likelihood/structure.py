@@ -129,6 +129,10 @@ def read_structure(panel: Panel, timeline: Timeline, declared: Structure) -> Str
     was_left = panel.counts.all_moves.sum(axis=1) > 0
     if timeline.has_sets:
         was_left = _possible_origins(timeline)
+    if panel.move_weights is not None and timeline.panel.sequences.has_gaps:
+        # Inside a gap a state without a row stays put, which even a move of weight zero can show to be false.
+        changes = panel.sequences.counts(panel.weights).all_moves * ~np.eye(len(panel.states), dtype=bool)
+        was_left = was_left | changes.any(axis=1)
     structure = replace(declared, known=declared.known | was_left, occurs=panel.occurs(panel.weights))
     if not structure.allowed.all():
         _check_moves(panel, structure)
@@ -142,6 +146,8 @@ def _possible_origins(timeline: Timeline) -> Array:
     sequences = timeline.panel.sequences
     is_origin = timeline.visits() & np.repeat(timeline.panel.unit_weights > 0, sequences.lengths)
     is_origin[sequences.bounds[1:] - 1] = False
+    if timeline.panel.step_weights is not None:
+        is_origin[:-1] &= timeline.panel.step_weights[1:] > 0
     return np.asarray(timeline.sets[np.unique(timeline.symbols[is_origin])].any(axis=0))
 
 

@@ -18,6 +18,7 @@ from memarkov.estimation.search import Effort
 from memarkov.likelihood.chain import Chain, ChainLikelihood, ChainSlots, all_histories, possible_histories
 from memarkov.likelihood.events import ChainEvents
 from memarkov.likelihood.layout import LayoutBuilder, read
+from memarkov.likelihood.rows import floored
 from memarkov.numerics.arrays import Matrix
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.robust import Evidence
@@ -26,7 +27,7 @@ from memarkov.population.ensemble import power
 from memarkov.results.likelihood import STATES_IN_SUMMARY, PanelResults
 from memarkov.variance.chains import chain_evidence
 from memarkov.variance.draws import Draws
-from memarkov.variance.evidence import tally_cells
+from memarkov.variance.evidence import counts_by_draw, tally_cells, tally_terms
 
 _HISTORIES_IN_SUMMARY = 100
 
@@ -94,6 +95,7 @@ class MarkovChain(PanelModel[ChainResults]):
     results_class = ChainResults
     takes_count_tables = True
     takes_sets = True
+    takes_move_weights = True
     likelihood: ChainLikelihood
 
     def __init__(
@@ -196,10 +198,21 @@ class MarkovChain(PanelModel[ChainResults]):
             unused = self.layout.space.sums(self._seen_counts(weights)) == 0
         return unused if unused.any() else None
 
+    def unit_terms(self, x: Array) -> Array:
+        return self.likelihood.by_pattern().logpmf(x)
+
+    def scores_by_draw(self, x: Array, draws: Draws) -> Matrix:
+        events = self.likelihood.events
+        counts = counts_by_draw(events.terms, events.size, draws)
+        return self.likelihood.component(counts).derivatives(floored(x)).scores()
+
     def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
         events = self.likelihood.events
         draws = self.draws_along_timeline(draws)
-        by_event = tally_cells(events.ids, events.sequences.bounds, events.size, draws)
+        if events.step_weights is None and not draws.splits_units:
+            by_event = tally_cells(events.ids, events.sequences.bounds, events.size, draws)
+        else:
+            by_event = tally_terms(events.terms, events.size, draws)
         return chain_evidence(x, self.layout.group, by_event.mapped(self.likelihood.uses_by_event(x)), root, draws)
 
 

@@ -11,12 +11,13 @@ from statsmodels.stats.contrast import ContrastResults, WaldTestResults
 
 from memarkov.aliases import Array, UserValue
 from memarkov.base.copying import shared_copy
+from memarkov.data.audit import move_weights_note
 from memarkov.likelihood.layout import Layout
 from memarkov.numerics.arrays import Matrix, dense
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 from memarkov.report.alerts import warn
-from memarkov.results.findings import Maximum, Snapshot
+from memarkov.results.findings import Details, Maximum, Snapshot
 from memarkov.results.fitted import Fitted
 from memarkov.results.quantities import ModelT
 from memarkov.results.uncertainty import Uncertainty
@@ -71,6 +72,15 @@ class Estimates(Fitted[ModelT], GenericLikelihoodModelResults):
     def _has_errors(self, df_model: float) -> bool:
         """Fixed parameters have no sampling distribution, nor has a law whose number of parameters is estimated."""
         return self.optimum is not None and not np.isnan(df_model)
+
+    @cached_property
+    def _details(self) -> Details:
+        details = super()._details
+        panel = self.model.panel
+        if panel.move_weights is None:
+            return details
+        facts = [*details.facts, ("Move weights", panel.move_weights.describe())]
+        return replace(details, facts=facts, notes=[move_weights_note(panel), *details.notes])
 
     def _snapshot(self) -> Snapshot:
         own = self.uncertainty

@@ -41,7 +41,7 @@ class Facts:
     df_model : int or NaN
     conditional : bool
     weighted : bool
-        Whether there are sampling weights.
+        Whether there are sampling or move weights.
     """
 
     model: str
@@ -65,7 +65,7 @@ class Facts:
             bic_size=bic_size(panel),
             df_model=model.df_model,
             conditional=model.conditional,
-            weighted=panel.sampling_weights is not None,
+            weighted=panel.is_weighted,
         )
 
 
@@ -114,7 +114,18 @@ def _hash_observations(panel: Panel, timeline: Timeline, used: Array | None) -> 
         is_unused[used] = False
         is_unused[sequences.starts] = False
         keys = keys + np.add.reduceat(scramble(~ranges(0, sequences.lengths)) * is_unused, sequences.starts)
-    return float(panel.unit_weights @ (scramble(keys) / 2.0**64 - 0.5))
+    numbers = _centred(keys)
+    step_weights = timeline.panel.step_weights
+    if step_weights is not None:
+        # The weights are factors and no keys, so that rounding in their scale changes the sum by no more than rounding.
+        of_steps = _centred(np.repeat(keys, sequences.lengths) + scramble(sequences.elapsed()))
+        numbers += np.add.reduceat(of_steps * (step_weights - 1), sequences.starts)
+    return float(panel.unit_weights @ numbers)
+
+
+def _centred(keys: Array) -> Array:
+    """A pseudo-random number between -0.5 and 0.5 for each key."""
+    return scramble(keys) / 2.0**64 - 0.5
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,11 @@ class Refits:
 
     def __init__(self, model: ModelInterface, x: Array, errors: ErrorModel, nrep: int, rng: Seed) -> None:
         panel = model.panel
+        if errors.moves_by is not None:
+            raise ValueError(
+                f"The bootstrap resamples whole units, and these errors are clustered by {errors.moves_by}, which "
+                "varies within units. Use derive's delta method, which follows those clusters."
+            )
         if panel.n_sequences < 2:
             raise ValueError(
                 "The bootstrap resamples whole units, and this panel is one single sequence. Use the delta method."

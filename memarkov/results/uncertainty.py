@@ -13,7 +13,7 @@ from memarkov.aliases import Array
 from memarkov.arguments import check_alpha
 from memarkov.base.interface import ModelInterface
 from memarkov.likelihood.layout import Layout
-from memarkov.numerics.arrays import divide
+from memarkov.numerics.arrays import dense, divide
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.reference import half_width, two_sided
 from memarkov.numerics.robust import robust_covariance
@@ -58,10 +58,23 @@ class Uncertainty:
             return Covariance.unknown(len(self.x))
         return self._model().covariance(self.x)
 
-    def meat(self, clusters: Array | None = None) -> Array:
-        """The plain sandwich's, along the root of the model's own covariance."""
+    def draws(self) -> Draws:
+        """The independent draws that the chosen errors assume."""
         model = self._model()
-        return Draws(model.panel, clusters).meat(model.likelihood.scores(self.x), self.model_based.root)
+        if self.errors.moves_by is None:
+            return Draws(model.panel, self.errors.clusters)
+        return Draws(model.timeline.panel, self.errors.clusters, splits_units=True)
+
+    def meat(self, draws: Draws | None = None) -> Array:
+        """The plain sandwich's, by unit unless given other draws, along the root of the model's own covariance."""
+        model = self._model()
+        root = self.model_based.root
+        if draws is None:
+            draws = Draws(model.panel)
+        if draws.splits_units:
+            scores = model.scores_by_draw(self.x, draws) @ root
+            return dense(scores.T @ scores)
+        return draws.meat(model.likelihood.scores(self.x), root)
 
     @cached_property
     def covariance(self) -> Covariance:
@@ -69,19 +82,24 @@ class Uncertainty:
         own = self.model_based
         if self.errors.kind == "nonrobust" or not own.root.shape[1]:
             return own
+        draws = self.draws()
         if not self.errors.corrected:
-            return own.sandwich(self.meat(self.errors.clusters))
-        model = self._model()
-        draws = Draws(model.panel, self.errors.clusters)
-        covariance = robust_covariance(own, model.evidence(self.x, own.root, draws))
+            return own.sandwich(self.meat(draws))
+        evidence = self._model().evidence(self.x, own.root, draws)
+        covariance = robust_covariance(own, evidence)
         assert covariance.noise is not None
-        draws.require_spread(covariance.noise.trust)
+        trust = covariance.noise.trust
+        if draws.splits_units:
+            # Units that enter at different times give the first state a spread, which says nothing of the moves.
+            is_move = np.array([not name.startswith("initial[") for name in self.layout.names], dtype=float)
+            trust = trust[is_move @ abs(evidence.root) > 1e-8 * abs(evidence.root).sum(axis=0)]
+        draws.require_spread(trust)
         return covariance
 
     @cached_property
     def design_effect(self) -> float:
-        """The mean factor by which sampling weights raise a variance, or 1 without them."""
-        if self._model().panel.sampling_weights is None or not self.model_based.root.shape[1]:
+        """The mean factor by which sampling or move weights raise a variance, or 1 without them."""
+        if not self._model().panel.is_weighted or not self.model_based.root.shape[1]:
             return 1.0
         return float(self.meat().diagonal().mean())
 
@@ -90,7 +108,8 @@ class Uncertainty:
         """What `boundary.zero_costs` gives."""
         if not self.has_errors:
             return boundary.no_costs(len(self.x))
-        return boundary.zero_costs(self._model(), self.x)
+        model = self._model()
+        return boundary.zero_costs(model, self.x) / Draws(model.timeline.panel).move_kish_factor
 
     @cached_property
     def degrees(self) -> Array:

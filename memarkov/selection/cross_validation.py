@@ -17,6 +17,7 @@ from memarkov.estimation.search import Effort
 from memarkov.likelihood.chain import ChainLikelihood, ChainSlots
 from memarkov.likelihood.events import ChainEvents
 from memarkov.likelihood.layout import LayoutBuilder
+from memarkov.likelihood.rows import weighted_logs
 from memarkov.numerics.arrays import Seed, bounds_of, divide, ranges, safe_log
 from memarkov.report.alerts import progress, warn
 from memarkov.report.text import listing
@@ -76,11 +77,15 @@ class _UnusedMoves:
         along = Timeline(moves, timeline.symbols[positions], timeline.sets, timeline.visits()[positions])
         self._moves = ChainLikelihood(ChainEvents(along, 1), slots)
         self._units = sequences.owner(starts)
+        self._move_weights = None
+        if timeline.panel.step_weights is not None:
+            self._move_weights = timeline.panel.step_weights[starts + 1]
 
     def logs(self, weights: Array, effort: Effort) -> Array:
         """Each unit's log-probability of these moves, under the fit with these unit weights."""
         x = best_chain(self._everything, self._layout, weights, effort).x
-        return np.bincount(self._units, self._moves.logpmf(x), minlength=len(weights))
+        logs = weighted_logs(self._moves.logpmf(x), self._move_weights)
+        return np.bincount(self._units, logs, minlength=len(weights))
 
 
 class _Remainder:
@@ -113,7 +118,7 @@ def cross_validate(fit: ModelInterface | AnyFit, *, folds: int = 5, rng: Seed = 
 
     Every model is scored on every observation of the panel, so that scores can be compared. What a model leaves
     out is scored by a first-order chain that is fitted to the same units: the first states of a conditional
-    fit, and the moves that a regression cannot use.
+    fit, and the moves that a regression cannot use. With move weights, each move's score has its weight.
 
     Parameters
     ----------
@@ -176,7 +181,7 @@ def held_out_scores(model: ModelInterface, folds: int, rng: Seed) -> CrossValida
         optimum = model.maximize(training, effort)
         if not optimum.converged:
             warn(f"The fit without fold {fold + 1} did not converge, so the log score may be too low.")
-        logs = model.sized_for(optimum.x).likelihood.logpmf(optimum.x) + remainder.logs(training, effort)
+        logs = model.sized_for(optimum.x).unit_terms(optimum.x) + remainder.logs(training, effort)
         total += held * np.where(held > 0, logs, 0)
     scores = divide(total, copies, np.nan)
 

@@ -45,7 +45,7 @@ def check_criterion(criterion: str, choices: tuple[str, ...], panel: Panel) -> N
     """Refuse a criterion that is not offered, or that has no meaning for this panel."""
     if criterion not in choices:
         raise ValueError(f"criterion must be one of {', '.join(map(repr, choices))}, not {criterion!r}.")
-    if criterion in ("bic", "icl") and panel.sampling_weights is not None:
+    if criterion in ("bic", "icl") and panel.is_weighted:
         raise ValueError(
             f"With sampling weights {criterion.upper()} has no meaning. "
             "Use criterion='aic', which is corrected for the design."

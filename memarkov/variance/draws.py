@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from memarkov.aliases import Array, UserValue
+from memarkov.data.clusters import move_groups, varies_within_units
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import Matrix, blocks, dense, divide, gram, sum_by
@@ -18,11 +19,23 @@ _OPTIONS = {"nonrobust": set(), "robust": {"use_correction"}, "cluster": {"group
 
 @dataclass(frozen=True)
 class ErrorModel:
-    """A `cov_type`, each unit's cluster if it is "cluster", and whether few draws are corrected for."""
+    """The user's choice of errors.
+
+    Attributes
+    ----------
+    kind : str
+        A `cov_type`.
+    clusters : int array (units,) or (positions of the timeline,), or None
+    corrected : bool
+        Whether few draws are corrected for.
+    moves_by : str or None
+        The name of the groups, if they vary within units. Only then are the clusters by position.
+    """
 
     kind: str = "nonrobust"
     clusters: Array | None = None
     corrected: bool = True
+    moves_by: str | None = None
 
 
 class _PowerSums(NamedTuple):
@@ -35,17 +48,40 @@ class _PowerSums(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """The independent draws of a panel: its clusters, or else its units, of which one of frequency f is f draws."""
+    """The independent draws of a panel: its clusters, or else its units, of which one of frequency f is f draws.
+
+    Attributes
+    ----------
+    panel : Panel
+    clusters : int array (units,) or None
+    splits_units : bool
+        Whether the clusters hold single moves. They are then by position, and a unit has no draw of its own.
+    """
 
     panel: Panel
     clusters: Array | None = None
+    splits_units: bool = False
 
     @cached_property
     def of_unit(self) -> Array:
         """Each unit's draw."""
+        assert not self.splits_units
         if self.clusters is None:
             return np.arange(len(self.panel.sequences))
         return self.clusters
+
+    def of_terms(self, units: Array, positions: Array | None) -> Array:
+        """The draws (terms,) of some terms of the likelihood, given their units and where their first steps end.
+
+        Without positions, they are the units' first states.
+        """
+        if self.clusters is None:
+            return units
+        if not self.splits_units:
+            return self.clusters[units]
+        if positions is None:
+            positions = self.panel.sequences.starts[units]
+        return self.clusters[positions]
 
     @cached_property
     def repeats(self) -> Array:
@@ -57,6 +93,8 @@ class Draws:
     @cached_property
     def weight(self) -> Array:
         """Each unit's weight within one occurrence of its draw."""
+        if self.splits_units:
+            return self.panel.unit_weights
         return divide(self.panel.unit_weights, self.repeats[self.of_unit])
 
     @cached_property
@@ -64,12 +102,44 @@ class Draws:
         """Each unit's squared sampling weight, summed over its copies."""
         return divide(self.panel.unit_weights**2, self.panel.copies)
 
+    def _moves(self) -> tuple[Array, Array, Array]:
+        """For each move, its unit, the position at which its first step ends, and its own weight."""
+        sequences = self.panel.sequences
+        positions = sequences.first_steps()
+        weights = np.ones(len(positions))
+        if self.panel.step_weights is not None:
+            weights = self.panel.step_weights[positions]
+        return sequences.owners()[positions], positions, weights
+
+    @cached_property
+    def totals(self) -> Array:
+        """The weight of one occurrence of each draw: that of its units, or of its moves if it splits units."""
+        if not self.splits_units and self.panel.step_weights is None:
+            return np.bincount(self.of_unit, self.weight)
+        units, positions, weights = self._moves()
+        if self.splits_units:
+            return np.bincount(self.of_terms(units, positions), self.weight[units] * weights, len(self.repeats))
+        # A unit counts by the mean weight of its moves, as it would if that were its sampling weight.
+        n_units = len(self.weight)
+        means = divide(np.bincount(units, weights, n_units), np.bincount(units, minlength=n_units))
+        return np.bincount(self.of_unit, self.weight * means)
+
+    @property
+    def move_kish_factor(self) -> float:
+        """The factor by which move weights shrink the effective sample, beyond what the units' weights do."""
+        if self.panel.step_weights is None:
+            return 1.0
+        units, _, weights = self._moves()
+        unit_weights = self.panel.unit_weights
+        of_moves = self.squared_weight[units] @ weights**2 / (unit_weights[units] @ weights)
+        return float(of_moves * unit_weights.sum() / self.squared_weight.sum())
+
     @cached_property
     def _power_sums(self) -> _PowerSums:
-        if self.clusters is None and self.panel.sampling_weights is None:
+        if self.clusters is None and not self.panel.is_weighted:
             count = float(self.panel.n_sequences)
             return _PowerSums(count, count, count)
-        totals = np.bincount(self.of_unit, self.weight)
+        totals = self.totals
         squares = totals * totals
         return _PowerSums(
             first=float(self.repeats @ totals),
@@ -106,6 +176,7 @@ class Draws:
         *weights : arrays (distinct draws,)
             For each power, the weights of the merged rows in such a sum.
         """
+        assert not self.splits_units
         if self.clusters is None:
             # Units with the same row stay merged, and their sampling weights go into the row's weight.
             weights = [np.bincount(index, self.repeats * self.weight**k, minlength=rows.shape[0]) for k in powers]
@@ -158,12 +229,14 @@ class Draws:
 
 def _default_kind(panel: Panel) -> str:
     """Errors allow for differences between units, wherever there are units to compare."""
-    if panel.sampling_weights is None and panel.counts_transitions:
+    if not panel.is_weighted and panel.counts_transitions:
         return "nonrobust"
     return "robust"
 
 
-def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, UserValue] | None) -> ErrorModel:
+def read_error_model(
+    panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, UserValue] | None, steps: Panel | None = None
+) -> ErrorModel:
     """The user's choice of errors, checked against the panel.
 
     Parameters
@@ -171,6 +244,8 @@ def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, 
     panel : Panel
     cov_type, cov_kwds
         As in a model's `fit`.
+    steps : Panel, optional
+        The panel of the timeline, if the model's moves can be clustered one by one.
     """
     kind = cov_type
     if kind is None:
@@ -182,13 +257,16 @@ def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, 
     if unknown:
         raise TypeError(f"cov_type={kind!r} takes no {sorted(unknown)[0]!r} in cov_kwds.")
     if kind == "nonrobust":
-        if panel.sampling_weights is not None:
-            raise ValueError("With sampling weights, nonrobust errors have no meaning. Use 'robust' or 'cluster'.")
+        if panel.is_weighted:
+            weights = "sampling weights" if panel.move_weights is None else "move weights, as with sampling weights"
+            raise ValueError(f"With {weights}, nonrobust errors have no meaning. Use 'robust' or 'cluster'.")
         return ErrorModel(kind)
+    corrected = bool(options.get("use_correction", True))
+    if "groups" in options and varies_within_units(panel, options["groups"]):
+        return _by_move(steps, options["groups"], corrected)
     n_weighted_units = panel.copies @ (panel.unit_weights > 0)
     if n_weighted_units < 2:
         raise ValueError("Robust errors compare units, and this panel is one single sequence.")
-    corrected = bool(options.get("use_correction", True))
     if kind == "robust":
         return ErrorModel(kind, None, corrected)
     if "groups" not in options:
@@ -197,6 +275,18 @@ def read_error_model(panel: Panel, cov_type: str | None, cov_kwds: Mapping[str, 
     if np.count_nonzero(np.bincount(clusters, panel.unit_weights)) < 2:
         raise ValueError("Clustered errors need at least two groups.")
     return ErrorModel(kind, clusters, corrected)
+
+
+def _by_move(steps: Panel | None, groups: UserValue, corrected: bool) -> ErrorModel:
+    if steps is None:
+        raise ValueError(
+            "groups varies within units, as the time does, and here a unit's moves cannot be parted among clusters. "
+            "Give one value per unit, or fit a MarkovChain or a RegressionTPM, whose likelihood is a sum over moves."
+        )
+    clusters, name = move_groups(steps, groups)
+    if np.count_nonzero(Draws(steps, clusters, splits_units=True).totals) < 2:
+        raise ValueError("Clustered errors need moves in at least two groups.")
+    return ErrorModel("cluster", clusters, corrected, name)
 
 
 def method_note(errors: ErrorModel, degrees: Array) -> str:
@@ -209,6 +299,8 @@ def method_note(errors: ErrorModel, degrees: Array) -> str:
     else:
         draws = "clusters"
         opening = "The errors are clustered by group"
+        if errors.moves_by is not None:
+            opening = f"The errors are clustered by {errors.moves_by}, move by move, and not by unit"
     if not errors.corrected:
         return f"{opening}, by the plain sandwich, which needs many {draws}."
     notes = []

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.aliases import Array
+from memarkov.likelihood.events import Terms
 from memarkov.numerics.arrays import Matrix, assemble, blocks, diagonal, divide, gram
 from memarkov.numerics.robust import Evidence, degrees_of_freedom, tail_weight
 from memarkov.variance.draws import Draws
@@ -92,6 +93,28 @@ def tally_cells(cells: Array, bounds: Array, size: int, draws: Draws) -> Tallies
     counts = sparse.csr_array(entries, shape=(n_units, size + 1))[:, :size]
     by_draw, weights = draws.merge(counts, np.arange(n_units))
     return Tallies(draws.panel.unit_weights @ counts, draws.squared_weight @ counts, gram(by_draw, weights))
+
+
+def tally_terms(terms: Terms, size: int, draws: Draws) -> Tallies:
+    """The tallies of `size` events, where the terms of one unit may differ in their weight or their draw."""
+    panel = draws.panel
+    weights = _move_weights(terms, draws)
+    signed = terms.signs * weights
+    total = np.bincount(terms.events, panel.unit_weights[terms.units] * signed, minlength=size)
+    squared = np.bincount(terms.events, draws.squared_weight[terms.units] * signed * weights, minlength=size)
+    return Tallies(total, squared, gram(counts_by_draw(terms, size, draws), draws.repeats))
+
+
+def counts_by_draw(terms: Terms, size: int, draws: Draws) -> Matrix:
+    """Each draw's weighted count of each event, (draws, size)."""
+    weights = draws.weight[terms.units] * terms.signs * _move_weights(terms, draws)
+    return assemble(weights, draws.of_terms(terms.units, terms.positions), terms.events, (len(draws.repeats), size))
+
+
+def _move_weights(terms: Terms, draws: Draws) -> Array:
+    if draws.panel.step_weights is None:
+        return np.ones(len(terms.events))
+    return draws.panel.step_weights[terms.positions]
 
 
 def _tally_densely(cells: Array, bounds: Array, size: int, draws: Draws) -> Tallies:

@@ -6,9 +6,10 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.panel import Panel
+from memarkov.likelihood.events import Terms
 from memarkov.numerics.arrays import bounds_of
 from memarkov.variance.draws import Draws
-from memarkov.variance.evidence import Tallies, tally_cells
+from memarkov.variance.evidence import Tallies, tally_cells, tally_terms
 
 
 class Moves(NamedTuple):
@@ -51,5 +52,8 @@ class Moves(NamedTuple):
         n_states = len(draws.panel.states)
         origin, destination = np.divmod(self.kinds, n_states)
         cells = np.ravel_multi_index((origin, group[self.units], destination), (n_states, n_groups, n_states))
+        size = n_states * n_groups * n_states
+        if draws.splits_units:
+            return tally_terms(Terms(cells, self.units, self.positions, np.ones(len(cells))), size, draws)
         bounds = bounds_of(np.bincount(self.units, minlength=len(group)))
-        return tally_cells(cells, bounds, n_states * n_groups * n_states, draws)
+        return tally_cells(cells, bounds, size, draws)

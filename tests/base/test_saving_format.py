@@ -75,8 +75,7 @@ def test_the_committed_files_hold_every_key():
     for name, record in vars(records).items():
         if is_typeddict(record):
             defined.update((name, key) for key in get_type_hints(record))
-    # No model takes move weights, so no fit holds them.
-    assert held == {key for key in defined if key[0] != "MoveWeightsRecord"}
+    assert held == defined
 
 
 FIRST_ARRAY = {"$column": [{"$array": 0}]}

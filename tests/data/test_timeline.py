@@ -170,12 +170,12 @@ def test_bad_times_of_follow_up_are_refused(until, message):
 def test_move_weights_belong_to_the_closing_row_or_with_lag_the_opening_one():
     frame = table(u="ab.a", v="ba").assign(w=[np.nan, 1, np.nan, 3, 4, 5], before=[1, 2, -1, np.nan, 4, None])
     closing = read(frame, move_weights="w")
-    assert list(closing.move_weights.values) == [0, 1, 0, 3, 0, 5]
+    assert list(closing.move_weights.values) == [3, 1, 3, 3, 5, 5]
     opening = read(frame, move_weights="lag(before)")
-    assert list(opening.move_weights.values) == [0, 1, 0, 2, 0, 4]
-    assert list(opening.truncated().take(np.array([1, 0])).move_weights.values) == [0, 4, 0, 1]
+    assert list(opening.move_weights.values) == [2, 1, 2, 2, 4, 4]
+    assert list(opening.truncated().take(np.array([1, 0])).move_weights.values) == [4, 4, 2, 1]
     restored = panel_from(panel_record(opening)).move_weights
-    assert (restored.describe(), list(restored.values)) == ("lag(before)", [0, 1, 0, 2, 0, 4])
+    assert (restored.describe(), list(restored.values)) == ("lag(before)", [2, 1, 2, 2, 4, 4])
     again = read(opening.collapsed().to_long(), move_weights="lag(before)")
     assert sorted(again.move_weights.values) == sorted(opening.move_weights.values)
     with pytest.raises(ValueError, match=r"\('w'\) is nan for unit 'u' at 0"):

@@ -195,13 +195,23 @@ class _Reader:
         self._filled[variable.name] += self._count(positions[was_filled])
         return filled
 
+    def _move_weights(self, positions: Array) -> Array | None:
+        if self._panel.step_weights is None:
+            return None
+        return self._panel.step_weights[positions]
+
+    def _seen(self, origin: Array, columns: dict[Variable, pd.Series], positions: Array) -> Transitions:
+        units = self._owners[positions]
+        weights = self._move_weights(positions)
+        return Transitions(origin, self._codes[positions], columns, {}, units, positions, move_weights=weights)
+
     def _pairs(self, positions: Array) -> Transitions:
         # Every state fits in a byte, and numpy sorts bytes in one pass.
         positions = positions[np.argsort(self._codes[positions - 1].astype(np.uint8), kind="stable")]
         origin = self._codes[positions - 1]
         is_absorbed = self._rules.absorbing[origin]
         columns, reason = self._read_steps(self._rules.variables, positions, ~is_absorbed)
-        pairs = Transitions(origin, self._codes[positions], columns, {}, self._owners[positions], positions)
+        pairs = self._seen(origin, columns, positions)
 
         is_kept = reason == _USABLE
         if not is_kept.all():
@@ -230,7 +240,7 @@ class _Reader:
         digits = np.maximum(self._past(positions - 1), 0)
         history = np.ravel_multi_index(tuple(digits.T), (n,) * self._rules.order)
         origin = opening_origin(np.asarray(history), self._elapsed[positions], n)
-        openings = Transitions(origin, self._codes[positions], {}, {}, self._owners[positions], positions)
+        openings = self._seen(origin, {}, positions)
         return openings.take(np.argsort(origin, kind="stable"))
 
     def _gaps(self, is_unseen: Array) -> Gaps | None:
@@ -264,6 +274,7 @@ class _Reader:
             columns=columns,
             units=self._owners[firsts],
             positions=firsts,
+            move_weights=self._move_weights(firsts),
         )
 
     def _usable_steps(self, positions: Array, begins: Array, reason: Array) -> Array:

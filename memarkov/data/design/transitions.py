@@ -42,6 +42,8 @@ class Gaps:
         Each one's unit, and the position at which its first step ends. They are None if the stretches were merged.
     counts : array (stretches,) or None
         How many each one stands for, if those of a Dask frame were merged.
+    move_weights : array (stretches,) or None
+        That of each one's first move.
     """
 
     past: Array
@@ -53,6 +55,7 @@ class Gaps:
     units: Array | None = None
     positions: Array | None = None
     counts: Array | None = None
+    move_weights: Array | None = None
 
     def __len__(self) -> int:
         return len(self.past)
@@ -63,8 +66,12 @@ class Gaps:
         return np.diff(self.bounds)
 
     def weigh(self, unit_weights: Array | None) -> Array | None:
-        """Each stretch's weight, or None if all are 1."""
+        """The weight of each stretch's unit, or None if all are 1."""
         return _weigh(self.units, self.counts, unit_weights)
+
+    def weigh_terms(self, unit_weights: Array | None) -> Array | None:
+        """`weigh` times the move weights: each stretch's weight in the likelihood."""
+        return times_move_weights(self.weigh(unit_weights), self.move_weights)
 
     def take(self, stretches: Array) -> "Gaps":
         """Some of the stretches."""
@@ -80,6 +87,7 @@ class Gaps:
             units=_take(self.units, stretches),
             positions=_take(self.positions, stretches),
             counts=_take(self.counts, stretches),
+            move_weights=_take(self.move_weights, stretches),
         )
 
 
@@ -151,6 +159,7 @@ class Transitions:
     losses : Losses
     counting : Counting or None
         None for a table in memory, and for the pairs in a file of format 1.
+    move_weights : array (pairs,) or None
     """
 
     origin: Array
@@ -164,10 +173,15 @@ class Transitions:
     gaps: Gaps | None = None
     losses: Losses = field(default_factory=Losses)
     counting: Counting | None = None
+    move_weights: Array | None = None
 
     def weigh(self, unit_weights: Array | None) -> Array | None:
-        """Each pair's weight, or None if all are 1."""
+        """The weight of each pair's unit, or None if all are 1."""
         return _weigh(self.units, self.counts, unit_weights)
+
+    def weigh_terms(self, unit_weights: Array | None) -> Array | None:
+        """`weigh` times the move weights: each pair's weight in the likelihood."""
+        return times_move_weights(self.weigh(unit_weights), self.move_weights)
 
     def from_origin(self, origin: int) -> slice:
         """The pairs of one origin."""
@@ -199,6 +213,7 @@ class Transitions:
             units=_take(self.units, rows),
             positions=_take(self.positions, rows),
             counts=_take(self.counts, rows),
+            move_weights=_take(self.move_weights, rows),
         )
 
 
@@ -237,6 +252,15 @@ def stacked_columns(parts: Sequence[Columns]) -> dict[Variable, pd.Series]:
         # Categoricals with different labels are joined as objects, so they need tidying again.
         columns[variable] = tidy(pd.concat(filled, ignore_index=True))
     return columns
+
+
+def times_move_weights(weights: Array | None, move_weights: Array | None) -> Array | None:
+    """The product of two arrays (terms,), in which None stands for ones."""
+    if move_weights is None:
+        return weights
+    if weights is None:
+        return move_weights
+    return weights * move_weights
 
 
 def _weigh(units: Array | None, counts: Array | None, unit_weights: Array | None) -> Array | None:

@@ -70,6 +70,11 @@ def fit_posterior(
 def _check(model: AnyRegression, prior: object) -> None:
     if not isinstance(prior, NormalPrior | ExponentialPrior):
         raise TypeError(f"prior must be NormalPrior() or ExponentialPrior(rate), with the brackets, not {prior!r}.")
+    if model.panel.move_weights is not None:
+        raise ValueError(
+            "Move weights, like sampling weights, give a pseudo-likelihood, whose posterior would overstate "
+            "precision. Use fit()."
+        )
     if model.panel.sampling_weights is not None:
         raise ValueError(
             "Sampling weights give a pseudo-likelihood, whose posterior would overstate precision. Use fit()."

@@ -71,6 +71,7 @@ class RegressionModel(PanelModel[ResultsT]):
     formula_option = "formula"
     takes_count_tables = True
     takes_sets = True
+    takes_move_weights = True
     gap_choices = ("exact", "pairs", "truncate")
     likelihood: RegressionLikelihood
 
@@ -344,6 +345,12 @@ class RegressionModel(PanelModel[ResultsT]):
             entries = solver.block.entries
             parts.append((entries, solver.covariance(solver.to_whitened(x[entries]))))
         return combine(len(x), parts)
+
+    def unit_terms(self, x: Array) -> Array:
+        return self.likelihood.logpmf(x, weighs_moves=True)
+
+    def scores_by_draw(self, x: Array, draws: Draws) -> Matrix:
+        return self.likelihood.summed_scores(x, draws)
 
     def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
         root, families = fitted_families(self.likelihood, x, root)

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.design.transitions import Gaps
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.observations import CovariateRows, Observed
 from memarkov.models.regression.unseen import Visits
@@ -27,6 +28,7 @@ class Batch(NamedTuple):
         For seen moves, as in `Observed`.
     gradient : array (predictors, observations) or None
         For the sites of gaps, as in `Visits`.
+    move_weight : float or array (observations,)
     """
 
     draw: Array
@@ -36,6 +38,7 @@ class Batch(NamedTuple):
     chance: Array | float = 1.0
     outcome: Array | None = None
     gradient: Array | None = None
+    move_weight: Array | float = 1.0
 
 
 class ByDraw(Protocol):
@@ -47,25 +50,34 @@ class ByDraw(Protocol):
         """Those of a run of draws."""
 
 
-def _in_order_of_draw(units: Array, draws: Draws) -> tuple[Array, Array | None]:
-    """The ascending draws of some ascending units, and the order that sorts them, if they need one."""
+class _Sorted(NamedTuple):
+    """Arrays (terms,) in order of draw, and the `order` that sorted the terms, if they needed one."""
+
+    draw: Array
+    unit: Array
+    move_weight: Array | None
+    order: Array | None
+
+
+def _in_order_of_draw(terms: Observed | Gaps, draws: Draws) -> _Sorted:
+    """The terms come in order of unit."""
+    assert terms.units is not None
     if draws.clusters is None:
-        return units, None
-    order = np.argsort(draws.clusters[units], kind="stable")
-    return draws.clusters[units[order]], order
+        return _Sorted(terms.units, terms.units, terms.move_weights, None)
+    draw = draws.of_terms(terms.units, terms.positions)
+    order = np.argsort(draw, kind="stable")
+    move_weights = None if terms.move_weights is None else terms.move_weights[order]
+    return _Sorted(draw[order], terms.units[order], move_weights, order)
 
 
 class _Seen:
     def __init__(self, seen: Observed, draws: Draws) -> None:
-        assert seen.units is not None
         self._design = seen.rows.design
-        self._draw, order = _in_order_of_draw(seen.units, draws)
-        self._unit = seen.units
+        self._draw, self._unit, self._move_weight, order = _in_order_of_draw(seen, draws)
         self._outcome = seen.outcome
         # None if the observations follow the design's rows one for one.
         self._row = seen.rows.index
         if order is not None:
-            self._unit = seen.units[order]
             self._outcome = seen.outcome[order]
             self._row = seen.rows.row_of_each()[order]
 
@@ -80,20 +92,19 @@ class _Seen:
         else:
             row, used = pd.factorize(self._row[own])
             design = self._design[:, used]
-        return Batch(self._draw[own], self._unit[own], row, design, outcome=self._outcome[own])
+        weight = 1.0 if self._move_weight is None else self._move_weight[own]
+        return Batch(self._draw[own], self._unit[own], row, design, outcome=self._outcome[own], move_weight=weight)
 
 
 class _Unseen:
     """Each unit's copy of a distinct stretch is spelt out only when its run comes, as there may be very many."""
 
-    def __init__(self, visits: Visits, design: Array, units: Array, stretches: Array, draws: Draws) -> None:
+    def __init__(self, visits: Visits, design: Array, gaps: Gaps, stretches: Array, draws: Draws) -> None:
         self._visits = visits
         self._design = design
-        self._draw, order = _in_order_of_draw(units, draws)
+        self._draw, self._unit, self._move_weight, order = _in_order_of_draw(gaps, draws)
         if order is not None:
-            units = units[order]
             stretches = stretches[order]
-        self._unit = units
         self._first = visits.bounds[stretches]
         self._n_visits = np.diff(visits.bounds)[stretches]
 
@@ -112,6 +123,7 @@ class _Unseen:
             design=self._design[:, used],
             chance=self._visits.chance[chosen],
             gradient=self._visits.gradient[:, chosen],
+            move_weight=1.0 if self._move_weight is None else np.repeat(self._move_weight[own], n_visits),
         )
 
 
@@ -127,11 +139,10 @@ def moves_by_draw(likelihood: RegressionLikelihood, x: Array, draws: Draws) -> d
     gaps = likelihood.transitions.gaps
     if unseen is None or gaps is None:
         return moves
-    assert gaps.units is not None
     posterior = likelihood.unseen_objective(None).at(x[unseen.block.entries])
     for origin, visits in posterior.visits().items():
         if len(visits.site):
-            moves[origin].append(_Unseen(visits, unseen.designs[origin], gaps.units, unseen.paths.index, draws))
+            moves[origin].append(_Unseen(visits, unseen.designs[origin], gaps, unseen.paths.index, draws))
     return moves
 
 

@@ -93,12 +93,14 @@ def _with_covariates(paths: Paths) -> slice:
 
 def states_left(transitions: Transitions, weights: Array | None, n_states: int) -> Array:
     """A mask of the states that some unit with weight is, or by a censored label may be, at risk of leaving."""
-    departures = np.bincount(transitions.origin, transitions.weigh(weights), minlength=n_states).astype(float)
+    gaps = transitions.gaps
+    # A gap may pass through a state whose seen moves all have a move weight of zero, and then needs its row.
+    weigh = Transitions.weigh_terms if gaps is None else Transitions.weigh
+    departures = np.bincount(transitions.origin, weigh(transitions, weights), minlength=n_states).astype(float)
     openings = transitions.openings
     if openings is not None:
         # The last digit of an opening origin is its last state.
-        departures += np.bincount(-openings.origin % n_states, openings.weigh(weights), minlength=n_states)
-    gaps = transitions.gaps
+        departures += np.bincount(-openings.origin % n_states, weigh(openings, weights), minlength=n_states)
     if gaps is None:
         return departures > 0
     gap_weights = gaps.weigh(weights)

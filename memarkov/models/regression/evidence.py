@@ -95,12 +95,12 @@ class _Chunk:
         self.equation = equation
         self.units = batch.unit
         self.chance = batch.chance
-        self.weight = draws.weight[self.units] * batch.chance
+        self._term_weight = draws.weight[self.units] * batch.move_weight
+        self.weight = self._term_weight * batch.chance
         self._batch = batch
         self._n_draws = run.stop - run.start
         self._draw_bounds = np.searchsorted(batch.draw, np.arange(run.start, run.stop + 1))
         self._row = batch.row
-        self._unit_weight = draws.weight[self.units]
 
         raw_design = batch.design
         self._n_rows = raw_design.shape[1]
@@ -124,7 +124,7 @@ class _Chunk:
 
     def _summed(self, vectors: Array) -> Array:
         """Each draw's weighted sum (draws, directions) of `vectors` (predictors, observations) times design rows."""
-        by_predictor = [self.by_draw(self._unit_weight * values) @ self._design_by_row for values in vectors]
+        by_predictor = [self.by_draw(self._term_weight * values) @ self._design_by_row for values in vectors]
         return np.hstack(by_predictor) @ self.equation.slopes
 
     def scores(self) -> Array:
@@ -145,9 +145,13 @@ class _Chunk:
         factors = self._factors[destinations.index(state)]
         return self._summed(factors[:, self._row] * self.chance)
 
-    def information(self, unit_weights: Array) -> Array:
-        """The sum (directions, directions) of the observations' informations, under these weights of the units."""
-        row_weights = np.bincount(self._row, unit_weights[self.units] * self.chance, minlength=self._n_rows)
+    def exposure(self, unit_weights: Array, power: int = 1) -> Array:
+        """The observations' chances, times these weights of their units and a power of their move weights."""
+        return unit_weights[self.units] * (self.chance * self._batch.move_weight**power)
+
+    def information(self, unit_weights: Array, power: int = 1) -> Array:
+        """The sum (directions, directions) of the observations' informations, each times its `exposure`."""
+        row_weights = np.bincount(self._row, self.exposure(unit_weights, power), minlength=self._n_rows)
         by_coefficient = kron_gram(self._design, self._row_information * row_weights, self.equation.n_predictors)
         return self.equation.slopes.T @ by_coefficient @ self.equation.slopes
 
@@ -209,8 +213,8 @@ def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) 
     n_directions = scores.shape[1]
     information = np.sum([chunk.information(unit_weights) for chunk in chunks], axis=0)
     apart = information
-    if draws.panel.sampling_weights is not None:
-        apart = np.sum([chunk.information(draws.squared_weight) for chunk in chunks], axis=0)
+    if draws.panel.is_weighted:
+        apart = np.sum([chunk.information(draws.squared_weight, power=2) for chunk in chunks], axis=0)
 
     leverages = np.sum([chunk.leverages() for chunk in chunks], axis=0)
     is_light = leverages < _LIGHT
@@ -221,7 +225,7 @@ def _moments(chunks: list[_Chunk], scores: Array, draws: Draws, repeats: Array) 
 
     squared_lengths = np.einsum("ij,ij->i", scores, scores)
     fourth = _outer_products(scores, repeats * squared_lengths)
-    residuals = sum((unit_weights[chunk.units] * chunk.chance).sum() * chunk.equation.n_predictors for chunk in chunks)
+    residuals = sum(chunk.exposure(unit_weights).sum() * chunk.equation.n_predictors for chunk in chunks)
     return Moments(information, leverage, apart, fourth, residuals)
 
 

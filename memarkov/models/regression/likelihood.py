@@ -12,6 +12,7 @@ from memarkov.aliases import Array
 from memarkov.data.design.transitions import Gaps, Transitions
 from memarkov.likelihood.layout import add_up, read, selection
 from memarkov.likelihood.links import Link, Ordinal
+from memarkov.likelihood.rows import weighted_logs
 from memarkov.models.regression.cases import Cases
 from memarkov.models.regression.counts import BlockObjective, EquationCounts, outcome_gradients
 from memarkov.models.regression.coupled import plain_chain
@@ -19,6 +20,7 @@ from memarkov.models.regression.equations import Block, Equation
 from memarkov.models.regression.observations import CovariateRows, Observed
 from memarkov.models.regression.unseen import CoupledObjective, Unseen, UnseenObjective
 from memarkov.numerics.arrays import Matrix, blocks, dense, divide, safe_log, sum_by, weighted_sum
+from memarkov.variance.draws import Draws
 
 # From the coordinates, a block, one of its equations and a design (columns, rows), to an array (predictors, rows).
 Predictors: TypeAlias = Callable[[Array, Block, Equation, Array], Array]
@@ -100,7 +102,7 @@ class RegressionLikelihood:
         """The log-likelihood of the gaps under the units' `weights`, in the parameters of the last of `parts`."""
         assert self.unseen is not None
         assert self.transitions.gaps is not None
-        return self.unseen.objective(self.transitions.gaps.weigh(weights))
+        return self.unseen.objective(self.transitions.gaps.weigh_terms(weights))
 
     def exposure(self, weights: Array | None) -> Array | None:
         """How many moves are at risk at each case under the units' `weights`, or None if one is at each.
@@ -108,7 +110,7 @@ class RegressionLikelihood:
         A step inside a gap is shared among its origins as a chain without covariates would share it. So averages
         over the cases do not depend on the parameters.
         """
-        of_pairs = self.transitions.weigh(weights)
+        of_pairs = self.transitions.weigh_terms(weights)
         if self.unseen is None:
             return of_pairs
         unseen = self.unseen_objective(weights)
@@ -176,8 +178,8 @@ class RegressionLikelihood:
                     probabilities[equation.origin] = check_valid(equation.link.probabilities(eta), equation.link)
         return self.unseen.table(probabilities)
 
-    def logpmf(self, x: Array, predictors: Predictors = plain_predictors) -> Array:
-        """Each unit's log-likelihood (units,). The arguments are as in `value_under`."""
+    def logpmf(self, x: Array, predictors: Predictors = plain_predictors, *, weighs_moves: bool = False) -> Array:
+        """Each unit's log-likelihood (units,), with move weights if asked. The rest is as in `value_under`."""
         logs = safe_log(read(x, self.initial))[self.first]
         for block in self.blocks:
             for equation in block.equations:
@@ -187,47 +189,68 @@ class RegressionLikelihood:
                 ruled_out = np.full(seen.rows.n_rows, -np.inf)
                 by_outcome = np.vstack([block.link.log_probabilities(eta), ruled_out])
                 by_observation = by_outcome[seen.outcome, seen.rows.row_of_each()]
+                if weighs_moves:
+                    by_observation = weighted_logs(by_observation, seen.move_weights)
                 logs += np.bincount(_units_of(seen), by_observation, minlength=len(logs))
         if self.unseen is not None:
             paths = self.unseen.paths
             by_stretch = paths.logs(self.table(x, predictors))[paths.index]
+            if weighs_moves and self.transitions.gaps is not None:
+                by_stretch = weighted_logs(by_stretch, self.transitions.gaps.move_weights)
             logs += np.bincount(_units_of(self.transitions.gaps), by_stretch, minlength=len(logs))
         logs[self.impossible] = -np.inf
         return logs
 
     def scores(self, x: Array) -> tuple[Matrix, Array]:
         """The gradients (units, coordinates) of the units' log-likelihoods, and each unit's row there: its own."""
+        return self.summed_scores(x, None), np.arange(len(self.first))
+
+    def summed_scores(self, x: Array, draws: Draws | None) -> Array:
+        """The weighted gradients (draws, coordinates) of some draws, or with None those of the units as in `scores`."""
         by_first_state = dense(selection(self.initial, len(x)) * divide(np.ones(1), x))
         scores = by_first_state[self.first]
+        if draws is not None:
+            of_first_states = draws.of_terms(np.arange(len(self.first)), None)
+            scores = dense(sum_by(scores, of_first_states, len(draws.repeats), draws.weight))
         for block in self.blocks:
             for equation in block.equations:
-                self._add_scores(scores, x, block, equation)
+                self._add_scores(scores, x, block, equation, draws)
         if self.unseen is not None:
             paths = self.unseen.paths
             entries = self.unseen.block.entries
             by_stretch, _ = self.unseen_objective(None).at(x[entries]).scores_and_cross()
-            units = _units_of(self.transitions.gaps)
-            made = sparse.csr_array((np.ones(len(units)), (units, paths.index)), shape=(len(scores), len(by_stretch)))
+            assert self.transitions.gaps is not None
+            rows, weights = _rows_and_weights(self.transitions.gaps, draws)
+            made = sparse.csr_array((weights, (rows, paths.index)), shape=(len(scores), len(by_stretch)))
             scores[:, entries] += made @ by_stretch
-        return scores, np.arange(len(scores))
+        return scores
 
-    def _add_scores(self, scores: Array, x: Array, block: Block, equation: Equation) -> None:
-        """Add those of one equation's observations to their units' rows of `scores`."""
+    def _add_scores(self, scores: Array, x: Array, block: Block, equation: Equation, draws: Draws | None) -> None:
+        """Add those of one equation's observations to their rows of `scores`."""
         seen = self.observed[equation.origin]
-        all_units = _units_of(seen)
+        all_rows, weights = _rows_and_weights(seen, draws)
         row_of_each = seen.rows.row_of_each()
         coefficients = equation.coefficients(x[block.entries])
         is_used = equation.mapping.any(axis=0)
-        for chunk in blocks(len(all_units), coefficients.size, budget=1 << 19):
-            units = all_units[chunk]
+        for chunk in blocks(len(all_rows), coefficients.size, budget=1 << 19):
+            rows = all_rows[chunk]
             design = seen.rows.design[:, row_of_each[chunk]]
             by_predictor = outcome_gradients(block.link, coefficients @ design, seen.outcome[chunk])
-            by_coefficient = (by_predictor.T[:, :, None] * design.T[:, None]).reshape(len(units), -1)
+            by_coefficient = (by_predictor.T[:, :, None] * design.T[:, None]).reshape(len(rows), -1)
             # A chunk holds a narrow range of units, so only that range is summed into.
-            start = units.min()
-            stop = units.max() + 1
-            by_unit = sum_by(by_coefficient, units - start, stop - start, np.ones(len(units)))
-            scores[start:stop, block.entries[is_used]] += by_unit @ equation.mapping[:, is_used]
+            start = rows.min()
+            stop = rows.max() + 1
+            by_row = sum_by(by_coefficient, rows - start, stop - start, weights[chunk])
+            scores[start:stop, block.entries[is_used]] += by_row @ equation.mapping[:, is_used]
+
+
+def _rows_and_weights(seen: Observed | Gaps, draws: Draws | None) -> tuple[Array, Array]:
+    """For each term, the draw or else the unit to whose score it adds, and its weight there."""
+    units = _units_of(seen)
+    weights = np.ones(len(units)) if seen.move_weights is None else seen.move_weights
+    if draws is None:
+        return units, weights
+    return draws.of_terms(units, seen.positions), weights * draws.weight[units]
 
 
 def _units_of(seen: Observed | Gaps | None) -> Array:

@@ -1,14 +1,14 @@
 """What each equation of a regression observes: for every move, a row of the design and an outcome."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.design.formulas import Design
 from memarkov.data.design.rows import distinct_rows
-from memarkov.data.design.transitions import Transitions
+from memarkov.data.design.transitions import Transitions, times_move_weights
 
 # A glance at about this many observations decides whether merging equal rows would repay its cost.
 _GLANCE = 4_096
@@ -109,12 +109,17 @@ class Observed:
         None for a Dask frame, whose equal moves were merged.
     merged_counts : array (observations,) or None
         How many moves each observation then stands for.
+    positions : int array (observations,) or None
+        Where each move ends. None for first states, and for merged moves.
+    move_weights : array (observations,) or None
     """
 
     rows: CovariateRows
     outcome: Array
     units: Array | None
     merged_counts: Array | None = None
+    positions: Array | None = None
+    move_weights: Array | None = None
 
     def _weights(self, unit_weights: Array | None) -> Array | None:
         if self.units is None or unit_weights is None:
@@ -126,7 +131,7 @@ class Observed:
 
         If each row is one observation of weight 1 the counts are booleans, which saves memory on large data.
         """
-        weights = self._weights(unit_weights)
+        weights = times_move_weights(self._weights(unit_weights), self.move_weights)
         if self.rows.index is None:
             outcomes = np.arange(n_outcomes, dtype=self.outcome.dtype)
             is_outcome = self.outcome == outcomes[:, None]
@@ -178,5 +183,8 @@ def observe_moves(
         units = None if moves.units is None else moves.units[own]
         counts = None if moves.counts is None else moves.counts[own]
         own_rows = rows(origin) if origin >= 0 else CovariateRows.constant(own.stop - own.start)
-        observed[origin] = observe(possible, n_states, own_rows, moves.destination[own], units, counts)
+        seen = observe(possible, n_states, own_rows, moves.destination[own], units, counts)
+        positions = None if moves.positions is None else moves.positions[own]
+        move_weights = None if moves.move_weights is None else moves.move_weights[own]
+        observed[origin] = replace(seen, positions=positions, move_weights=move_weights)
     return observed

@@ -6,7 +6,7 @@ here needs a new version and a step in `migration`.
 In the shapes, k is the number of coordinates: the parameters, and the probability of each group that they leave out.
 """
 
-from typing import Literal, Required, TypedDict
+from typing import Literal, NotRequired, Required, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -322,6 +322,8 @@ class ErrorsRecord(TypedDict):
     cov_type: str
     clusters: np.ndarray | None
     corrected: bool
+    # Only for groups that vary within units: their name. The clusters are then those of the timeline's positions.
+    moves_by: NotRequired[str]
 
 
 class NoiseRecord(TypedDict):

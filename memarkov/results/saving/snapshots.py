@@ -204,11 +204,14 @@ def _optimum_from(record: OptimumRecord | None) -> Optimum | None:
 
 
 def _errors_record(errors: ErrorModel) -> ErrorsRecord:
-    return ErrorsRecord(cov_type=errors.kind, clusters=errors.clusters, corrected=errors.corrected)
+    record = ErrorsRecord(cov_type=errors.kind, clusters=errors.clusters, corrected=errors.corrected)
+    if errors.moves_by is not None:
+        record["moves_by"] = errors.moves_by
+    return record
 
 
 def _errors_from(record: ErrorsRecord) -> ErrorModel:
-    return ErrorModel(kind=record["cov_type"], clusters=record["clusters"], corrected=record["corrected"])
+    return ErrorModel(record["cov_type"], record["clusters"], record["corrected"], record.get("moves_by"))
 
 
 def _covariance_record(covariance: Covariance) -> CovarianceRecord:

@@ -37,6 +37,8 @@ def fits():
     unsure = frame.assign(y=(frame["y"] + 2 * (frame["z"] > 1) * (frame["t"] == 4)).clip(upper=2))
     unsure.loc[(frame["id"] % 4 == 0) & (frame["t"] > 2), "y"] = 9
     yield "censored", mm.MarkovChain(long_panel(unsure, censored={9: [0, 1]}), exact_entry=[2], followed_until=6).fit()
+    by_move = mm.RegressionTPM(long_panel(frame.assign(w=1 + frame["t"] % 2), move_weights="lag(w)"), "x")
+    yield "by_move", by_move.fit(cov_type="cluster", cov_kwds={"groups": "t"})
     posterior = mm.RegressionTPM(long_panel(frame), "g").fit_empirical_bayes(by_group=True)
     # A few draws keep the file small.
     object.__setattr__(posterior._posterior, "draws", posterior._posterior.draws[:20])
