@@ -226,6 +226,9 @@ class ModelInterface(GenericLikelihoodModel):
         """Which observations the likelihood uses."""
         return Coverage({})
 
+    def check_coverage(self) -> None:
+        """Refuse if what the likelihood leaves out depends on the outcome, so that it could gain by the loss."""
+
     # How a model is fitted. The default is Newton's method from one start.
 
     def start(self) -> Array:

@@ -6,6 +6,7 @@ from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from memarkov.aliases import Array, Scenario
 from memarkov.base.interface import ModelInterface, Nesting
+from memarkov.data.design.drift import check_rate
 from memarkov.data.design.transitions import Transitions
 from memarkov.models.bayes.fit import fit_posterior
 from memarkov.models.bayes.priors import Prior
@@ -89,7 +90,7 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
             self.panel.require_units("A regression with use_correction=False")
         if any(solver.n_null for solver in self.solvers):
             check_collinearity(self.panel, self.likelihood, self.design, self.initial_design)
-        self._check_losses()
+        self._check_covariates()
         results = super().results_from(optimum, errors)
         if self.panel.source is not None:
             # The errors read the frame again, whose files or cluster may be gone by the time that they are asked for.
@@ -99,9 +100,16 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
             warn(note.text, PerfectSeparationWarning)
         return results
 
-    def _check_losses(self) -> None:
+    def check_coverage(self) -> None:
+        """Refuse a loss of moves that is selective, whatever `missing=` says."""
+        check_losses(self)
+
+    def _check_covariates(self) -> None:
+        for name, rate in self.options["advance"].items():
+            if rate and self.panel.source is None:
+                check_rate(self.timeline.panel, name, rate)
         if self.options["missing"] != "drop":
-            check_losses(self)
+            self.check_coverage()
 
     def fit_bayes(self, prior: Prior | None = None, *, by_group: bool = False, rng: Seed = None) -> BayesResults[Self]:
         """The posterior distribution of the coefficients.
@@ -119,7 +127,7 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
         -------
         BayesResults
         """
-        self._check_losses()
+        self._check_covariates()
         return BayesResults(self, *fit_posterior(self, prior, by_group, empirical=False, rng=rng))
 
     def fit_empirical_bayes(
@@ -131,5 +139,5 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
         or with `by_group` the common intercepts and the spread of the groups around them. The groups share
         these, so thin ones shrink toward the others. The arguments are those of `fit_bayes`.
         """
-        self._check_losses()
+        self._check_covariates()
         return BayesResults(self, *fit_posterior(self, prior, by_group, empirical=True, rng=rng))

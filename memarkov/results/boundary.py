@@ -12,6 +12,7 @@ from scipy import optimize, sparse
 from memarkov.aliases import Array
 from memarkov.base.interface import ModelInterface
 from memarkov.numerics.arrays import divide
+from memarkov.variance.draws import Draws
 
 _NEARLY_ONE = 1 - 1e-6
 
@@ -22,9 +23,10 @@ def no_costs(size: int) -> Array:
 
 
 def _kish(model: ModelInterface) -> float:
-    """The factor by which sampling weights shrink the effective sample."""
+    """The factor by which sampling and move weights shrink the effective sample."""
     panel = model.panel
-    return float(divide(panel.unit_weights**2, panel.copies).sum() / panel.unit_weights.sum())
+    of_units = divide(panel.unit_weights**2, panel.copies).sum() / panel.unit_weights.sum()
+    return float(of_units * Draws(model.timeline.panel).move_kish_factor)
 
 
 def _floor(model: ModelInterface, x: Array, alpha: float) -> float:

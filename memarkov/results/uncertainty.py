@@ -108,8 +108,7 @@ class Uncertainty:
         """What `boundary.zero_costs` gives."""
         if not self.has_errors:
             return boundary.no_costs(len(self.x))
-        model = self._model()
-        return boundary.zero_costs(model, self.x) / Draws(model.timeline.panel).move_kish_factor
+        return boundary.zero_costs(self._model(), self.x)
 
     @cached_property
     def degrees(self) -> Array:

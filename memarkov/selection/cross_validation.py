@@ -135,7 +135,8 @@ def cross_validate(fit: ModelInterface | AnyFit, *, folds: int = 5, rng: Seed = 
     Raises
     ------
     ValueError
-        If `gaps="truncate"` has cut observations from the model's panel.
+        If `gaps="truncate"` has cut observations from the model's panel, or if the moves that a regression leaves out
+        are unlike the rest.
 
     Examples
     --------
@@ -154,6 +155,8 @@ def cross_validate(fit: ModelInterface | AnyFit, *, folds: int = 5, rng: Seed = 
             "scoring fewer moves. Drop the option, or build every model that you compare on panel.truncated() "
             "without it."
         )
+    # If the outcome decides whether the model or the chain scores a move, their probabilities do not sum to 1.
+    model.check_coverage()
     return held_out_scores(model, folds, rng)
 
 

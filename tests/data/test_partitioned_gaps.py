@@ -78,6 +78,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
+@pytest.mark.filterwarnings("ignore:advance= says")
 def test_the_fit_is_that_of_pandas_and_can_be_saved(name):
     frame, formula, options = CASES[name]
     ours, theirs = (model.fit() for model in both(frame, formula, **options))

@@ -252,3 +252,64 @@ def test_a_column_or_a_given_constant_called_duration_wins():
         fit("lag(duration)", WHOLE)
     with pytest.raises(ValueError, match="cannot use lag"):
         fit("1", WHOLE, initial="duration")
+
+
+def test_a_loss_at_one_small_site_is_refused():
+    rng = np.random.default_rng(0)
+    rows = lives(4000, 0.03, 9, rng)
+    site = np.arange(4000)[:, None] % 12
+    x = np.where((rows == 2) & (site == 0) & (rng.random(rows.shape) < 0.8), np.nan, rng.normal(size=rows.shape))
+    frame = as_long(rows, x=x, site=site).dropna(subset="y")
+    with pytest.raises(ValueError, match="-> 2 where site == 0 would be"):
+        fit("C(site) + x", frame, absorbing=[2])
+
+
+def test_lost_gaps_under_exact_entry_are_refused_in_a_small_trial_too():
+    for seed in range(4):
+        with pytest.raises(ValueError, match="not like the rest"):
+            fit("x", missed_visits(np.random.default_rng(seed), size=100), exact_entry=[2], followed_until=28)
+
+
+@pytest.mark.parametrize("missing", [None, "drop"])
+def test_cross_validation_does_not_reward_a_selective_loss(missing):
+    rng = np.random.default_rng(0)
+    rows = lives(1000, 0.03, 9, rng)
+    x = np.where((rows == 2) & (rng.random(rows.shape) < 0.75), np.nan, rng.normal(size=rows.shape))
+    panel = mm.Panel.from_long(as_long(rows, x=x), "y", unit="id", time="t")
+    with pytest.raises(ValueError, match="not like the rest"):
+        mm.cross_validate(mm.RegressionTPM(panel, "x", absorbing=[2], missing=missing))
+
+
+def test_a_rate_that_the_table_contradicts_is_named():
+    with pytest.warns(match=r"by 1 a step, but in the table it does so by 0.0833"):
+        fit("years", VISITS, advance={"years": 1})
+    with pytest.raises(ValueError, match=r"I\(number \+ 1 \* elapsed\)"):
+        fit("number", VISITS, advance={"number": 1})
+    wide = mm.Panel.from_wide(pd.DataFrame(mixed_rows(50, 4)).assign(age=np.arange(50)), range(4))
+    with pytest.raises(ValueError, match="never changes within a unit"):
+        mm.RegressionTPM(wide, "age", advance={"age": 1}).fit()
+    baseline_only = VISITS.assign(age=VISITS["age"].mask(VISITS["id"].duplicated()))
+    assert fit("age", baseline_only, advance={"age": 1}).llf == pytest.approx(fit("age", WHOLE).llf)
+
+
+def test_the_summary_names_a_covariate_that_one_typing_error_has_freed():
+    repeated = VISITS.index[VISITS["id"].duplicated()][0]
+    for name, advice in (("number", "constant in all but 1 unit(s)"), ("age", "advance={'age': 1}")):
+        frame = VISITS.copy()
+        frame.loc[repeated, name] += 1
+        text = " ".join(str(fit(name, frame).summary()).split())
+        assert f"whose moves are left out: {name}." in text
+        assert advice in text
+
+
+def test_fits_that_fill_a_covariate_differently_are_not_nested():
+    frame = VISITS.assign(age=VISITS["age"] + (np.random.default_rng(3).random(len(VISITS)) < 0.2))
+    small = fit("age", frame, advance={"age": 1})
+    assert mm.lr_test(small, fit("age + number", frame, advance={"age": 1})).df == 2
+    with pytest.raises(ValueError, match="not nested"):
+        mm.lr_test(small, fit("age + number", frame, missing="previous"))
+
+
+def test_a_formula_cannot_replace_blanks():
+    with pytest.raises(ValueError, match="as a column first"):
+        fit("np.nan_to_num(free)", VISITS)

@@ -31,7 +31,7 @@ _SYNTAX = {
     r"(^|[-+*:(])\s*\.\s*($|[-+*:^)])": "A dot does not stand for the other columns. List them: ' + '.join(names).",
     r"\bas\.(factor|character|ordered)\b": "Write C(x) for a level each.",
     r"\bas\.(numeric|integer|double)\b": "Write x.astype(float) for a number.",
-    r"\bis\.na\b": "Rows with missing covariates are left out before a formula runs. Make the indicator a column.",
+    r"\bis\.na\b": "Blanks are filled in or left out before a formula runs. Make the indicator a column.",
 }
 
 # What to write for each prefix, as in i.x. The column's name goes in the braces.
@@ -139,6 +139,11 @@ def check_expression(
     for node in ast.walk(tree):
         if isinstance(node, ast.Attribute):
             _check_prefix(node, columns, names)
+            if node.attr == "nan_to_num":
+                raise ValueError(
+                    "Blanks are filled in or left out before a formula runs, so nan_to_num would do nothing. "
+                    "Compute it as a column first."
+                )
         elif isinstance(node, ast.Compare):
             _check_precedence(code, node)
         elif isinstance(node, ast.BoolOp) and _names_column(node, columns):

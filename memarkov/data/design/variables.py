@@ -161,7 +161,7 @@ def _refuse_missing_value_method(method: ast.AST) -> None:
     # A mapping makes missing values of its own, for the labels that it does not list.
     if not _calls_map(method.value):
         raise ValueError(
-            f"Rows with missing covariates are left out before a formula runs, so {method.attr} would do nothing. "
+            f"Blanks are filled in or left out before a formula runs, so {method.attr} would do nothing. "
             "Compute it as a column first."
         )
 

@@ -47,6 +47,8 @@ def nests(large: AnyRegression, small: ModelInterface) -> bool:
     links_agree = small.link == large.link or {small.link, large.link} == {"log", "neglog"}
     if not links_agree or not small.equations.keys() <= large.equations.keys():
         return False
+    if not _fill_alike(small, large):
+        return False
     same_moves = True
     same_references = True
     for origin, (_, small_equation) in small.equations.items():
@@ -61,6 +63,16 @@ def nests(large: AnyRegression, small: ModelInterface) -> bool:
     has_the_terms = set(small.design.term_names) <= set(large.design.term_names)
     is_as_free = set(small.design.nonproportional_terms) <= set(large.design.nonproportional_terms)
     return same_references and has_the_terms and is_as_free
+
+
+def _fill_alike(small: AnyRegression, large: AnyRegression) -> bool:
+    """Whether the covariates that the small model fills in get the same values in the large one."""
+    ours = small.rules.motions
+    theirs = large.rules.motions
+    if ours is None or theirs is None:
+        return True
+    filled = small.likelihood.transitions.losses.filled.keys() & large.likelihood.transitions.losses.filled.keys()
+    return all(ours.describe(name) == theirs.describe(name) for name in filled)
 
 
 def embed(small: ModelInterface, large: AnyRegression) -> Array | None:

@@ -1,12 +1,12 @@
 """Whether the moves that lack a covariate are like the rest, so that leaving them out does no harm.
 
 The formula's known terms are fitted with and without those moves. If the loss is harmless, both fits estimate the same
-mean probability of each move, and the one with all the moves does so more precisely, as in Hausman's test.
+mean probability of each move, overall and in any arm or site. The one with all the moves does so more precisely, as in
+Hausman's test.
 """
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,23 +17,22 @@ from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.design.variables import Variable
 from memarkov.estimation.search import Effort
 from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.mean_moves import MeanMoves, subsets_of
+from memarkov.models.regression.usage import near_miss
 from memarkov.numerics.arrays import dense, divide, gram
 from memarkov.report.text import listing
 
 # A loss is refused if it changes some move's probability by this share of itself, beyond chance at this level.
 _MATERIAL = 0.1
 _LEVEL = 0.01
+# The means within the levels of the known variables share a level that is this many times smaller.
+_FINER_LEVELS = 2
+# A move that is expected less often than this has been fitted with no chance, and its changes are rounding.
+_NO_MOVES = 0.01
 # A direction that keeps less than this share of its information is not estimated from the moves that are kept.
 _NO_INFORMATION = 1e-6
 # A probability that falls below this share of itself has lost all its moves.
 _EMPTIED = 1e-4
-
-
-class _Means(NamedTuple):
-    """The mean probability (moves,) of each move that has an equation, and its slopes (moves, coordinates)."""
-
-    values: Array
-    slopes: Array
 
 
 def check_losses(model: AnyRegression) -> None:
@@ -50,35 +49,56 @@ def check_losses(model: AnyRegression) -> None:
     effort = Effort()
     whole_x = whole.maximize(whole.panel.weights, effort).x
     kept_x = kept.maximize(kept.panel.weights, effort, whole_x).x
-    with_all = _means(whole, whole_x)
-    without = _means(whole, kept_x).values
+    subsets = subsets_of(whole)
+    means = MeanMoves(whole, subsets)
+    with_all = means.values(whole_x)
+    without = means.values(kept_x)
 
-    chances = _chance_of_change(whole, kept, whole_x, with_all.slopes)
-    chances = np.minimum(chances, _chance_of_none(whole, kept, with_all, without))
-    change = np.abs(divide(without - with_all.values, with_all.values))
-    is_biased = (change > _MATERIAL) & (chances < _LEVEL / len(chances))
+    chances = _chance_of_change(whole, kept, whole_x, means)
+    # A few moves are too few for that test, but none of them may be kept where nearly all others are.
+    lost_share = (1 - divide(MeanMoves(kept, subsets).exposure, means.exposure)).clip(0, 1)
+    is_emptied = without < _EMPTIED * with_all
+    chances[is_emptied] = np.minimum(chances, lost_share ** (means.exposure * with_all))[is_emptied]
+    is_overall = np.array([subset.variable is None for subset, _, _ in means.cells])
+    if _n_stretches(kept) < _n_stretches(whole):
+        # An exact entry is never in a gap's middle, so to lose gaps is to lose survivors. That is no chance.
+        chances[is_overall & whole.structure.exact_entry[[state for _, _, state in means.cells]]] = 0
+    n_tests = np.where(is_overall, is_overall.sum(), _FINER_LEVELS * (~is_overall).sum())
+
+    change = np.abs(divide(without - with_all, with_all))
+    is_biased = (change > _MATERIAL) & (chances < _LEVEL / n_tests) & (means.exposure * with_all > _NO_MOVES)
     if not is_biased.any():
         return
+    if (is_biased & is_overall).any():
+        is_biased &= is_overall
     worst = int(np.argmax(change * is_biased))
-    origin, destination = (model.panel.states[code] for code in _moves(kept)[worst])
+    subset, origin, destination = means.cells[worst]
+    move = f"{model.panel.states[origin]!r} -> {model.panel.states[destination]!r}{subset.describe()}"
     raise ValueError(
         f"{n_lost:,} moves lack {listing(map(repr, unknown))}, in a blank cell or inside a gap, and they are not like "
-        f"the rest: without them, the probability of {origin!r} -> {destination!r} would be {without[worst]:.3g} and "
-        f"not {with_all.values[worst]:.3g}. {_remedies(model, unknown[0])}"
+        f"the rest: without them, the probability of {move} would be {without[worst]:.3g} and not "
+        f"{with_all[worst]:.3g}. {_remedies(model, unknown[0])}"
     )
+
+
+def _n_stretches(model: AnyRegression) -> float:
+    gaps = model.likelihood.transitions.gaps
+    if gaps is None:
+        return 0
+    return len(gaps) if gaps.counts is None else float(gaps.counts.sum())
 
 
 def _remedies(model: AnyRegression, name: Hashable) -> str:
-    remedies = []
+    remedies = [near_miss(model, name)]
     if Variable(name) in model.design.variables:
         remedies.append(f"If its value before each move is known, write lag({name}).")
     if model.options["missing"] != "previous":
-        remedies.append("missing='previous' carries the last value forward.")
+        remedies.append("missing='previous' carries the last value forward, which suits a covariate with no trend.")
     remedies.append(
-        f"If it rises by 1 each step, pass advance={{{name!r}: 1}}, and if it is made from an age or the time, compute "
-        "it in the formula, as in I(age ** 2). missing='drop' leaves the moves out all the same."
+        "If it is made from an age or the time, compute it in the formula, as in I(age ** 2). "
+        "missing='drop' leaves the moves out all the same."
     )
-    return " ".join(remedies)
+    return " ".join(remedies).strip()
 
 
 def _known_models(model: AnyRegression) -> tuple[AnyRegression, AnyRegression]:
@@ -109,40 +129,7 @@ def _known_models(model: AnyRegression) -> tuple[AnyRegression, AnyRegression]:
     return whole, whole.with_rules(replace(rules, variables=[*rules.variables, *lacking]))
 
 
-def _moves(model: AnyRegression) -> list[tuple[int, int]]:
-    """The origin and destination of each move that has an equation."""
-    equations = [equation for block in model.blocks for equation in block.moves]
-    return [(equation.origin, destination) for equation in equations for destination in equation.destinations.tolist()]
-
-
-def _exposure(model: AnyRegression, origin: int) -> Array:
-    """The number of moves at risk at each of the rows of one origin."""
-    likelihood = model.likelihood
-    exposure = model.exposure
-    if exposure is not None:
-        exposure = exposure[likelihood.cases.from_origin(origin)]
-    return likelihood.rows_from(origin).weigh(exposure)
-
-
-def _means(model: AnyRegression, x: Array) -> _Means:
-    """Over the model's own cases. An origin that has none gets zeros."""
-    values = []
-    slopes = []
-    for block in model.blocks:
-        for equation in block.moves:
-            design = model.likelihood.rows_from(equation.origin).design
-            exposure = _exposure(model, equation.origin)
-            shares = divide(exposure, exposure.sum())
-            eta = equation.coefficients(x[block.entries]) @ design
-            values.append(equation.link.probabilities(eta) @ shares)
-            by_coefficient = equation.link.weighted_jacobian(eta, design * shares)
-            own = np.zeros((len(equation.destinations), len(x)))
-            own[:, block.entries] = by_coefficient.reshape(len(own), -1) @ equation.mapping
-            slopes.append(own)
-    return _Means(np.concatenate(values), np.vstack(slopes))
-
-
-def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, mean_slopes: Array) -> Array:
+def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, means: MeanMoves) -> Array:
     """The two-sided p-value of each change, by the larger of the model's own variance and that between units.
 
     It judges the first Newton step from the fit `x` to all the moves, which unlike a refit is steady in sparse data.
@@ -154,7 +141,7 @@ def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, mean_
     is_informed = shares > _NO_INFORMATION
     root = root @ axes[:, is_informed]
     shares = shares[is_informed]
-    slopes = mean_slopes @ root
+    slopes = means.slopes(x, root)
     changes = slopes @ (gradient @ root / shares)
     variances = slopes**2 @ np.maximum(1 / shares - 1, 0)
 
@@ -162,18 +149,8 @@ def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, mean_
     if panel.has_units and not panel.counts_transitions:
         of_whole, _ = whole.likelihood.scores(x)
         of_kept, _ = kept.likelihood.scores(x)
-        influence = (dense(of_kept) @ root / shares - dense(of_whole) @ root) @ slopes.T
-        between_units = gram(influence, divide(panel.unit_weights**2, panel.copies)).diagonal()
-        variances = np.maximum(variances, between_units)
+        influence = dense(of_kept) @ root / shares - dense(of_whole) @ root
+        between_units = gram(influence, divide(panel.unit_weights**2, panel.copies))
+        variances = np.maximum(variances, ((slopes @ between_units) * slopes).sum(axis=1))
     ratios = divide(np.abs(changes), np.sqrt(variances))
     return np.asarray(2 * special.ndtr(-ratios))
-
-
-def _chance_of_none(whole: AnyRegression, kept: AnyRegression, with_all: _Means, without: Array) -> Array:
-    """For a move of which none is kept, the chance that all were among those lost. A few are too few for a z-test."""
-    origins = [origin for origin, _ in _moves(kept)]
-    n_all = np.array([_exposure(whole, origin).sum() for origin in origins])
-    n_kept = np.array([_exposure(kept, origin).sum() for origin in origins])
-    lost_share = (1 - divide(n_kept, n_all)).clip(0, 1)
-    chances = lost_share ** (n_all * with_all.values)
-    return np.where(without < _EMPTIED * with_all.values, chances, 1)

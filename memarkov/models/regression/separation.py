@@ -46,8 +46,8 @@ def separation_note(model: AnyRegression, x: Array) -> SeparationNote | None:
     if not cells:
         return None
     remedy = "fit_bayes"
-    if model.panel.sampling_weights is not None:
-        remedy = "pooled= terms (fit_bayes takes no sampling weights)"
+    if model.panel.is_weighted:
+        remedy = "pooled= terms (fit_bayes takes no sampling or move weights)"
     verb = "is" if len(cells) == 1 else "are"
     text = (
         f"Separation: never seen, and fitted with probability 0, {verb} {listing(cells, 6)}. "
