@@ -93,8 +93,7 @@ class MeanMoves:
         slopes = []
         for block, equation, design, shares in self._parts:
             eta = equation.coefficients(x[block.entries]) @ design
-            by_coefficient = equation.link.weighted_jacobian(eta, design * shares).reshape(
-                len(equation.destinations), -1
-            )
-            slopes.append(by_coefficient @ equation.mapping @ directions[block.entries])
+            by_coefficient = equation.link.weighted_jacobian(eta, design * shares)
+            by_parameter = by_coefficient.reshape(len(equation.destinations), -1) @ equation.mapping
+            slopes.append(by_parameter @ directions[block.entries])
         return np.vstack(slopes)
