@@ -14,3 +14,7 @@ UserData: TypeAlias = Any
 UserValue: TypeAlias = Any
 # The covariate values in `at=`.
 Scenario: TypeAlias = Mapping[Hashable, UserValue] | None
+# The rise in one step of some covariates, in `advance=`.
+Advance: TypeAlias = Mapping[Hashable, float] | None
+# A state or a history, or a distribution over those as a dict or a Series.
+Start: TypeAlias = Any

@@ -86,7 +86,7 @@ def test_a_new_model_claims_nothing(name):
 
 def test_a_new_model_with_covariates_gets_no_forecast_that_ignores_them(name, monkeypatch):
     monkeypatch.setattr(example_model(), "covariate_names", ["z"])
-    with pytest.raises(NotImplementedError, match="must override forecast"):
+    with pytest.raises(NotImplementedError, match="must override outlook"):
         contract.fitted(name).predict()
 
 

@@ -198,6 +198,17 @@ class Sequences:
         for start, stop in pairwise(cuts):
             yield slice(start, stop), slice(self.bounds[start], self.bounds[stop])
 
+    def histories_at(self, units: Array, elapsed: Array, order: int) -> Array:
+        """The number of the `order` states that end at some steps of some units, or -1 if any of them was not seen."""
+        is_whole = (elapsed >= order - 1) & (elapsed < self.lengths[units])
+        ends = self.starts[units] + elapsed
+        history = np.zeros(len(units), dtype=np.int64)
+        for back in range(order - 1, -1, -1):
+            state = self.codes[np.where(is_whole, ends - back, 0)]
+            is_whole &= state != GAP
+            history = history * self.n_states + state
+        return np.where(is_whole, history, -1)
+
     def windows(self, width: int) -> tuple[Array, Array]:
         """Every run of `width` observed steps within a unit.
 

@@ -1,6 +1,6 @@
 """The plain Markov chain, of any order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ from memarkov.arguments import check_size, whole_number
 from memarkov.base.interface import ModelInterface, Nesting
 from memarkov.base.model import PanelModel
 from memarkov.data.panel import Panel
-from memarkov.data.states import GAP
 from memarkov.data.timeline import Timeline
 from memarkov.estimation.counting import best_chain, seen_counts, smoothed_proportions
 from memarkov.estimation.search import Effort
@@ -23,7 +22,7 @@ from memarkov.numerics.arrays import Matrix
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.robust import Evidence
 from memarkov.population.chains import ChainPopulation
-from memarkov.population.ensemble import power
+from memarkov.population.outlook import Outlook
 from memarkov.results.likelihood import STATES_IN_SUMMARY, PanelResults
 from memarkov.variance.chains import chain_evidence
 from memarkov.variance.draws import Draws
@@ -219,25 +218,16 @@ class MarkovChain(PanelModel[ChainResults]):
 class OneChain(ChainPopulation):
     """With one chain for all, a unit's future depends on its last history alone."""
 
-    def forecast(self, panel: Panel, steps: int) -> Array:
+    def outlook(self, panel: Panel, horizons: range) -> Iterator[Outlook]:
         timeline = self.model.timeline_of(panel, follow_up=False)
         sequences = timeline.panel.sequences
-        (ahead,) = power(self.matrices(), steps)
-        if self.model.order == 1:
-            table = ahead[sequences.last]
-            censored = np.flatnonzero(sequences.last == GAP)
-            if len(censored):
-                table[censored] = self._forecast_from_sets(timeline.take(censored), steps)
-            return table
-        positions, histories = sequences.windows(self.model.order)
-        history_at = np.full(len(sequences.codes), -1)
-        history_at[positions] = histories
-        last_history = history_at[sequences.bounds[1:] - 1]
-        table = ahead[last_history]
+        order = self.model.order
+        last_history = sequences.histories_at(np.arange(len(sequences)), sequences.lengths - 1, order)
+        yield Outlook.certain(self.ahead(horizons), last_history)
         unsettled = np.flatnonzero(last_history < 0)
         if len(unsettled):
-            table[unsettled] = self._forecast_along(timeline.take(unsettled), steps)
-        return table
+            outlook_of = self._outlook_from_sets if order == 1 else self._outlook_along
+            yield outlook_of(timeline.take(unsettled), horizons).among(unsettled)
 
     def logpmf(self, panel: Panel) -> Array:
         logs = super().logpmf(panel)

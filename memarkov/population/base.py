@@ -2,23 +2,30 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Protocol, Self
 
 import numpy as np
+import pandas as pd
 
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Scenario
+from memarkov.data.design.scenarios import unit_scenario
+from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import distinct
 from memarkov.data.timeline import Timeline, build_timeline
 from memarkov.exchangeable.cells import BinaryCells
+from memarkov.likelihood.layout import read, write
 from memarkov.likelihood.rows import Likelihood
 from memarkov.likelihood.structure import Structure
 from memarkov.numerics.arrays import softmax
 from memarkov.population import tables
-from memarkov.population.ensemble import Ensemble, UnknownRowError
-from memarkov.population.walks import Cast, draw_within, rows_of, walk
+from memarkov.population.ensemble import Ensemble, UnknownRowError, opening_shares
+from memarkov.population.outlook import Outlook, by_unit, in_total
+from memarkov.population.remarks import Remark, left_out
+from memarkov.population.walks import Candidates, Cast, draw_shares, draw_within, rows_of, walk
 
 
 class Source(Protocol):
@@ -52,13 +59,31 @@ class Population(ABC):
     A subclass gives `ensemble`. Everything else follows from that and from the likelihood, and is overridden only where
     a model has a quicker or more exact way, or covariates that a forecast needs. Histories and states are numbers here,
     and results put on the labels.
+
+    Attributes
+    ----------
+    at : dict or None
+        The covariate values of the scenario.
+    remarks : list of Remark
+        What it has had to say of its answers so far.
     """
+
+    at: Scenario = None
 
     def __init__(self, model: Source, x: Array) -> None:
         self.model = model
         self.x = x
         self.n_states = len(model.panel.states)
         self.undetermined: Array | None = None
+        self.remarks: list[Remark] = []
+
+    def advancing(self, advance: Mapping[Hashable, float]) -> Self:
+        """The same population, in which some covariates move on by so much each step."""
+        raise ValueError("advance= moves the covariates of the transitions, and this model has none.")
+
+    def drifting(self) -> list[Hashable]:
+        """The covariates that move with time, and that `ensemble` would hold without having been told to."""
+        return []
 
     def without(self, undetermined: Array | None) -> Self:
         """The same population, whose tables leave out the rows that these coordinates make up."""
@@ -84,48 +109,102 @@ class Population(ABC):
         """The mean length of an unbroken stay that begins at each history."""
         return self.ensemble().by_origin(partial(tables.spell_lengths, self.model.order))[:, 0]
 
-    def occupancy(self, steps: int, start: int | None) -> Array:
-        """The share of each state at each step, (steps + 1, states), from the first observation or from a history."""
-        ensemble = self.ensemble().starting_in(start)
-        lead = self._lead(start)
-        later = ensemble.occupancy(max(steps - lead, 0))
-        if not lead:
-            return later
-        return np.vstack([*ensemble.opening_shares(lead), later])[: steps + 1]
+    def passage(self, target: Array, steps: int) -> Array:
+        """The chance (histories, steps) of having entered a mask of histories by step 1, 2, and so on."""
+        return self.ensemble().long_run(partial(tables.reached_by, target, steps))
 
-    def _lead(self, start: int | None) -> int:
-        """How many steps the opening history takes up before the matrices act."""
-        return self.model.order - 1 if start is None else 0
+    def occupancy(self, steps: int, start: Array | None) -> Array:
+        """The share of each state at each step, (steps + 1, states).
+
+        Step 0 is the first observation, or else the end of a history with the distribution `start` (histories,).
+        """
+        ensemble = self.ensemble().starting_in(start)
+        # The opening history takes up some steps before the matrices act.
+        lead = self.model.order - 1 if start is None else 0
+        opening = opening_shares(ensemble.weights @ ensemble.initial, self.n_states, lead)
+        return np.vstack([*opening, ensemble.occupancy(max(steps - lead, 0))])[: steps + 1]
 
     def logpmf(self, panel: Panel) -> Array:
         """Each unit's log-probability, NaN for a new one that leaves a state whose row is not known."""
         logs = self.model.likelihood_for(panel).logpmf(self.x)
+        return np.where(self._leaves_unknown(panel), np.nan, logs)
+
+    def _leaves_unknown(self, panel: Panel) -> Array:
+        """A mask of the new units that are seen, or may be, in a state without a row before their timeline ends."""
         if panel is self.model.panel or self.model.structure.known.all():
-            return logs
+            return np.zeros(len(panel.units), dtype=bool)
         timeline = self.model.timeline_of(panel)
         sequences = timeline.panel.sequences
         may_be_unknown = timeline.sets @ ~self.model.structure.known
         leaves_unknown = may_be_unknown[timeline.symbols] & timeline.visits()
         leaves_unknown[sequences.bounds[1:] - 1] = False
-        return np.where(np.logical_or.reduceat(leaves_unknown, sequences.starts), np.nan, logs)
+        return np.logical_or.reduceat(leaves_unknown, sequences.starts)
 
-    def forecast(self, panel: Panel, steps: int) -> Array:
-        """Each unit's state some steps after its last visit, (units, states), as the ratio of two likelihoods."""
+    def forecast(self, panel: Panel, horizons: range) -> Array:
+        """Each unit's state at some steps after its last visit, (units, horizons, states)."""
+        return by_unit(self.outlook(panel, horizons), (len(panel.units), len(horizons), self.n_states))
+
+    def totals(self, panel: Panel, horizons: range, weights: Array) -> Array:
+        """The sum of `forecast` under `weights` (units,), as an array (horizons, states)."""
+        totals, has_none = in_total(self.outlook(panel, horizons), weights, (len(horizons), self.n_states))
+        if has_none[panel.unit_weights > 0].all():
+            raise ValueError("No unit has a forecast: each lacks a covariate or a history that the fit allows.")
+        if np.isnan(totals).any():
+            raise UnknownRowError
+        self.remarks += left_out(panel, np.flatnonzero(has_none & (weights != 0)), "no forecast in predict()")
+        return totals
+
+    def outlook(self, panel: Panel, horizons: range) -> Iterable[Outlook]:
+        """The forecasts of a panel's units, in parts. By default each is the ratio of two likelihoods."""
         if self.model.covariate_names:
             raise NotImplementedError(
-                f"A forecast needs the covariates' future values, so {type(self).__name__} must override forecast."
+                f"A forecast needs the covariates' future values, so {type(self).__name__} must override outlook."
             )
-        return self._forecast_along(self.model.timeline_of(panel, follow_up=False), steps)
+        return [self._outlook_along(self.model.timeline_of(panel, follow_up=False), horizons)]
 
-    def _forecast_along(self, timeline: Timeline, steps: int) -> Array:
+    def _first_state_slots(self) -> Array | None:
+        """The slots (..., states) of the first state's probabilities, if they are a plain factor of the likelihood."""
+        return None
+
+    def _given_any_start(self) -> Array:
+        """The coordinates for a forecast, which takes the first state as given even if no fitted unit started there."""
+        slots = self._first_state_slots()
+        if slots is None:
+            return self.x
+        slots = slots.reshape(-1, self.n_states)
+        unused = slots[:, ~read(self.x, slots).any(axis=0)]
+        x = self.x.copy()
+        write(x, unused, np.ones(unused.shape))
+        return x
+
+    def _outlook_along(self, timeline: Timeline, horizons: range) -> Outlook:
         example, index = distinct(timeline.as_sequences().keys)
         few = timeline.take(example)
-        logs = np.empty((len(example), self.n_states))
-        for state in range(self.n_states):
-            logs[:, state] = self.model.likelihood_along(few.extended(steps, state)).logpmf(self.x)
-        shares, total = softmax(logs, axis=1)
-        shares[np.isinf(total) | (few.last_sets() @ ~self.model.structure.known)] = np.nan
-        return shares[index]
+        x = self._given_any_start()
+        logs = np.empty((len(example), len(horizons), self.n_states))
+        for place, state in np.ndindex(logs.shape[1:]):
+            logs[:, place, state] = self.model.likelihood_along(few.extended(horizons[place], state)).logpmf(x)
+        shares, total = softmax(logs, axis=2)
+        shares[few.last_sets() @ ~self.model.structure.known] = np.nan
+        return Outlook.certain(shares, np.where(np.isinf(total[index, 0]), -1, index))
+
+    def cast(self, cast: Cast, start: Array | None, rng: np.random.Generator) -> Cast:
+        """A cast with the first states that `start` (states,) or a conditional fit lays down."""
+        if start is not None:
+            return replace(cast, first=draw_shares(start, len(cast.positions), rng))
+        if self.model.conditional:
+            return replace(cast, first=cast.units.sequences.first)
+        return cast
+
+    def candidates(self, length: int, is_placed: bool) -> Candidates:
+        """Whom a simulation of complete sequences chooses from. `is_placed` says if their first states are given."""
+        return Candidates(self.model.panel)
+
+    def covariate(self, cast: Cast, name: Hashable) -> pd.Series:
+        """The value that a simulation gives a covariate at each of the cast's positions."""
+        variable = Variable(name)
+        by_unit = unit_scenario(cast.units, [variable], self.at or {}, "A simulation", constant=True)[variable]
+        return by_unit.iloc[cast.positions.owners()].reset_index(drop=True)
 
     def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
         """Simulated codes for every position of the cast."""
@@ -157,7 +236,7 @@ class Population(ABC):
         stay = ensemble.matrices.diagonal(axis1=1, axis2=2)
         moments = np.full((len(k), 2), np.nan)
         for first in np.flatnonzero(ensemble.weights @ ensemble.initial).tolist():
-            weights = ensemble.starting_in(first).weights
+            weights = ensemble.starting_in(np.eye(2)[first]).weights
             deviation = stay - weights @ stay
             moments[:, first] = weights @ (deviation[:, :1] ** k * deviation[:, 1:] ** r)
         return moments

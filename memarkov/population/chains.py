@@ -8,7 +8,8 @@ from memarkov.likelihood.chain import ChainSlots
 from memarkov.likelihood.layout import ONE, read
 from memarkov.numerics.arrays import divide, softmax
 from memarkov.population.base import Population, Source
-from memarkov.population.ensemble import Ensemble, power
+from memarkov.population.ensemble import Ensemble, powers
+from memarkov.population.outlook import Outlook
 
 
 class ChainPopulation(Population):
@@ -59,21 +60,23 @@ class ChainPopulation(Population):
         shares = joint.sum(axis=1)
         return Ensemble(shares, divide(joint, shares[:, None]), self.matrices(), self.informed())
 
+    def ahead(self, horizons: range) -> Array:
+        """The state at each horizon after each class and history, (classes * histories, horizons, states)."""
+        return np.stack(list(powers(self.matrices(), horizons)), axis=2).reshape(-1, len(horizons), self.n_states)
+
+    def _first_state_slots(self) -> Array | None:
+        return self.chains.opening if self.model.order == 1 else None
+
     def _joint_logs(self, timeline: Timeline) -> Array:
         """The log-probability of each class together with each unit's timeline, (classes, units)."""
-        return self.model.likelihood_along(timeline).logpmf(self.x)[None]
+        return self.model.likelihood_along(timeline).logpmf(self._given_any_start())[None]
 
-    def _forecast_from_sets(self, timeline: Timeline, steps: int) -> Array:
-        """A first-order forecast, (units, states), averaged over each unit's class and its last state."""
+    def _outlook_from_sets(self, timeline: Timeline, horizons: range) -> Outlook:
+        """A first-order forecast, averaged over each unit's class and its last state."""
         last_sets = timeline.last_sets()
         logs = np.full((len(self.shares), self.n_states, len(last_sets)), -np.inf)
         for state in np.flatnonzero(last_sets.any(axis=0)).tolist():
             units = np.flatnonzero(last_sets[:, state])
             logs[:, state, units] = self._joint_logs(timeline.take(units).extended(0, state))
-        shares, total = softmax(logs.reshape(-1, len(last_sets)), axis=0)
-        ahead = power(self.matrices(), steps).reshape(-1, self.n_states)
-        # A row that is not known matters only to those who may use it.
-        table = shares.T @ np.nan_to_num(ahead)
-        table[(shares.T > 0) @ np.isnan(ahead)] = np.nan
-        table[np.isinf(total)] = np.nan
-        return table
+        shares, _ = softmax(logs.reshape(-1, len(last_sets)), axis=0)
+        return Outlook.mixed(self.ahead(horizons), shares.T)

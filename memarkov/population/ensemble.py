@@ -1,8 +1,7 @@
 """A weighted set of chains, whose quantities are the averages of theirs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import repeat
 
 import numpy as np
 
@@ -62,15 +61,18 @@ class Ensemble:
         opening[history] = 1
         return replace(self, initial=np.broadcast_to(opening, self.initial.shape))
 
-    def starting_in(self, history: int | None) -> "Ensemble":
-        """The members who open with one history, or all for None. If none does, everyone is placed there."""
-        if history is None:
+    def starting_in(self, start: Array | None) -> "Ensemble":
+        """The members who open with each history, in the shares `start` (histories,), or as they are for None.
+
+        If none opens with some history, everyone is placed there.
+        """
+        if start is None:
             return self
-        placed = self.placed_in(history)
-        weights = self.weights * self.initial[:, history]
-        if not weights.any():
-            return placed
-        return replace(placed, weights=weights / weights.sum())
+        joint = self.weights[:, None] * self.initial
+        totals = joint.sum(axis=0)
+        joint = np.where(totals > 0, divide(joint, totals), self.weights[:, None]) * start
+        weights = joint.sum(axis=1)
+        return replace(self, weights=weights, initial=divide(joint, weights[:, None]))
 
     def by_origin(self, table: Table) -> Array:
         """The average of the members' tables, (origins, columns)."""
@@ -117,23 +119,12 @@ class Ensemble:
             total += shares.sum(axis=0)
         return chains.current_state(total, self.n_states)
 
-    def opening_shares(self, count: int) -> list[Array]:
-        """The share of each state at the first `count` steps of the opening history."""
-        joint = self.weights @ self.initial
-        n = self.n_states
-        return [joint.reshape(n**step, n, -1).sum(axis=(0, 2)) for step in range(count)]
-
-    def occupancy(self, steps: int, path: Iterable[Array] | None = None) -> Array:
-        """The share of each state at the end of the opening history and at each step after, (steps + 1, states).
-
-        `path` gives the matrices of each step, if they change.
-        """
-        if path is None:
-            path = repeat(self.matrices, steps)
+    def occupancy(self, steps: int) -> Array:
+        """The share of each state at the end of the opening history and at each step after, (steps + 1, states)."""
         shares = (self.weights[:, None] * self.initial)[:, None]
         course = [shares.sum(axis=0)]
-        for matrices in path:
-            shares = chains.advance(shares, matrices)
+        for _ in range(steps):
+            shares = chains.advance(shares, self.matrices)
             course.append(shares.sum(axis=0))
         table = chains.current_state(np.concatenate(course), self.n_states)
         if np.isnan(table).any():
@@ -141,19 +132,40 @@ class Ensemble:
         return table
 
 
+def opening_shares(histories: Array, n_states: int, count: int) -> list[Array]:
+    """The share of each state at the first `count` steps of an opening with these shares of the `histories`."""
+    return [histories.reshape(n_states**step, n_states, -1).sum(axis=(0, 2)) for step in range(count)]
+
+
 def power(matrices: Array, steps: int) -> Array:
     """The distribution of the state `steps` after each history, NaN where an unknown row is passed."""
-    n_histories, n_states = matrices.shape[-2:]
-    if steps == 1:
-        return matrices
-    if n_histories == n_states and not np.isnan(matrices).any():
+    if _is_plain(matrices):
         return np.linalg.matrix_power(matrices, steps)
-    successor = np.arange(n_histories * n_states).reshape(n_histories, n_states) % n_histories
-    first_step = matrices[..., None]
     ahead = matrices
     for _ in range(steps - 1):
-        ahead = (first_step * np.where(first_step > 0, ahead[:, successor], 0)).sum(axis=-2)
+        ahead = _one_further(matrices, ahead)
     return ahead
+
+
+def powers(matrices: Array, horizons: range) -> Iterator[Array]:
+    """`power` at each of some successive horizons."""
+    is_plain = _is_plain(matrices)
+    ahead = power(matrices, horizons[0])
+    yield ahead
+    for _ in horizons[1:]:
+        ahead = matrices @ ahead if is_plain else _one_further(matrices, ahead)
+        yield ahead
+
+
+def _is_plain(matrices: Array) -> bool:
+    return matrices.shape[-2] == matrices.shape[-1] and not np.isnan(matrices).any()
+
+
+def _one_further(matrices: Array, ahead: Array) -> Array:
+    n_histories, n_states = matrices.shape[-2:]
+    successor = np.arange(n_histories * n_states).reshape(n_histories, n_states) % n_histories
+    first_step = matrices[..., None]
+    return (first_step * np.where(first_step > 0, ahead[:, successor], 0)).sum(axis=-2)
 
 
 def _square(matrices: Array) -> tuple[Array, Array]:

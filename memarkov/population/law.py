@@ -97,8 +97,8 @@ class LawPopulation(Population):
     def matrix(self, steps: int) -> Array:
         return self._given_start(steps)[-1]
 
-    def occupancy(self, steps: int, start: int | None) -> Array:
-        initial = self.initial() if start is None else np.eye(self.n_states)[start]
+    def occupancy(self, steps: int, start: Array | None) -> Array:
+        initial = self.initial() if start is None else start
         occurs = initial > 0
         table = initial[occurs] @ self._given_start(steps)[:, occurs]
         if np.isnan(table).any():

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from memarkov import limits
 from memarkov.aliases import Array
-from memarkov.arguments import whole_number
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.numerics.arrays import blocks, draw_categories
@@ -16,6 +16,14 @@ from memarkov.population.ensemble import UnknownRowError
 
 # From some units, the step and their histories to the probabilities of their next state, (units, states).
 Rows = Callable[[Array, int, Array], Array]
+
+
+class Candidates(NamedTuple):
+    """Whom to choose from. `elapsed` and `history` are as in `Cast`."""
+
+    panel: Panel
+    elapsed: Array | None = None
+    history: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -30,33 +38,44 @@ class Cast:
         The lengths and gaps that they will have.
     first : int array (units,), optional
         Their first states, unless the model draws those.
+    elapsed : int array (units,), optional
+        The step of each real unit at which its simulation starts, if that is not its first.
+    history : int array (units,), optional
+        The history that ends in each first state, if the simulation starts after a whole one.
     """
 
     units: Panel
     positions: Sequences
     first: Array | None = None
+    elapsed: Array | None = None
+    history: Array | None = None
 
     @classmethod
-    def of(cls, panel: Panel, n_units: int | None, length: int | None, rng: np.random.Generator) -> "Cast":
-        """The panel's own units and positions, or with either number complete sequences of that many or that long."""
-        size = panel.n_sequences if n_units is None else whole_number(n_units, "n_units")
-        steps = panel.max_length if length is None else whole_number(length, "length")
-        keeps_positions = n_units is None and length is None
-        mean_length = panel.sequences.lengths.mean() if keeps_positions else steps
-        if size * mean_length > limits.SIMULATED_OBSERVATIONS:
-            raise ValueError(
-                f"A simulation is limited to {limits.SIMULATED_OBSERVATIONS:,} observations. Give n_units and length."
-            )
-        if n_units is not None:
-            chosen = rng.choice(len(panel.units), size, p=panel.unit_weights / panel.unit_weights.sum())
-            panel = replace(_as_new_units(panel, chosen), sampling_weights=None)
-        elif panel.frequencies is not None:
-            panel = _as_new_units(panel, np.repeat(np.arange(len(panel.units)), panel.frequencies.astype(np.int64)))
+    def as_observed(cls, panel: Panel) -> "Cast":
+        """The panel's own units and positions."""
+        _check_size(panel.n_sequences * panel.sequences.lengths.mean())
+        if panel.frequencies is not None:
+            panel = _as_new_units(panel, _each_copy(panel))
         panel = replace(panel, source=None, has_units=True)
-        if keeps_positions:
-            return cls(panel, panel.sequences)
-        blank = Sequences(np.zeros(size * steps, dtype=np.int16), np.arange(size + 1) * steps, len(panel.states))
-        return cls(replace(panel, is_count_table=False), blank)
+        return cls(panel, panel.sequences)
+
+    @classmethod
+    def complete(cls, candidates: Candidates, n_units: int | None, length: int, rng: np.random.Generator) -> "Cast":
+        """Sequences of one length without gaps: for all the candidates, or for so many drawn from them."""
+        panel = candidates.panel
+        size = panel.n_sequences if n_units is None else n_units
+        _check_size(size * length)
+        if n_units is None:
+            chosen = _each_copy(panel)
+        else:
+            chosen = rng.choice(len(panel.units), size, p=panel.unit_weights / panel.unit_weights.sum())
+            panel = replace(panel, sampling_weights=None)
+        if n_units is not None or panel.frequencies is not None:
+            panel = _as_new_units(panel, chosen)
+        panel = replace(panel, source=None, has_units=True, is_count_table=False)
+        blank = Sequences(np.zeros(size * length, dtype=np.int16), np.arange(size + 1) * length, len(panel.states))
+        elapsed, history = (None if values is None else values[chosen] for values in candidates[1:])
+        return cls(panel, blank, None, elapsed, history)
 
     @property
     def keeps_positions(self) -> bool:
@@ -68,6 +87,24 @@ class Cast:
         if self.first is not None:
             return self.first
         return rng.choice(len(shares), len(self.positions), p=shares)
+
+
+def _check_size(n_observations: float) -> None:
+    if n_observations > limits.SIMULATED_OBSERVATIONS:
+        raise ValueError(
+            f"A simulation is limited to {limits.SIMULATED_OBSERVATIONS:,} observations. Give n_units and length."
+        )
+
+
+def _each_copy(panel: Panel) -> Array:
+    return np.repeat(np.arange(len(panel.units)), panel.copies.astype(np.int64))
+
+
+def draw_shares(shares: Array, size: int, rng: np.random.Generator) -> Array:
+    """So many draws from a distribution. One that is certain takes no random numbers."""
+    if np.count_nonzero(shares) == 1:
+        return np.full(size, shares.argmax())
+    return rng.choice(len(shares), size, p=shares)
 
 
 def _as_new_units(panel: Panel, chosen: Array) -> Panel:

@@ -15,6 +15,7 @@ from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Simplices
 from memarkov.numerics.reference import half_width
 from memarkov.report.alerts import progress
+from memarkov.report.noted import note_lines, noted, notes_html, notes_of
 from memarkov.results.resampling import describe_stability
 
 # The step of a central difference, in standard errors.
@@ -58,14 +59,14 @@ class Derived:
         return heading
 
     def __repr__(self) -> str:
-        lines = [self._heading(), str(self.summary_frame())]
+        lines = [self._heading(), str(self.summary_frame()), *note_lines(self.estimate)]
         if self.stability is not None:
             lines.append(describe_stability(self.stability))
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         table = self.summary_frame()._repr_html_()
-        text = f"<p>{self._heading()}</p>{table}"
+        text = f"<p>{self._heading()}</p>{table}{notes_html(self.estimate)}"
         if self.stability is not None:
             text += f"<p>{describe_stability(self.stability)}</p>"
         return text
@@ -179,7 +180,8 @@ class Quantity:
         """The outcome for the user. A value that is not finite has no error and no interval."""
         is_finite = np.isfinite(spread.estimate)
         error, lower, upper = (self.shaped(np.where(is_finite, part, np.nan)) for part in spread[1:])
-        return Derived(self.shaped(spread.estimate.copy()), error, lower, upper, method, alpha, failures, stability)
+        estimate = noted(self.shaped(spread.estimate.copy()), notes_of(self._template))
+        return Derived(estimate, error, lower, upper, method, alpha, failures, stability)
 
 
 def _slopes(quantity: Quantity, directions: Matrix) -> Array:

@@ -17,9 +17,9 @@ from memarkov.numerics.arrays import Matrix, dense
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 from memarkov.report.alerts import warn
+from memarkov.results.asking import ModelT
 from memarkov.results.findings import Details, Maximum, Snapshot
 from memarkov.results.fitted import Fitted
-from memarkov.results.quantities import ModelT
 from memarkov.results.uncertainty import Uncertainty
 from memarkov.results.wald import WaldTests
 from memarkov.statsmodels_bases import GenericLikelihoodModelResults

@@ -15,9 +15,9 @@ from memarkov.numerics.arrays import Matrix, Seed
 from memarkov.report.summary import Summary
 from memarkov.report.text import number
 from memarkov.results import boundary
+from memarkov.results.asking import ModelT
 from memarkov.results.derive import Derived, Quantity, Spread, delta_method, flatten, from_draws, widen_at_boundary
 from memarkov.results.estimates import NO_BIC, Estimates
-from memarkov.results.quantities import ModelT
 from memarkov.results.resampling import Bootstrap, Refits, blank_where_open
 from memarkov.statsmodels_bases import ResultsWrapper
 from memarkov.variance.flat import blanked, mixed_direction

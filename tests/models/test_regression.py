@@ -155,6 +155,7 @@ def test_a_level_absent_from_one_origin():
     assert fit.transition_matrix({"z": 2}).isna().any(axis=1).tolist() == [False, True]
 
 
+@pytest.mark.filterwarnings("ignore:.*outside the range")
 def test_time_moves_along_the_horizon():
     fit = mm.RegressionTPM(long_panel(TWO), "t + x", reference=0, conditional=True).fit()
     b, path = fit.params.to_numpy().reshape(2, 3), [0.5, -1.0, 2.0]
@@ -180,6 +181,7 @@ def test_time_moves_along_the_horizon():
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*outside the range")
 def test_scenarios_by_row_unit_and_step():
     fit = mm.RegressionTPM(long_panel(TWO), "x").fit()
     doubled = mm.RegressionTPM(long_panel(TWO.assign(x=2 * TWO["x"])), "x").fix(fit.params)

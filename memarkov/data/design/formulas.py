@@ -1,6 +1,6 @@
 """Formulas. This module and `factors` are the only ones that import patsy.
 
-Each factor is evaluated on every row, and patsy only codes and multiplies the values. That lets a
+Each factor is evaluated on every row, and patsy only plans how the values are coded. That lets a
 transform learn from all the data, while the design matrix is built for the distinct rows alone.
 """
 
@@ -19,11 +19,11 @@ from memarkov.data.design import habits
 from memarkov.data.design.expressions import read_factor
 from memarkov.data.design.factors import FORMAT_1
 from memarkov.data.design.variables import Columns, Kind, Variable
-from memarkov.numerics.arrays import blocks
+from memarkov.numerics.arrays import blocks, bounds_of
 from memarkov.report.alerts import users_frame
 from memarkov.report.text import listing
 
-# patsy builds this many entries of a design at a time, which keeps its temporary copies small.
+# A design is built this many entries at a time, which keeps the temporary copies small.
 _BLOCK_ENTRIES = 1 << 18
 
 
@@ -165,6 +165,7 @@ class Design:
             expressions += [factor.name() for factor in term.factors]
         visible = {"np": np, "pd": pd} | _callers_names() | given
         self.factors = [read_factor(code, columns, visible, given) for code in dict.fromkeys(expressions)]
+        self._position_of = {factor.name: position for position, factor in enumerate(self.factors)}
 
         self.namespace: dict[str, UserValue] = {}
         variables: list[Variable] = []
@@ -299,9 +300,7 @@ class Design:
         -------
         array (columns, rows)
         """
-        if not self.factors:
-            return np.ones((1, size))
-        return self._build(self._info, values, size)
+        return self._build(self._info.terms, values, size)
 
     def part(self, factors: Collection[int], values: list[Array], size: int) -> tuple[Array, Array]:
         """The columns of `matrix` that some of the factors enter.
@@ -318,32 +317,58 @@ class Design:
         positions : array (chosen columns,)
         columns : array (chosen columns, rows)
         """
-        names = {self.factors[position].name for position in factors}
-        terms = []
-        for term in self._info.terms:
-            if any(factor.name() in names for factor in term.factors):
-                terms.append(term)
+        terms = self._terms_with(factors)
         all_positions = np.arange(len(self.names))
         positions = np.concatenate([all_positions[self._info.term_slices[term]] for term in terms])
-        return positions, self._build(self._info.subset(terms), values, size)
+        return positions, self._build(terms, values, size)
 
-    def _build(self, info: patsy.DesignInfo, values: list[Array], size: int) -> Array:
-        needed = {factor.name() for factor in info.factor_infos}
-        result = np.empty((len(info.column_names), size))
-        # The rows are complete, so patsy need not look for missing values.
-        keep_all = patsy.NAAction(NA_types=[])
+    def fill(self, design: Array, values: list[Array], factors: Collection[int] | None = None) -> None:
+        """Write the columns of a design whose rows have any shape.
+
+        Parameters
+        ----------
+        design : array (columns, ...)
+        values : list of arrays (...) or (..., width)
+            As from `evaluate`, with rows that broadcast against those of the design.
+        factors : collection of int, optional
+            Write only the columns that these enter.
+        """
+        for term in self._info.terms if factors is None else self._terms_with(factors):
+            self._write_term(design[self._info.term_slices[term]], term, values)
+
+    def _terms_with(self, factors: Collection[int]) -> list[patsy.Term]:
+        names = {self.factors[position].name for position in factors}
+        return [term for term in self._info.terms if any(factor.name() in names for factor in term.factors)]
+
+    def _build(self, terms: list[patsy.Term], values: list[Array], size: int) -> Array:
+        places = [self._info.term_slices[term] for term in terms]
+        bounds = bounds_of(np.array([place.stop - place.start for place in places]))
+        result = np.empty((bounds[-1], size))
         for rows in blocks(size, len(result), budget=_BLOCK_ENTRIES):
-            data = {}
-            for factor, value in zip(self.factors, values, strict=True):
-                if factor.name not in needed:
-                    continue
-                if factor.levels is None:
-                    data[factor.name] = value[rows]
-                else:
-                    data[factor.name] = pd.Categorical.from_codes(value[rows], _as_objects(factor.levels))
-            (block,) = patsy.build_design_matrices([info], data, NA_action=keep_all)
-            result[:, rows] = np.asarray(block).T
+            own = [value[rows] for value in values]
+            for term, start, stop in zip(terms, bounds[:-1], bounds[1:], strict=True):
+                self._write_term(result[start:stop, rows], term, own)
         return result
+
+    def _write_term(self, columns: Array, term: patsy.Term, values: list[Array]) -> None:
+        """A term's columns are the products of its factors' own, those of the first factor changing fastest."""
+        start = 0
+        for subterm in self._info.term_codings[term]:
+            product = None
+            for factor in subterm.factors:
+                value = values[self._position_of[factor.name()]]
+                if factor in subterm.contrast_matrices:
+                    coded = subterm.contrast_matrices[factor].matrix.T.take(value, axis=1)
+                elif value.ndim == columns.ndim:
+                    coded = np.moveaxis(value, -1, 0)
+                else:
+                    coded = value[None]
+                if product is not None:
+                    pairs = coded[:, None] * product
+                    coded = pairs.reshape(len(coded) * len(product), *pairs.shape[2:])
+                product = coded
+            columns[start : start + subterm.num_columns] = 1 if product is None else product
+            start += subterm.num_columns
 
 
 def _as_objects(levels: list[Label]) -> pd.Index:

@@ -13,6 +13,7 @@ from memarkov.data.frames import factorize, get_column, is_text, plain
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP, sort_labels
+from memarkov.numerics.arrays import ranges
 
 # In a formula, the steps since a unit's first observation.
 ELAPSED = "elapsed"
@@ -51,14 +52,6 @@ def spell_lengths(sequences: Sequences) -> Array:
     start_is_seen[sequences.starts] = True
     spell_start = np.maximum.accumulate(np.where(begins, positions, 0))
     return np.where((codes != GAP) & start_is_seen[spell_start], positions - spell_start + 1, 0)
-
-
-def varies(panel: Panel, name: Hashable) -> bool:
-    """Whether a variable changes within any unit."""
-    if name not in panel.covariates.frame.columns:
-        # That leaves the time, the state and the unit's id.
-        return name != panel.unit_name
-    return _unit_that_varies(panel, name) is not None
 
 
 def _unit_that_varies(panel: Panel, name: Hashable) -> int | None:
@@ -165,6 +158,23 @@ def read_columns(panel: Panel, variables: Sequence[Variable], positions: Array) 
             values = covariates.lookup(column, units if covariates.per_unit else lagged)
         columns[variable] = values
     return columns
+
+
+def latest_values(panel: Panel, name: Hashable, role: str) -> pd.Series:
+    """A column's last value (units,) up to each unit's last visit. `role` is what asks for it, for error messages."""
+    column = tidy(get_column(panel.covariates.frame, name, role))
+    units = np.arange(len(panel.units))
+    elapsed = panel.reach - 1
+    rows = np.array(panel.rows_at(units, elapsed))
+    # An absent row is -1, which reads the entry that is added.
+    has_value = np.append(column.notna().to_numpy(), False)
+    searching = units[~has_value[rows]]
+    if len(searching):
+        owners = np.repeat(searching, panel.reach[searching])
+        earlier = panel.rows_at(owners, ranges(0, panel.reach[searching]))
+        # Of several assignments to one unit, the last stands.
+        rows[owners[has_value[earlier]]] = earlier[has_value[earlier]]
+    return column.reset_index(drop=True).reindex(rows).reset_index(drop=True)
 
 
 def unit_columns(panel: Panel, variables: Sequence[Variable], role: str, constant: bool) -> dict[Variable, pd.Series]:

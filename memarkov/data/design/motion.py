@@ -22,6 +22,8 @@ _CLOCK_ROUNDING = 1e-6
 _CLOCK_SLACK = 0.01
 # So many rows are compared before all of them are.
 _GLANCE = 4_096
+# A covariate that rises with time may fall in this share of its changes, as reported ages do.
+_RARE_FALLS = 0.1
 
 
 class Moving(enum.Enum):
@@ -44,11 +46,14 @@ class Motion:
         For a clock, its rise in one step.
     by_time : Series, optional
         For a covariate that all units share, its value at each tick that has one.
+    rises : bool
+        For a free covariate, whether it rises with time in most units, as an age that is no exact clock does.
     """
 
     kind: Moving
     rate: float = 0.0
     by_time: pd.Series | None = None
+    rises: bool = False
 
 
 class _Values:
@@ -99,6 +104,8 @@ class _Rises(NamedTuple):
         The greatest absolute value of the number.
     extremes, steps : arrays
         The least and the greatest rise over each number of steps, and that number.
+    tallies : array (4,)
+        How many intervals rise and how many fall, and how many units end higher than they began and how many do not.
     """
 
     total: float
@@ -106,6 +113,7 @@ class _Rises(NamedTuple):
     largest: float
     extremes: Array
     steps: Array
+    tallies: Array
 
 
 class Trace(NamedTuple):
@@ -181,12 +189,17 @@ def _rises(values: Array, positions: Array, follows: Array) -> _Rises:
         lengths = np.append(lengths, 1)
         least = np.append(least, single.min())
         greatest = np.append(greatest, single.max())
+    # A unit's values begin where `follows` turns true, and end where it turns false.
+    edges = np.diff(follows, prepend=False, append=False).nonzero()[0]
+    ends_higher = values[edges[1::2]] > values[edges[::2]]
+    kinds = (follows & (rises > 0), follows & (rises < 0), ends_higher, ~ends_higher)
     return _Rises(
         total=single.sum() + rises[longer].sum(),
         total_steps=len(single) + steps[longer].sum(),
         largest=np.abs(values).max(initial=0),
         extremes=np.append(least, greatest),
         steps=np.tile(lengths, 2),
+        tallies=np.array([np.count_nonzero(mask) for mask in kinds]),
     )
 
 
@@ -205,20 +218,29 @@ def motion_of(traces: Sequence[Trace]) -> Motion:
     if not any(trace.changes for trace in traces):
         return Motion(Moving.CONSTANT)
     rises = [trace.rises for trace in traces if trace.rises is not None]
+    free = Motion(Moving.FREE)
     if len(rises) == len(traces):
+        free = Motion(Moving.FREE, rises=_rises_with_time(rises))
         rate = _clock_rate(rises)
         if rate:
             return Motion(Moving.CLOCK, rate)
 
     pieces = [trace.by_time for trace in traces if trace.by_time is not None]
     if len(pieces) < len(traces):
-        return Motion(Moving.FREE)
+        return free
     joined = pd.concat(pieces)
     by_time = _by_time(tidy(joined), joined.index.to_numpy())
     # Where nearly every row has a time of its own, their agreement shows nothing.
     if by_time is None or 2 * len(by_time) > sum(trace.n_values for trace in traces):
-        return Motion(Moving.FREE)
+        return free
     return Motion(Moving.SHARED, by_time=by_time)
+
+
+def _rises_with_time(parts: Sequence[_Rises]) -> bool:
+    n_rises, n_falls, n_higher, n_others = np.sum([part.tallies for part in parts], axis=0)
+    # An indicator of an event that most units come to, such as a marriage, is no measure of time.
+    is_indicator = max(part.largest for part in parts) == 1 and sum(part.total for part in parts) == n_rises - n_falls
+    return bool(n_higher > n_others and n_falls < _RARE_FALLS * (n_rises + n_falls) and not is_indicator)
 
 
 def _clock_rate(parts: Sequence[_Rises]) -> float:
@@ -359,7 +381,7 @@ def _or_else(values: pd.Series, others: pd.Series) -> pd.Series:
 
 
 def check_advance(advance: Mapping[Hashable, float] | None, columns: list[Hashable]) -> dict[Hashable, float]:
-    """The option `advance=`, which may name only these columns of the table."""
+    """The option `advance=`, which may name only these columns."""
     if advance is None:
         return {}
     if not isinstance(advance, Mapping):
@@ -367,7 +389,7 @@ def check_advance(advance: Mapping[Hashable, float] | None, columns: list[Hashab
     for name, rate in advance.items():
         if name not in columns:
             known = listing(map(repr, columns)) or "none"
-            raise ValueError(f"advance= names {name!r}, but of the table's covariates the formula uses {known}.")
+            raise ValueError(f"advance= names {name!r}, but the covariates that it can move are: {known}.")
         if not isinstance(rate, Real) or not np.isfinite(float(rate)):
             raise ValueError(f"advance[{name!r}] must be the number by which it moves on in a step, not {rate!r}.")
     return {name: float(rate) for name, rate in advance.items()}

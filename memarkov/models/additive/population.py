@@ -22,6 +22,9 @@ class AdditivePopulation(LawPopulation):
             return self.model.panel.first_shares
         return read(self.x, self.model.initial_slots)
 
+    def _first_state_slots(self) -> Array:
+        return self.model.initial_slots
+
     def matrix(self, steps: int) -> Array:
         """For one step, each row is averaged over the parts that have an estimate of it, by their shares of units."""
         if steps > 1:

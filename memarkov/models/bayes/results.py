@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array, Scenario, UserValue
+from memarkov.aliases import Advance, Array, Scenario, UserValue
 from memarkov.arguments import check_alpha, whole_number
 from memarkov.base.model import AnyModel
 from memarkov.data.panel import Panel
@@ -156,10 +156,12 @@ class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
     def _logpmf(self, panel: Panel) -> Array:
         return self._population(self._posterior.draws[:_AVERAGED_DRAWS], None).logpmf(panel)
 
-    def transition_matrix(self, at: Scenario = None, *, steps: int = 1) -> pd.DataFrame:
+    def transition_matrix(self, at: Scenario = None, *, steps: int = 1, advance: Advance = None) -> pd.DataFrame:
         """The posterior mean of each transition probability `steps` on, origins by destinations."""
         if steps != 1:
-            return super().transition_matrix(at, steps=steps)
+            return super().transition_matrix(at, steps=steps, advance=advance)
+        # One step does not depend on `advance`, which is only checked.
+        self.population(at, advance)
         model = self.model
         at = self._checked(at)
         table = self._population(self._posterior.draws, at).matrix(1)

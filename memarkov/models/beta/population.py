@@ -1,5 +1,7 @@
 """The units of a beta mixture."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 from scipy import sparse
 
@@ -10,9 +12,10 @@ from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import read
 from memarkov.models.beta import dirichlet
 from memarkov.models.beta.base import BetaModel
-from memarkov.numerics.arrays import Sparse, blocks, dense
+from memarkov.numerics.arrays import Sparse, blocks, dense, row_sums
 from memarkov.population.base import Population
-from memarkov.population.ensemble import Ensemble, power
+from memarkov.population.ensemble import Ensemble, powers
+from memarkov.population.outlook import Outlook
 from memarkov.population.walks import Cast, rows_of, walk
 
 # A forecast sums over up to this many paths, and past that draws this many matrices for each unit.
@@ -82,39 +85,47 @@ class BetaPopulation(Population):
         moves = dense(likelihood.completions.cells)[:, n:].reshape(-1, n, n)
         return likelihood.cells_given_patterns(self.x), dirichlet.concentrations(self.mean, self.dispersion) + moves
 
-    def forecast(self, panel: Panel, steps: int) -> Array:
+    def _first_state_slots(self) -> Array:
+        return self.model.slots.initial
+
+    def outlook(self, panel: Panel, horizons: range) -> Iterable[Outlook]:
         n = self.n_states
-        is_exact = float(n) ** steps <= _EXACT_PATHS
-        if n == 2 and not is_exact:
-            return super().forecast(panel, steps)
-        shares, alpha = self.posterior(panel)
+        n_exact = sum(steps * np.log(n) <= np.log(_EXACT_PATHS) for steps in horizons)
+        if n == 2 and n_exact < len(horizons):
+            return super().outlook(panel, horizons)
+        shares, alpha = BetaPopulation(self.model, self._given_any_start()).posterior(panel)
         index = panel.sequences.patterns.index
         last = np.zeros(shares.shape[0], dtype=np.int64)
         last[index] = panel.sequences.last
 
         # One forecast for each completion of each pattern, which are the stored entries of `shares`.
         state = np.repeat(last, np.diff(shares.indptr))
-        table = np.empty((len(state), n))
-        rng = reproducible(None)
-        for block in blocks(len(state), n**steps if is_exact else _FORECAST_DRAWS * n * n, budget=1 << 20):
-            own = alpha[shares.indices[block]]
-            if is_exact:
-                table[block] = dirichlet.urn_forecast(self.model.structure.masked(own), state[block], steps)
-            else:
-                table[block] = self._far_ahead(own, state[block], steps, rng)
+        table = np.empty((len(state), len(horizons), n))
+        for place, steps in enumerate(horizons[:n_exact]):
+            for block in blocks(len(state), n**steps, budget=1 << 20):
+                own = self.model.structure.masked(alpha[shares.indices[block]])
+                table[block, place] = dirichlet.urn_forecast(own, state[block], steps)
+        if n_exact < len(horizons):
+            rng = reproducible(None)
+            for block in blocks(len(state), _FORECAST_DRAWS * n * n, budget=1 << 20):
+                far = self._far_ahead(alpha[shares.indices[block]], state[block], horizons[n_exact:], rng)
+                table[block, n_exact:] = np.stack(list(far), axis=1)
         by_entry = sparse.csr_array((shares.data, np.arange(len(state)), shares.indptr), (len(last), len(state)))
-        mixed = by_entry @ table
-        return np.where(mixed.sum(axis=1, keepdims=True) > 0, mixed, np.nan)[index]
+        mixed = (by_entry @ table.reshape(len(state), -1)).reshape(-1, *table.shape[1:])
+        is_possible = row_sums(by_entry) > 0
+        return [Outlook.certain(mixed, np.where(is_possible[index], index, -1))]
 
-    def _far_ahead(self, alpha: Array, state: Array, steps: int, rng: np.random.Generator) -> Array:
-        """The state `steps` on for units with these posteriors: exact if few matrices are possible, else by drawing."""
+    def _far_ahead(self, alpha: Array, state: Array, horizons: range, rng: np.random.Generator) -> Iterator[Array]:
+        """The state at each horizon under these posteriors: exact if few matrices are possible, else by drawing."""
         masked = self.model.structure.masked
         finite = dirichlet.finite_law(self.mean, self.dispersion)
         if finite is not None:
             origin, matrices = finite
             chances = (alpha[:, origin] / alpha[:, origin].sum(axis=1, keepdims=True))[..., None]
-            ahead = power(masked(matrices), steps)[:, state].swapaxes(0, 1)
-            return np.where(chances > 0, chances * ahead, 0).sum(axis=1)
+            for ahead in powers(masked(matrices), horizons):
+                yield np.where(chances > 0, chances * ahead[:, state].swapaxes(0, 1), 0).sum(axis=1)
+            return
         drawn = masked(dirichlet.draw_rows(np.repeat(alpha, _FORECAST_DRAWS, axis=0), rng))
-        ahead = power(drawn, steps).reshape(len(alpha), _FORECAST_DRAWS, self.n_states, -1).mean(axis=1)
-        return ahead[np.arange(len(alpha)), state]
+        for ahead in powers(drawn, horizons):
+            by_draw = ahead.reshape(len(alpha), _FORECAST_DRAWS, self.n_states, -1)
+            yield by_draw[np.arange(len(alpha)), :, state].mean(axis=1)

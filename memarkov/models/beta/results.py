@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import special
 from scipy.sparse.csgraph import shortest_path
 
-from memarkov.aliases import Array, Scenario, UserData
+from memarkov.aliases import Advance, Array, Scenario, UserData
 from memarkov.arguments import check_alpha
 from memarkov.base.model import Predicts
 from memarkov.data.frames import product_index
@@ -119,22 +119,24 @@ class BetaResults(PanelResults[BetaT], kind="beta mixture"):
         alpha = np.where(mean > 0, divide(mean * (1 - dispersion), dispersion, np.inf), 0)
         return self._by_origin(np.where(np.isnan(mean + dispersion), np.nan, alpha))
 
-    def spell_lengths(self, at: Scenario = None) -> pd.Series:
+    def spell_lengths(self, at: Scenario = None, *, advance: Advance = None) -> pd.Series:
         """The mean length of an unbroken stay. It is infinite if the row's leaving `alpha` sum to 1 or less."""
-        return super().spell_lengths(at)
+        return super().spell_lengths(at, advance=advance)
 
-    def mean_first_passage(self, at: Scenario = None) -> pd.DataFrame:
-        """The mean steps to first reach each state, or to return to it. Two states only, unless nobody differs."""
+    def mean_first_passage(
+        self, at: Scenario = None, *, steps: int | None = None, advance: Advance = None
+    ) -> pd.DataFrame:
+        """The mean steps to first reach each state, or to return to it. Without `steps`, two states only."""
         mean, dispersion = self.model.slots.rows(self._settled)
-        if not dispersion.any():
-            return super().mean_first_passage(at)
+        if steps is not None or not dispersion.any():
+            return super().mean_first_passage(at, steps=steps, advance=advance)
         if len(mean) > 2:
             raise ValueError(
                 "Under Dirichlet rows a mean passage time is often infinite and has no stable estimate. "
-                "Use first_passage()."
+                "Give a horizon in steps=, or use first_passage()."
             )
         # To reach the other state is to end a spell. To return is to stay, or to leave and end a spell there.
-        spells = self.spell_lengths(at).to_numpy()
+        spells = self.spell_lengths(at, advance=advance).to_numpy()
         leave = 1 - np.diag(self.transition_matrix())
         back = 1 + leave * np.where(leave > 0, spells[::-1], 0)
         return self._by_origin(np.array([[back[0], spells[0]], [spells[1], back[1]]]))

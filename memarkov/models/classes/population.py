@@ -13,10 +13,10 @@ from memarkov.likelihood.layout import read
 from memarkov.likelihood.mixture import Mixture
 from memarkov.likelihood.rows import RowLikelihood
 from memarkov.models.classes.slots import ClassSlots
-from memarkov.numerics.arrays import draw_categories
+from memarkov.numerics.arrays import draw_categories, safe_log, softmax
 from memarkov.population.base import Source
 from memarkov.population.chains import ChainPopulation
-from memarkov.population.ensemble import power
+from memarkov.population.outlook import Outlook
 from memarkov.population.walks import Cast, draw_within, rows_of, walk
 
 
@@ -68,19 +68,26 @@ class ClassPopulation(ChainPopulation):
         return np.where(np.isinf(logs), np.nan, posterior).T[likelihood.index]
 
     def _joint_logs(self, timeline: Timeline) -> Array:
-        likelihood = self.model.likelihood_along(timeline)
-        return likelihood.component.joint_logs(self.x)[:, likelihood.index]
+        return self._logs_given_start(self.model.likelihood_along(timeline), timeline.panel.sequences.first)
 
-    def forecast(self, panel: Panel, steps: int) -> Array:
+    def _logs_given_start(self, likelihood: RowLikelihood[Mixture[Chain]], first: Array) -> Array:
+        """A first state in which no fitted unit started says nothing of the class, so the overall shares apply."""
+        logs = likelihood.component.joint_logs(self._given_any_start())[:, likelihood.index]
+        if self.model.slots.shares_follow_first:
+            logs[:, self.model.panel.first_shares[first] == 0] += safe_log(self.class_shares())[:, None]
+        return logs
+
+    def outlook(self, panel: Panel, horizons: range) -> list[Outlook]:
         if self.at:
-            raise ValueError("Class membership uses each unit's own covariates, so at= has no place in predict.")
-        if panel.censored is not None or self.model.exact_entry is not None:
-            return self._forecast_from_sets(self.model.timeline_of(panel, follow_up=False), steps)
-        last = panel.sequences.last
-        table = np.zeros((len(last), self.n_states))
-        for share, ahead in zip(self.posterior(panel).T[..., None], power(self.matrices(), steps), strict=True):
-            table += np.where(share == 0, 0, share * ahead[last])
-        return table
+            raise ValueError("Class membership uses each unit's own covariates, so at= has no place in a forecast.")
+        model = self.model
+        if panel.censored is not None or model.exact_entry is not None:
+            return [self._outlook_from_sets(model.timeline_of(panel, follow_up=False), horizons)]
+        likelihood = model.likelihood if panel is model.panel else model.likelihood_on(panel)
+        shares, _ = softmax(self._logs_given_start(likelihood, panel.sequences.first), axis=0)
+        units, classes = np.nonzero(shares.T > 0)
+        kinds = classes * self.n_states + panel.sequences.last[units]
+        return [Outlook(self.ahead(horizons), units, kinds, shares[classes, units])]
 
     def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
         design = self.model.membership_design(cast.units, self.at, cast.first)

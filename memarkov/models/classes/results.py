@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.aliases import Array, Label, Scenario, UserData
+from memarkov.aliases import Advance, Array, Label, Scenario, Start, UserData
 from memarkov.arguments import whole_number
 from memarkov.base.model import Predicts
 from memarkov.data.frames import product_index
@@ -79,30 +79,32 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         table = self._evaluate(self._profile)[:, 1:]
         return pd.DataFrame(table, self._class_index(), self.model.panel.state_index("first"))
 
-    def transition_matrix(self, at: Scenario = None, *, steps: int = 1, component: Label = None) -> pd.DataFrame:
+    def transition_matrix(
+        self, at: Scenario = None, *, steps: int = 1, advance: Advance = None, component: Label = None
+    ) -> pd.DataFrame:
         """The probabilities of each state `steps` on: the mean of the classes' own, or those of one `component`.
 
         A class's row is NaN if none of its members is expected to have left that state, and the mean is then
         over the other classes.
         """
+        table = super().transition_matrix(at, steps=steps, advance=advance)
         if component is None:
-            return super().transition_matrix(at, steps=steps)
-        steps = whole_number(steps, "steps")
+            return table
         member = self._class_number(component)
         return self._by_origin(self._ask(at, lambda population: population.ensemble().member(member).matrix(steps)))
 
     def occupancy(
-        self, steps: int, *, start: Label = None, at: Scenario = None, component: Label = None
+        self, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None, component: Label = None
     ) -> pd.DataFrame:
         """The share in each state at each step: of the population, or of one `component`."""
-        table = super().occupancy(steps, start=start, at=at)
+        table = super().occupancy(steps, start=start, at=at, advance=advance)
         if component is None:
             return table
         member = self._class_number(component)
-        history = self._history(start)
+        opening = self._start_shares(start)
 
         def of_class(population: Population) -> Array:
-            shares = population.ensemble().member(member).starting_in(history).occupancy(steps)
+            shares = population.ensemble().member(member).starting_in(opening).occupancy(steps)
             # An empty class starts nowhere.
             return shares if shares.any() else np.full(shares.shape, np.nan)
 

@@ -14,7 +14,7 @@ from memarkov.base.model import PanelModel, Predicts, ResultsT
 from memarkov.data.design.factors import FORMAT_1
 from memarkov.data.design.formulas import Design, as_term_list
 from memarkov.data.design.lookup import unit_columns
-from memarkov.data.design.motion import Motions, check_advance
+from memarkov.data.design.motion import Motion, Motions, Moving, check_advance
 from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.scenarios import unit_scenario
 from memarkov.data.design.sources import column_names, map_timelines, read_transitions, table_columns
@@ -42,6 +42,7 @@ from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.observations import CovariateRows, observe, observe_moves
 from memarkov.models.regression.partitioned import PortableFit
 from memarkov.models.regression.solver import BlockSolver
+from memarkov.models.regression.step_formula import StepFormula
 from memarkov.numerics.arrays import Matrix
 from memarkov.numerics.constrained import restore
 from memarkov.numerics.covariance import Covariance, combine, of_proportions
@@ -61,6 +62,8 @@ class RegressionModel(PanelModel[ResultsT]):
     blocks : list of Block
     equations : dict
         The block and equation of each origin that has a choice of destinations.
+    motions : Motions
+        How the covariates move, as learned from the fitted data.
     rules : MoveRules
         How the moves of any panel are read.
     solvers : list of BlockSolver
@@ -135,6 +138,7 @@ class RegressionModel(PanelModel[ResultsT]):
         }
         self.order = checks.order_of(self.panel, self.design)
 
+        self.motions = Motions(self.timeline.panel, self.options["advance"], carries=missing == "previous")
         self.rules = self._move_rules()
 
         cases, rows = self._learn()
@@ -150,13 +154,13 @@ class RegressionModel(PanelModel[ResultsT]):
         self.coefficients = FittedCoefficients(layout, null)
 
     def _move_rules(self) -> MoveRules:
-        options = self.options
         # A fit from a file of format 1 used only the pairs, and only the values in the table.
         is_format_1 = FORMAT_1 in self.design.namespace
-        motions = None
-        if not is_format_1:
-            motions = Motions(self.timeline.panel, options["advance"], carries=options["missing"] == "previous")
-        sums_gaps = options["gaps"] != "pairs" and not is_format_1
+        motions = None if is_format_1 else self.motions
+        if is_format_1 and self.panel.source is not None:
+            # Such a file does not say how the covariates of its Dask frame moved, so forecasts must be given them.
+            self.motions.adopt(dict.fromkeys(table_columns(self.panel, self.design.variables), Motion(Moving.FREE)))
+        sums_gaps = self.options["gaps"] != "pairs" and not is_format_1
         return MoveRules(self.design.variables, self.order, self.structure.absorbing, sums_gaps, motions)
 
     def _learn(self) -> tuple[Cases, CovariateRows]:
@@ -208,7 +212,8 @@ class RegressionModel(PanelModel[ResultsT]):
     @cached_property
     def designs(self) -> ScenarioDesigns:
         """The design rows of any scenario."""
-        return ScenarioDesigns(self.panel, self.design, self.likelihood.cases, self.exposure, self.rules)
+        cases = self.likelihood.cases
+        return ScenarioDesigns(StepFormula(self.design, self.panel, cases.columns, self.order), cases, self.exposure)
 
     @cached_property
     def exposure(self) -> Array | None:

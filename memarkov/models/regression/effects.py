@@ -50,7 +50,7 @@ class MarginalEffects:
             effects = _OriginEffects(population, origin, variables, columns, row_weights)
             if population.at and effects.has_slopes:
                 # This refuses a scenario outside the valid region, which a slope alone would not notice.
-                population.row(origin, effects.design)
+                population.rows.at(origin, effects.design)
             self._origins.append(effects)
 
         states = model.panel.states

@@ -7,8 +7,9 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.base.interface import ModelInterface
 from memarkov.data.design.lookup import follows_the_states, is_time
+from memarkov.data.design.plans import Plan
 from memarkov.data.design.rows import distinct_columns, select_rows
-from memarkov.data.design.scenarios import scenario_columns
+from memarkov.data.design.tracks import Anchors
 from memarkov.data.sequences import distinct
 from memarkov.models.regression.base import AnyRegression, RegressionModel
 from memarkov.models.regression.equations import FIRST_STATE, Block, Equation
@@ -191,8 +192,10 @@ def _opening_is_free(small: AnyRegression, large: AnyRegression) -> bool:
         if not panel.has_units and not all(is_time(panel, variable.name) for variable in covariates):
             return False
         units = np.flatnonzero(panel.sequences.lengths > step)
-        elapsed = np.full(len(units), step)
-        columns = scenario_columns(panel, covariates, units, elapsed, elapsed, {}, False)
+        anchors = Anchors(panel, units, np.full(len(units), step))
+        plan = Plan(small.motions, (), {}, {}, follows_rows=True)
+        members = np.arange(len(units))
+        columns = {v: plan.track(v.name, anchors).grid(members, np.array([-v.lag])) for v in covariates}
         example, _ = distinct_columns(columns, len(units))
         if len(example) > 1:
             return False

@@ -1,76 +1,77 @@
 """The units of a regression: each follows the matrices of its own covariates."""
 
-from collections.abc import Iterator
+import copy
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
+from itertools import repeat
+from typing import Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from memarkov.aliases import Array, Scenario
-from memarkov.data.design.rows import complete_rows, distinct_rows
-from memarkov.data.design.scenarios import scenario_columns
-from memarkov.data.frames import plain
+from memarkov.data.design.motion import Moving, check_advance
+from memarkov.data.design.plans import Plan
+from memarkov.data.design.scenarios import is_path, is_single
 from memarkov.data.panel import Panel
-from memarkov.data.states import GAP
 from memarkov.exchangeable.cells import BinaryCells
 from memarkov.likelihood.layout import read
+from memarkov.models.regression import simulation
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
+from memarkov.models.regression.cohorts import Book, Cohort
+from memarkov.models.regression.courses import Block, Courses
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.equations import FIRST_STATE
-from memarkov.models.regression.likelihood import check_valid
+from memarkov.models.regression.rows import Rows
+from memarkov.models.regression.starters import Starters, from_entry, placed, standardised
 from memarkov.numerics import chains
-from memarkov.numerics.arrays import blocks, draw_categories, ranges, sum_by
+from memarkov.numerics.arrays import blocks, draw_categories, sum_by
 from memarkov.population.base import Population
-from memarkov.population.ensemble import Ensemble
-from memarkov.population.walks import Cast, walk
+from memarkov.population.ensemble import Ensemble, UnknownRowError, opening_shares
+from memarkov.population.forward import follow
+from memarkov.population.outlook import Outlook
+from memarkov.population.remarks import Remark
+from memarkov.population.walks import Candidates, Cast, draw_shares
+
+T = TypeVar("T")
 
 # A mean over draws and covariate rows uses only as many of the draws as keep it within this many terms.
 _AVERAGED_TERMS = 20_000_000
 
 
 class RegressionPopulation(Population):
-    """The sample's units under a scenario. For `matrix(1)`, `row` and `logpmf`, `x` may be a stack of draws."""
+    """The sample's units under a scenario. For `matrix(1)` and `logpmf`, `x` may be a stack of draws.
+
+    Every quantity over time takes the covariates from one `plan`, and carries the units through `follow`.
+    """
 
     model: AnyRegression
 
     def __init__(self, model: AnyRegression, x: Array, at: Scenario, coefficients: Coefficients) -> None:
         super().__init__(model, x)
         self.at = at
+        self.advance: dict[Hashable, float] = {}
         self.coefficients = coefficients
+        self.rows = Rows(model, x, coefficients)
         self.n_histories = self.n_states**model.order
 
-    def row(self, origin: int, design: Array, x: Array | None = None) -> Array:
-        """(..., destinations, covariate rows), with NaN for what the fit does not determine.
+    def advancing(self, advance: Mapping[Hashable, float]) -> Self:
+        other = copy.copy(self)
+        other.advance = check_advance(advance, list(dict.fromkeys(v.name for v in self.model.designs.covariates)))
+        return other
 
-        `x` may give some of a stack of draws in place of all.
-        """
-        x = self.x if x is None else x
-        structure = self.model.structure
-        table = np.zeros((*x.shape[:-1], self.n_states, design.shape[1]))
-        if origin not in self.model.equations:
-            return table + (structure.moves[origin, :, None] if structure.known[origin] else np.nan)
-        block, equation = self.model.equations[origin]
-        is_lost = np.isnan(design[0]) | self.coefficients.undetermined(block, equation, design)
-        if is_lost.any():
-            design = np.where(is_lost, 0, design)
-        predictors = self.coefficients.predictors(x, block, equation, design)
-        table[..., equation.destinations, :] = block.link.probabilities(predictors)
-        table[..., is_lost] = np.nan
-        return check_valid(table, block.link)
+    def plan(self, horizon: int) -> Plan:
+        """How the covariates move over so many steps."""
+        model = self.model
+        lag = max((variable.lag for variable in model.designs.covariates), default=0)
+        return Plan(model.motions, model.options["advance"], self.at or {}, self.advance, horizon, lag)
 
-    def _matrices(self, designs: list[Array], rows: Array | slice = slice(None)) -> Array:
-        """(covariate rows, histories, destinations)."""
-        by_history = [self.row(h % self.n_states, of_history(designs, h)[:, rows]).T for h in range(self.n_histories)]
-        return np.stack(by_history, axis=1)
+    def _remember(self, key: Hashable, build: Callable[[], T]) -> T:
+        return self.model.designs.remember((key, tuple(self.advance.items())), self.at, build)
 
-    def _path(self, designs: list[Array], courses: Array) -> Iterator[Array]:
-        """The matrices of some courses, (courses, steps), one step at a time."""
-        if designs[0].shape[1] > 2 * len(courses):
-            return (self._matrices(designs, rows) for rows in courses.T)
-        # There are few enough distinct rows to compute each once.
-        everywhere = self._matrices(designs)
-        return (everywhere[rows] for rows in courses.T)
+    # One step, over the moves that were fitted.
 
     def _mean_row(self, history: int) -> Array:
         """One row of the matrix, averaged over the moves observed from its origin, and over a stack of `x`."""
@@ -84,15 +85,23 @@ class RegressionPopulation(Population):
         draws = stack[:: len(stack) * len(shares) // _AVERAGED_TERMS + 1]
         total = np.zeros(self.n_states)
         for part in blocks(len(draws), len(shares) * self.n_states, budget=1 << 20):
-            total += (self.row(origin, design, draws[part]) @ shares[shares > 0]).sum(axis=0)
+            total += (replace(self.rows, x=draws[part]).at(origin, design) @ shares[shares > 0]).sum(axis=0)
         return total / len(draws)
 
-    def matrix(self, steps: int) -> Array:
-        if steps == 1:
-            return np.array([self._mean_row(history) for history in range(self.n_histories)])
-        ensemble, path = self._sample(steps, self._placed_in(0))
-        shares = ensemble.weights[:, None, None] * np.eye(self.n_histories)
-        return chains.current_state(reduce(chains.advance, path, shares).sum(axis=0), self.n_states)
+    # Several steps, over the fitted units.
+
+    def _cohort(self, steps: int, is_placed: bool) -> Cohort:
+        """Those who are followed for so many steps, or for one past their opening if that is more."""
+
+        def build() -> Cohort:
+            model = self.model
+            plan = self.plan(steps)
+            starters = placed(model) if is_placed else standardised(model, plan) or from_entry(model)
+            return Cohort.of(model.designs.formula, plan, starters)
+
+        cohort = self._remember(("cohort", steps, is_placed), build)
+        self.remarks += cohort.starters.remarks
+        return cohort
 
     def _first_states(self, panel: Panel) -> Array:
         """Each unit's distribution of the first state under the model, or its own if the fit is conditional."""
@@ -101,81 +110,161 @@ class RegressionPopulation(Population):
             return np.eye(self.n_states)[panel.sequences.first]
         if model.initial_design is None:
             return np.broadcast_to(read(self.x, model.initial_slots), (len(panel.units), self.n_states))
+        # A path begins after the first observation, which keeps the unit's own value.
+        plan = self.plan(1)
+        paths = [
+            v.name for v in model.designs.covariates if is_path(plan.at.get(v.name)) or plan.is_calendar(panel, v.name)
+        ]
+        at = {name: value for name, value in plan.at.items() if name not in paths}
         if panel is model.panel:
-            rows = model.designs.remember("first", self.at, lambda: model.first_rows(panel, self.at))
+            rows = model.designs.remember("first", at, lambda: model.first_rows(panel, at))
         else:
-            rows = model.first_rows(panel, self.at)
-        return rows.spread(self.row(FIRST_STATE, rows.design)).T
+            rows = model.first_rows(panel, at)
+        return rows.spread(self.rows.at(FIRST_STATE, rows.design)).T
 
-    def _observed_states(self, panel: Panel, ends: Array, needed: Array) -> Array:
-        """The states of each unit's history that ends at step `ends`, (units, order), which the `needed` must have."""
-        sequences = panel.sequences
-        order = self.model.order
-        steps = np.minimum(ends[:, None] - np.arange(order)[::-1], sequences.lengths[:, None] - 1)
-        states = np.where(steps < 0, GAP, sequences.codes[sequences.starts[:, None] + np.maximum(steps, 0)])
-        is_incomplete = (states == GAP).any(axis=1) | (ends >= sequences.lengths)
-        lacking = np.flatnonzero(needed & is_incomplete)
-        if len(lacking):
-            raise ValueError(
-                f"The formula needs {order} successive states to go on from, and unit "
-                f"{plain(panel.units[lacking[0]])!r} lacks them. Leave it out, or give start= where that is offered."
-            )
-        return np.maximum(states, 0).astype(np.int64)
+    def _opening(self, cohort: Cohort) -> Array:
+        """The share of the population that opens with each history on each course, (histories, courses)."""
+        starters = cohort.starters
+        courses = cohort.courses
+        if starters.history is not None:
+            cells = starters.history * len(courses) + courses.index
+            return np.bincount(cells, cohort.weights, self.n_histories * len(courses)).reshape(self.n_histories, -1)
+        first = self._first_states(self.model.panel)[starters.anchors.units]
+        shares = np.asarray(sum_by(first, courses.index, len(courses), cohort.weights)).T
+        for length in range(1, starters.lead + 1):
+            rows = self.rows.openings(length)[..., None]
+            shares = np.where(shares[:, None] > 0, shares[:, None] * rows, 0).reshape(-1, len(courses))
+        return shares
 
-    def _numbered(self, states: Array) -> Array:
-        return np.asarray(np.ravel_multi_index(tuple(states.T), (self.n_states,) * self.model.order))
+    def _path(self, courses: Courses, block: Block) -> Iterator[Array]:
+        """The matrices (histories, states, layers, courses) of each step."""
+        for design in courses.designs(block, self.n_histories * self.n_states):
+            matrices = self.rows.matrices(design)
+            if courses.counts_spells:
+                yield matrices
+            elif courses.is_fixed(block):
+                yield from repeat(matrices, courses.n_steps)
+            else:
+                yield from (matrices[:, :, step : step + 1] for step in range(matrices.shape[2]))
 
-    def _certain(self, histories: Array) -> Array:
-        """The distributions that are certain of these histories."""
-        return (histories[:, None] == np.arange(self.n_histories)).astype(float)
+    def _shares(self, cohort: Cohort, start: Array, weights: Array, leaving: Array | None = None) -> Array:
+        """The shares (steps, starts, histories) of those who open with `start` times `weights`.
 
-    def _placed_in(self, history: int) -> Array:
-        """A scenario places everyone in a history, rather than picking out those who were there."""
-        return self._certain(np.full(len(self.model.panel.units), history))
+        The two broadcast to (starts, histories, courses). `leaving` is as in `follow`.
+        """
+        courses = cohort.courses
+        totals = np.zeros((courses.n_steps, len(start), self.n_histories))
+        for block in courses.blocks(self.n_histories * max(self.n_states, len(start))):
+            opening = (start * weights[..., block.courses])[:, :, None] * cohort.layers[..., None]
+            for step, shares in enumerate(follow(opening, self._path(courses, block), courses.counts_spells, leaving)):
+                totals[step] += shares.sum(axis=-1)
+        return totals
 
-    def _sample(self, steps: int, opening: Array) -> tuple[Ensemble, Iterator[Array]]:
-        """The units as an ensemble, and its matrices at each step, given their openings, (units, histories)."""
-        designs, courses, of_unit = self.model.designs.from_opening(steps, self.at)
-        weights = self.model.panel.unit_weights
-        joint = sum_by(opening, of_unit, len(courses), weights / weights.sum())
-        shares = joint.sum(axis=1)
-        used = shares > 0
-        ensemble = Ensemble(shares[used], joint[used] / shares[used, None], np.zeros((0, 0, self.n_states)))
-        return ensemble, self._path(designs, courses[used])
+    def _placed(self, steps: int, start: Array, leaving: Array | None = None) -> Array:
+        """`_shares` when everyone is placed by each row of `start`, rather than picking out those who were there."""
+        cohort = self._cohort(steps, is_placed=True)
+        return self._shares(cohort, start[..., None], np.bincount(cohort.courses.index, cohort.weights), leaving)
+
+    def matrix(self, steps: int) -> Array:
+        if steps > 1:
+            return chains.current_state(self._placed(steps, np.eye(self.n_histories))[-1], self.n_states)
+        return np.array([self._mean_row(history) for history in range(self.n_histories)])
+
+    def passage(self, target: Array, steps: int) -> Array:
+        shares = self._placed(steps, np.eye(self.n_histories), target)
+        return np.minimum(shares[..., target].sum(axis=-1).cumsum(axis=0), 1).T
+
+    def occupancy(self, steps: int, start: Array | None) -> Array:
+        n = self.n_states
+        if start is not None:
+            table = chains.current_state(np.vstack([start, self._placed(steps, start[None])[:, 0]]), n)
+        else:
+            cohort = self._cohort(steps, is_placed=False)
+            opening = self._opening(cohort)
+            later = self._shares(cohort, np.ones((1, 1, 1)), opening)[:, 0]
+            at_start = opening.sum(axis=1)
+            before = opening_shares(at_start, n, cohort.starters.lead)
+            table = np.vstack([*before, chains.current_state(np.vstack([at_start, later]), n)])
+        if np.isnan(table[: steps + 1]).any():
+            raise UnknownRowError
+        return table[: steps + 1]
+
+    # The long run, with the covariates held.
+
+    def drifting(self) -> list[Hashable]:
+        plan = self.plan(1)
+        names = dict.fromkeys(variable.name for variable in self.model.designs.covariates)
+        return [name for name in names if plan.drifts(self.model.panel, name)]
+
+    def _held_cohort(self) -> Cohort:
+        model = self.model
+        plan = self.plan(1).held()
+        held = []
+        for name in dict.fromkeys(variable.name for variable in model.designs.covariates):
+            value = plan.at.get(name)
+            is_given = name in plan.at and not callable(value) and not plan.is_calendar(model.panel, name)
+            if plan.rate(model.panel, name) == 0 and plan.motion(model.panel, name).kind is Moving.CONSTANT:
+                continue
+            if plan.advance.get(name) or not (is_given or name in self.advance):
+                raise ValueError(
+                    f"{name!r} varies in time, so the chain has no long run unless it is held fixed. "
+                    f"Give at={{{name!r}: ...}}."
+                )
+            held.append(f"{name} at {value}" if is_given and is_single(value) else f"{name} at each unit's own value")
+        remarks = [Remark(f"One fixed matrix, which holds {' and '.join(held)} for ever.")] if held else []
+        return Cohort.of(model.designs.formula, plan, Starters(placed(model).anchors, remarks=remarks))
 
     def ensemble(self) -> Ensemble:
-        self.model.designs.require_fixed(self.at)
-        panel = self.model.panel
-        if self.model.order == 1:
-            opening = self._first_states(panel)
-        else:
-            # Not every unit has a whole history, and the long run hardly depends on it.
-            always_there = np.repeat(panel.sequences.first[:, None], self.model.order, axis=1)
-            opening = self._certain(self._numbered(always_there))
-        ensemble, path = self._sample(1, opening)
-        return replace(ensemble, matrices=next(path))
+        cohort = self._remember("held", self._held_cohort)
+        self.remarks += cohort.starters.remarks
+        courses = cohort.courses
+        first = self._opening(cohort).T
+        weights = first.sum(axis=1)
+        # The long run hardly depends on the rest of the opening, so each unit has always been in its first state.
+        initial = np.zeros((len(courses), self.n_histories))
+        initial[:, np.linspace(0, self.n_histories - 1, self.n_states).round().astype(np.int64)] = first
+        parts = [next(self._path(courses, block)) for block in courses.blocks(self.n_histories * self.n_states)]
+        matrices = np.moveaxis(np.concatenate(parts, axis=-1)[:, :, 0], -1, 0)
+        return Ensemble(weights, initial / weights[:, None], np.ascontiguousarray(matrices))
 
-    def occupancy(self, steps: int, start: int | None) -> Array:
-        panel = self.model.panel
-        lead = self._lead(start)
-        if start is not None:
-            opening = self._placed_in(start)
-        elif self.model.order == 1:
-            opening = self._first_states(panel)
-        else:
-            states = self._observed_states(panel, np.full(len(panel.units), lead), panel.unit_weights > 0)
-            opening = self._certain(self._numbered(states))
-        ensemble, path = self._sample(max(steps - lead, 1), opening)
-        return np.vstack([*ensemble.opening_shares(lead), ensemble.occupancy(steps, path)])[: steps + 1]
+    def sequence_probabilities(self, cells: BinaryCells) -> Array:
+        ensemble = self.ensemble()
+        tables = np.hstack([ensemble.initial, ensemble.matrices.reshape(len(ensemble.weights), -1)])
+        return np.exp(cells.table @ np.log(np.maximum(tables, 1e-300)).T) @ ensemble.weights
 
-    def forecast(self, panel: Panel, steps: int) -> Array:
-        designs, courses, of_unit = self.model.designs.from_last(panel, steps, self.at)
-        ends = panel.sequences.lengths - 1
-        history = self._numbered(self._observed_states(panel, ends, ends >= 0))
-        example, index = distinct_rows([of_unit, history], len(history))
-        path = self._path(designs, courses[of_unit[example]])
-        shares = reduce(chains.advance, path, self._certain(history[example])[:, None])
-        return chains.current_state(shares[index, 0], self.n_states)
+    # Each unit.
+
+    def outlook(self, panel: Panel, horizons: range) -> Iterator[Outlook]:
+        book = self._book(panel, horizons[-1])
+        self.remarks += book.remarks
+        nodes = book.nodes
+        chances = nodes.chances(self.x, self.rows.predictors)
+        n = self.n_states
+
+        def part(table: Array, own: Array, kinds: Array) -> Outlook:
+            is_possible = chances[own] > 0
+            return Outlook(table, nodes.units[own[is_possible]], kinds[is_possible], chances[own[is_possible]])
+
+        stays = np.repeat(np.eye(n)[:, None], len(horizons), axis=1)
+        yield part(stays, book.absorbed, nodes.history[book.absorbed] % n)
+        courses = book.courses
+        if courses is None:
+            return
+        for block in courses.blocks(self.n_histories * n):
+            opening = 1.0 * (book.history[block.courses] == np.arange(self.n_histories)[:, None])
+            table = np.empty((len(horizons), n, opening.shape[1]))
+            path = self._path(courses, block)
+            for step, shares in enumerate(follow(opening[:, None], path, courses.counts_spells), start=1):
+                if step in horizons:
+                    table[step - horizons[0]] = shares.reshape(-1, *table.shape[1:]).sum(axis=0)
+            own = slice(*np.searchsorted(book.course, [block.courses.start, block.courses.stop]))
+            yield part(np.moveaxis(table, -1, 0), book.followed[own], book.course[own] - block.courses.start)
+
+    def _book(self, panel: Panel, steps: int) -> Book:
+        def build() -> Book:
+            return Book(self.model, self.plan(steps), panel)
+
+        return self._remember(("book", steps), build) if panel is self.model.panel else build()
 
     def logpmf(self, panel: Panel) -> Array:
         """For a stack of `x`, the log of the mean probability."""
@@ -183,76 +272,51 @@ class RegressionPopulation(Population):
         # The model's own likelihood has left out the units of frequency zero.
         likelihood = model.likelihood if panel is model.panel and panel.copies.all() else model.likelihood_on(panel)
         stack = np.atleast_2d(self.x)
-        each = (likelihood.logpmf(x, self.coefficients.predictors) for x in stack)
-        logs = reduce(np.logaddexp, each) - np.log(len(stack))
-
-        transitions = likelihood.transitions
+        with np.errstate(invalid="ignore"):
+            logs = reduce(np.logaddexp, (likelihood.logpmf(x, self.rows.predictors) for x in stack)) - np.log(
+                len(stack)
+            )
         is_unknown = np.broadcast_to(~model.structure.known[:, None], model.structure.allowed.shape)
-        logs[transitions.units_that_make(is_unknown)] = np.nan
-        for origin, (block, equation) in model.equations.items():
-            seen = likelihood.observed[origin]
-            is_lost = seen.rows.spread(self.coefficients.undetermined(block, equation, seen.rows.design))
-            logs[np.asarray(seen.units)[is_lost]] = np.nan
+        logs[likelihood.transitions.units_that_make(is_unknown)] = np.nan
+        logs[self._leaves_unknown(panel)] = np.nan
+        openings = likelihood.transitions.openings
+        if openings is not None and openings.units is not None:
+            has_choice = model.structure.allowed.sum(axis=1)[-openings.origin % self.n_states] > 1
+            logs[openings.units[has_choice & ~np.isin(openings.origin, list(model.equations))]] = np.nan
         return logs
 
-    def sequence_probabilities(self, cells: BinaryCells) -> Array:
-        ensemble = self.ensemble()
-        tables = np.hstack([ensemble.initial, ensemble.matrices.reshape(len(ensemble.weights), -1)])
-        return np.exp(cells.table @ np.log(np.maximum(tables, 1e-300)).T) @ ensemble.weights
+    # Simulation.
 
-    def _opening_to_draw_from(self, cast: Cast, rng: np.random.Generator) -> Array:
-        """(units, order)."""
-        order = self.model.order
-        if order == 1 and cast.first is None:
-            return draw_categories(self._first_states(cast.units), rng)[:, None]
-        if order == 1 and cast.first is not None:
-            return cast.first[:, None]
-        if cast.first is not None and (cast.first != cast.units.sequences.first).any():
-            raise ValueError(
-                "With lags of the state, a simulation keeps each unit's observed opening, so start= has no place."
-            )
-        lengths = cast.positions.lengths
-        return self._observed_states(cast.units, np.full(len(lengths), order - 1), lengths > order)
+    def candidates(self, length: int, is_placed: bool) -> Candidates:
+        model = self.model
+        plan = self.plan(length - 1)
+        starters = None if is_placed else standardised(model, plan)
+        cohort = Cohort.of(model.designs.formula, plan, starters or from_entry(model))
+        self.remarks += cohort.starters.remarks
+        panel, units, elapsed = cohort.starters.anchors
+        if starters is None:
+            return Candidates(panel if len(units) == len(panel.units) else panel.take(units))
+        return Candidates(panel.take(units), elapsed, cohort.starters.history)
 
-    def _forced_matrices(self) -> Array:
-        """Matrix b sends every history to state b, if that is allowed. The last keeps each where it is."""
-        n = self.n_states
-        origin = np.arange(self.n_histories) % n
-        stay = np.eye(n)[origin]
-        allowed = self.model.structure.allowed[origin]
-        jumps = [np.where(allowed[:, [b]], np.eye(n)[b], stay) for b in range(n)]
-        return np.array([*jumps, stay])
+    def cast(self, cast: Cast, start: Array | None, rng: np.random.Generator) -> Cast:
+        starters = standardised(self.model, self.plan(1)) if cast.keeps_positions and start is None else None
+        if starters is not None and starters.history is not None:
+            self.remarks += starters.remarks
+            shares = np.bincount(starters.history, starters.weights / starters.weights.sum())
+            cast = replace(cast, history=draw_shares(shares, len(cast.positions), rng))
+        if cast.history is None:
+            return super().cast(cast, start, rng)
+        return replace(cast, first=cast.history % self.n_states)
+
+    def _plan_for(self, cast: Cast) -> Plan:
+        return replace(self.plan(int(cast.positions.lengths.max()) - 1), follows_rows=cast.keeps_positions)
+
+    def covariate(self, cast: Cast, name: Hashable) -> pd.Series:
+        track = self._plan_for(cast).track(name, simulation.anchors_of(cast))
+        return track.at(cast.positions.owners(), cast.positions.elapsed())
 
     def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
-        opening = self._opening_to_draw_from(cast, rng)
-        designs = self.model.designs
-        order = self.model.order
-        bounds = cast.positions.bounds
-        n_moves = np.maximum(cast.positions.lengths - order, 0)
-        units = np.repeat(np.arange(len(n_moves)), n_moves)
-        elapsed = ranges(order, n_moves)
-
-        is_modelled = np.ones(len(units), dtype=bool)
-        observed = np.full(len(units), GAP)
-        if cast.keeps_positions:
-            # Where a covariate is missing the likelihood takes the next observed state as given, and so does this.
-            observed = cast.positions.codes[bounds[units] + elapsed]
-            columns = scenario_columns(cast.units, designs.covariates, units, elapsed, elapsed, self.at or {}, False)
-            is_modelled = complete_rows(columns, len(units))
-            has_no_origin = np.append(False, ~is_modelled & (observed == GAP))[:-1]
-            is_modelled &= ~has_no_origin
-
-        steps = elapsed[is_modelled]
-        rows = designs.along(cast.units, units[is_modelled], steps, steps, self.at, keep_past=False)
-        matrices = self._matrices(rows.designs)
-        # The code of a gap is -1, which stands for the last of the forced matrices.
-        matrix_of_move = len(matrices) + observed.astype(np.int64) % (self.n_states + 1)
-        matrix_of_move[is_modelled] = rows.of_observation
-        if not is_modelled.all():
-            matrices = np.concatenate([matrices, self._forced_matrices()])
-        before_first_move = n_moves.cumsum() - n_moves - order
-
-        def next_state(own: Array, step: int, history: Array) -> Array:
-            return matrices[matrix_of_move[before_first_move[own] + step], history]
-
-        return walk(bounds, opening, self.n_states, next_state, rng)
+        first = cast.first
+        if first is None and (self.model.order == 1 or self.model.rules.sums_gaps):
+            first = draw_categories(self._first_states(cast.units), rng)
+        return simulation.draw(self.rows, self._plan_for(cast), replace(cast, first=first), rng)

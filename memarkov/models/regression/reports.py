@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov import limits
-from memarkov.aliases import Array, Label, Scenario, UserValue
+from memarkov.aliases import Advance, Array, Label, Scenario, UserValue
 from memarkov.data.design.rows import distinct_columns
 from memarkov.data.frames import plain
 from memarkov.models.regression import usage
@@ -63,9 +63,9 @@ class RegressionReports(Fitted[RegressionT]):
             tables[values] = function(dict(zip(groups.columns, values, strict=True)))
         return pd.concat(tables, names=list(groups.columns))
 
-    def transition_matrices(self, *, steps: int = 1) -> pd.DataFrame:
+    def transition_matrices(self, *, steps: int = 1, advance: Advance = None) -> pd.DataFrame:
         """The transition matrix of each covariate group, stacked. Pass it to `derive` for errors."""
-        return self._by_group(lambda at: self.transition_matrix(at, steps=steps))
+        return self._by_group(lambda at: self.transition_matrix(at, steps=steps, advance=advance))
 
     def stationary_distributions(self) -> pd.DataFrame:
         """The stationary distribution of each covariate group, one to a row."""
@@ -119,7 +119,7 @@ class RegressionReports(Fitted[RegressionT]):
         columns = model.panel.state_index(f"from {self._origins()[history]}")[destinations]
 
         def curve(results: AnyFit) -> pd.DataFrame:
-            probabilities = self._population(results.point, None).row(state, design)[destinations]
+            probabilities = self._population(results.point, None).rows.at(state, design)[destinations]
             return pd.DataFrame(np.add.reduceat(probabilities * shares, starts, axis=1).T, index, columns)
 
         return self.derive(curve, **options)
@@ -133,6 +133,11 @@ class RegressionReports(Fitted[RegressionT]):
             return list(np.linspace(column.quantile(0.01), column.quantile(0.99), _CURVE_POINTS))
         return list(map(plain, column.drop_duplicates().sort_values()))
 
+    @property
+    def _is_estimated(self) -> bool:
+        """False at parameters that were fixed, as they are for the function in `derive`."""
+        return True
+
     def _ratios(self, name: str, links: tuple[str, ...], other: str, alpha: float) -> pd.DataFrame:
         # The summary's facts outlast remove_data, and the model does not.
         link = dict(self._details.facts)["Link"]
@@ -143,7 +148,9 @@ class RegressionReports(Fitted[RegressionT]):
             )
         if link not in links:
             raise ValueError(f"With link={link!r} the exponentiated coefficients are {other}().")
-        estimate = self.params.where(self.bse.notna())
+        estimate = self.params
+        if self._is_estimated:
+            estimate = estimate.where(self.bse.notna())
         lower, upper = (ends for _, ends in self.conf_int(alpha).items())
         table = pd.DataFrame({name: estimate, "lower": lower, "upper": upper})
         if link == "neglog":

@@ -23,6 +23,10 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
         # The coefficients know which predictions they leave open, and an infinite one still gives probabilities.
         return None
 
+    @property
+    def _is_estimated(self) -> bool:
+        return self.optimum is not None
+
     def _terms(self) -> dict[str, Array]:
         model = self.model
         column_of = np.full(len(model.layout), -1)

@@ -128,6 +128,8 @@ def _counting_from(record: CountingRecord | None) -> Counting | None:
 
 def _motion_record(name: Hashable, motion: Motion) -> MotionRecord:
     record = MotionRecord(name=name, kind=_KIND_NAMES[motion.kind], rate=motion.rate, ticks=None, values=None)
+    if motion.rises:
+        record["kind"] = "rising"
     values = motion.by_time
     if values is None:
         return record
@@ -140,6 +142,8 @@ def _motion_record(name: Hashable, motion: Motion) -> MotionRecord:
 
 
 def _motion_from(record: MotionRecord) -> Motion:
+    if record["kind"] == "rising":
+        return Motion(Moving.FREE, rises=True)
     by_time = record["values"]
     if by_time is not None:
         by_time = by_time.set_axis(pd.Index(record["ticks"]))

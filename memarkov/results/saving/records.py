@@ -153,7 +153,7 @@ class MotionRecord(TypedDict):
     """How a covariate moves: a clock has a `rate`, and a shared one has `values` at some `ticks`."""
 
     name: Label
-    kind: Literal["constant", "clock", "shared", "free"]
+    kind: Literal["constant", "clock", "shared", "free", "rising"]
     rate: float
     ticks: np.ndarray | None
     values: pd.Series | None

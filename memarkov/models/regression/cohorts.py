@@ -1,0 +1,144 @@
+"""Members and their courses under a plan: all that a forecast needs apart from the parameters."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.data.design.lookup import ELAPSED, is_time
+from memarkov.data.design.plans import Plan
+from memarkov.data.design.tracks import Anchors
+from memarkov.data.panel import Panel
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.courses import Courses, Survey, given_durations
+from memarkov.models.regression.starters import LastNodes, Starters, steps_before
+from memarkov.models.regression.step_formula import StepFormula
+from memarkov.population.forward import spell_so_far
+from memarkov.population.remarks import Remark, left_out
+from memarkov.report.text import listing
+
+
+def counts_spells(formula: StepFormula, plan: Plan) -> bool:
+    """Whether the formula has a duration that the plan lets run."""
+    if formula.duration is None:
+        return False
+    rate = plan.advance.get(formula.duration.name, 1)
+    if rate not in (0, 1):
+        raise ValueError(f"{formula.duration.name} counts steps, so advance= can only hold it, with 0.")
+    return bool(rate)
+
+
+def first_durations(formula: StepFormula, plan: Plan, anchors: Anchors, lead: int) -> Array:
+    """The length (order, members) of the spell after an opening history that ends with 1, 2, ... equal states."""
+    shown = np.repeat(np.arange(1, formula.order + 1)[:, None], anchors.size, axis=1)
+    if formula.duration is None or formula.duration.name not in plan.at:
+        return shown
+    given = given_durations(formula, plan, anchors, np.ones(anchors.size, dtype=np.int64))
+    if not lead or not counts_spells(formula, plan):
+        return np.broadcast_to(given, shown.shape)
+    # The scenario is about the spell at step 0, which only those who have not moved are still in.
+    shown[-1] = given + lead
+    return shown
+
+
+@dataclass(frozen=True, eq=False)
+class Cohort:
+    """The starters who have all their covariates.
+
+    Attributes
+    ----------
+    starters : Starters
+    courses : Courses
+    weights : array (members,)
+        They sum to 1.
+    layers : bool array (histories, layers)
+        The layer in which those who open with each history start.
+    """
+
+    starters: Starters
+    courses: Courses
+    weights: Array
+    layers: Array
+
+    @classmethod
+    def of(cls, formula: StepFormula, plan: Plan, starters: Starters) -> "Cohort":
+        """The cohort that follows a plan to its horizon."""
+        anchors = starters.anchors
+        steps = np.arange(starters.lead + 1, plan.horizon + 1)
+        survey = Survey(formula, plan, anchors, steps, starters.weights)
+        lacking = listing(map(repr, dict.fromkeys(survey.lacking)))
+        kept = np.flatnonzero(survey.is_complete)
+        if not len(kept):
+            raise ValueError(f"No unit has all the values of {lacking} that this needs. Give them in at=.")
+
+        n = len(anchors.panel.states)
+        runs = spell_so_far(np.arange(n**formula.order), n, formula.order)
+        layers = runs[:, None] == np.arange(1, formula.order + 1)
+        durations = first_durations(formula, plan, anchors, starters.lead)[:, kept]
+        if not counts_spells(formula, plan):
+            layers = np.ones((len(runs), 1), dtype=bool)
+            durations = durations[:1]
+        courses = Courses(survey, kept, durations, counts_spells(formula, plan))
+
+        remarks = left_out(anchors.panel, anchors.units[~survey.is_complete], f"no value of {lacking}")
+        history = None if starters.history is None else starters.history[kept]
+        starters = Starters(anchors.take(kept), history, starters.lead, starters.remarks + remarks + courses.remarks)
+        return cls(starters, courses, starters.weights / starters.weights.sum(), layers)
+
+
+class Book:
+    """The units of a panel from their last visits.
+
+    Attributes
+    ----------
+    panel : Panel
+    nodes : LastNodes
+    absorbed : int array
+        The nodes that nobody leaves, and that need no covariates.
+    followed : int array
+        The other nodes that have their covariates, in order of course.
+    course : int array
+        The course of each of those.
+    courses : Courses or None
+    history : int array (courses,)
+    remarks : list of Remark
+    """
+
+    def __init__(self, model: AnyRegression, plan: Plan, panel: Panel) -> None:
+        self.panel = panel
+        formula = model.designs.formula
+        timeline = model.timeline_of(panel, follow_up=False)
+        duration = formula.duration
+        needs_duration = duration is not None and (duration.name not in plan.at or callable(plan.at[duration.name]))
+        self.nodes = nodes = LastNodes(model, timeline, needs_duration)
+        is_absorbed = model.structure.absorbing[nodes.history % len(panel.states)]
+        self.absorbed = np.flatnonzero(is_absorbed)
+        self.courses: Courses | None = None
+        self.remarks: list[Remark] = []
+        living = np.flatnonzero(~is_absorbed)
+        if not len(living):
+            return
+
+        units = nodes.units[living]
+        anchors = Anchors(timeline.panel, units, timeline.panel.sequences.lengths[units] - 1)
+        plan = replace(plan, is_personal=True)
+        if panel is not model.panel and _reads_elapsed(formula, plan, panel):
+            plan = replace(plan, steps_before=steps_before(model.panel, panel, units))
+        survey = Survey(formula, plan, anchors, np.arange(1, plan.horizon + 1))
+        kept = np.flatnonzero(survey.is_complete)
+        if not len(kept):
+            return
+        durations = given_durations(formula, plan, anchors, nodes.duration[living])[None, kept]
+        history = nodes.history[living[kept]]
+        self.courses = courses = Courses(survey, kept, durations, counts_spells(formula, plan), [history])
+        by_course = np.argsort(courses.index, kind="stable")
+        self.followed = living[kept[by_course]]
+        self.course = courses.index[by_course]
+        self.history = history[courses.example]
+        self.remarks = courses.remarks
+
+
+def _reads_elapsed(formula: StepFormula, plan: Plan, panel: Panel) -> bool:
+    is_used = any(variable.name == ELAPSED for variable in formula.covariates)
+    is_given = ELAPSED in plan.at and not callable(plan.at[ELAPSED])
+    return is_used and not is_given and is_time(panel, ELAPSED) and panel.time_name != ELAPSED

@@ -1,0 +1,150 @@
+"""Sequences drawn from a regression, along the same plan as its forecasts."""
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.data.design.plans import Plan
+from memarkov.data.design.rows import complete_rows, distinct_columns, select_rows
+from memarkov.data.design.tracks import Anchors
+from memarkov.data.frames import plain
+from memarkov.data.states import GAP
+from memarkov.models.regression.cohorts import counts_spells, first_durations
+from memarkov.models.regression.rows import Rows
+from memarkov.numerics.arrays import bounds_of, draw_categories, ranges
+from memarkov.population.ensemble import UnknownRowError
+from memarkov.population.forward import spell_so_far
+from memarkov.population.walks import Cast, walk
+
+
+def anchors_of(cast: Cast) -> Anchors:
+    """Where each of a cast's sequences starts among the real unit's steps."""
+    units = np.arange(len(cast.positions))
+    return Anchors(cast.units, units, np.zeros_like(units) if cast.elapsed is None else cast.elapsed)
+
+
+def draw(rows: Rows, plan: Plan, cast: Cast, rng: np.random.Generator) -> Array:
+    """Simulated codes for every position of the cast."""
+    n = len(cast.units.states)
+    order = rows.model.order
+    history = _opening(rows, cast, rng) if cast.history is None else cast.history
+    # A history that was given lies before the sequence, but for its last state.
+    n_hidden = 0 if cast.history is None else order - 1
+    lead = order - 1 - n_hidden
+    moves = _Moves(rows, plan, cast, lead, history)
+    bounds = bounds_of(cast.positions.lengths + n_hidden)
+    codes = walk(bounds, np.column_stack(np.unravel_index(history, (n,) * order)), n, moves.next_state, rng)
+    if not n_hidden:
+        return codes
+    return codes[ranges(bounds[:-1] + n_hidden, cast.positions.lengths)]
+
+
+def _opening(rows: Rows, cast: Cast, rng: np.random.Generator) -> Array:
+    """Each unit's first history."""
+    model = rows.model
+    lengths = cast.positions.lengths
+    if model.order > 1 and not model.rules.sums_gaps:
+        return _observed_opening(cast, model.order)
+    assert cast.first is not None
+    history = cast.first.astype(np.int64)
+    for length in range(1, model.order):
+        # A sequence that ends sooner never shows this state, so any will do.
+        chances = np.where(lengths[:, None] > length, rows.openings(length)[history], 1)
+        if np.isnan(chances).any():
+            raise UnknownRowError
+        history = history * chances.shape[1] + draw_categories(chances, rng)
+    return history
+
+
+def _observed_opening(cast: Cast, order: int) -> Array:
+    sequences = cast.units.sequences
+    if cast.first is not None and (cast.first != sequences.first).any():
+        raise ValueError(
+            "With lags of the state and gaps='pairs', a simulation keeps each unit's observed opening, so start= has "
+            "no place."
+        )
+    if not cast.keeps_positions:
+        history = sequences.histories_at(np.arange(len(sequences)), np.full(len(sequences), order - 1), order)
+        if (history < 0).any():
+            unit = plain(cast.units.units[history.argmin()])
+            raise ValueError(f"The formula needs {order} successive states to go on from, and {unit!r} lacks them.")
+        return history
+    # The fit uses no move whose history lies in a gap, so there the state before it can stand in.
+    history = state = sequences.first.astype(np.int64)
+    for step in range(1, order):
+        seen = sequences.histories_at(np.arange(len(sequences)), np.full(len(sequences), step), 1)
+        state = np.where(seen >= 0, seen, state)
+        history = history * sequences.n_states + state
+    return history
+
+
+class _Moves:
+    """The chances of every move after the opening, which ends `lead` steps into each sequence with `history`."""
+
+    def __init__(self, rows: Rows, plan: Plan, cast: Cast, lead: int, history: Array) -> None:
+        self._rows = rows
+        self._n = len(cast.units.states)
+        self._order = rows.model.order
+        self._formula = formula = rows.model.designs.formula
+        anchors = anchors_of(cast)
+        n_moves = np.maximum(cast.positions.lengths - 1 - lead, 0)
+        self._first_move = bounds_of(n_moves)[:-1]
+        units = np.repeat(anchors.units, n_moves)
+        steps = ranges(lead + 1, n_moves)
+        tracks = {name: plan.track(name, anchors) for name in dict.fromkeys(v.name for v in formula.covariates)}
+        columns = {v: tracks[v.name].at(units, steps - v.lag) for v in formula.covariates}
+
+        # Where a covariate stays unknown the likelihood takes the next observed state as given, and so does this.
+        self._observed = cast.positions.codes[cast.positions.starts[units] + steps]
+        is_modelled = complete_rows(columns, len(units))
+        is_modelled[1:] &= is_modelled[:-1] | (self._observed[:-1] != GAP) | (steps[1:] == lead + 1)
+        modelled = np.flatnonzero(is_modelled)
+        columns = select_rows(columns, modelled)
+        example, index = distinct_columns(columns, len(modelled))
+        self._row_of_move = np.full(len(units), -1)
+        self._row_of_move[modelled] = index
+        columns = select_rows(columns, example)
+
+        self._matrices = None
+        if formula.duration is None and len(example):
+            self._matrices = np.moveaxis(rows.matrices(formula.by_history(columns, len(example))), -1, 0).copy()
+        elif len(example):
+            self._tables = formula.tables(columns)
+        self._rise = int(counts_spells(formula, plan))
+        layer = (spell_so_far(history, self._n, self._order) - 1) * self._rise
+        self._duration = first_durations(formula, plan, anchors, lead)[layer, anchors.units]
+        self._state = history % self._n
+
+    def next_state(self, units: Array, step: int, history: Array) -> Array:
+        """The `Rows` of `walk`. It must be called for each step in turn."""
+        moves = self._first_move[units] + step - self._order
+        row = self._row_of_move[moves]
+        if self._rise and step > self._order:
+            state = history % self._n
+            self._duration[units] = np.where(state == self._state[units], self._duration[units] + 1, 1)
+            self._state[units] = state
+        if self._matrices is not None:
+            chances = self._matrices[row, history]
+        else:
+            chances = self._by_spell(row, history, self._duration[units])
+        forced = np.flatnonzero(row < 0)
+        if len(forced):
+            chances[forced] = self._forced(history[forced] % self._n, self._observed[moves[forced]])
+        return chances
+
+    def _by_spell(self, row: Array, history: Array, duration: Array) -> Array:
+        formula = self._formula
+        chances = np.zeros((len(row), self._n))
+        state = np.where(row >= 0, history % self._n, -1)
+        for origin in np.unique(state[state >= 0]).tolist():
+            own = np.flatnonzero(state == origin)
+            design = np.zeros((len(formula.design.names), len(own)))
+            if origin in self._rows.model.equations:
+                nodes = (history[own] % len(formula.histories), duration[own])
+                formula.at(self._tables, [row[own]] * len(self._tables), nodes, design)
+            chances[own] = self._rows.at(origin, design).T
+        return chances
+
+    def _forced(self, state: Array, observed: Array) -> Array:
+        """Each goes to the state that was observed, if there is one and the move is allowed, and otherwise stays."""
+        goes = (observed != GAP) & self._rows.model.structure.allowed[state, observed]
+        return np.eye(self._n)[np.where(goes, observed, state)]

@@ -1,0 +1,79 @@
+"""Distributions over histories, carried through matrices that change from step to step.
+
+The members lie along the last axis. If the matrices depend on the length of the spell, each history's share is kept in
+*layers*, by the step at which the spell began: whoever stays keeps their layer, and whoever moves joins a new one.
+Leading axes broadcast, so they can hold several starts, classes, quadrature nodes or values of the parameters.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from memarkov.aliases import Array
+
+
+def follow(shares: Array, path: Iterable[Array], by_spell: bool, leaving: Array | None = None) -> Iterator[Array]:
+    """The share of each history after each step.
+
+    Parameters
+    ----------
+    shares : array (..., histories, layers, members)
+    path : iterable of arrays (..., histories, states, layers, members)
+        The matrices of each step. A row that is not known is NaN.
+    by_spell : bool
+        Whether each step adds a layer.
+    leaving : bool array (histories,), optional
+        Whoever arrives at one of these is counted there once, and then taken out.
+
+    Yields
+    ------
+    array (..., histories, members)
+        NaN from the step at which a member may have used a row that is not known.
+    """
+    is_lost = None
+    for matrices in path:
+        is_unknown = np.isnan(matrices[..., 0, :, :])
+        if is_unknown.any():
+            uses_unknown = np.expand_dims((is_unknown & (shares > 0)).any(axis=(-3, -2)), -2)
+            is_lost = uses_unknown if is_lost is None else is_lost | uses_unknown
+            matrices = np.nan_to_num(matrices)
+        flows = np.einsum("...hlm,...hslm->...hsm", shares, matrices)
+        if by_spell:
+            shares = _with_new_spells(shares, matrices, flows)
+            totals = shares.sum(axis=-2)
+        else:
+            totals = _arrivals(flows)
+            shares = totals[..., None, :]
+        yield totals if is_lost is None else np.where(is_lost, np.nan, totals)
+        if leaving is not None:
+            shares = shares * ~leaving[:, None, None]
+
+
+def _arrivals(flows: Array) -> Array:
+    """From the flows (..., histories, states, members) to the shares of the histories that they lead to."""
+    n_histories, n_states, n_members = flows.shape[-3:]
+    # The new state becomes the last digit, and the oldest is dropped.
+    return flows.reshape(*flows.shape[:-3], n_states, n_histories, n_members).sum(axis=-3)
+
+
+def _with_new_spells(shares: Array, matrices: Array, flows: Array) -> Array:
+    """The shares after a step, with one more layer. The flows of those who stay are cleared."""
+    n_histories, n_states, n_layers, n_members = matrices.shape[-4:]
+    after = np.zeros((*flows.shape[:-3], n_histories, n_layers + 1, n_members))
+    for history in range(n_histories):
+        state = history % n_states
+        stayed = shares[..., history, :, :] * matrices[..., history, state, :, :]
+        after[..., (history * n_states + state) % n_histories, :-1, :] += stayed
+        flows[..., history, state, :] = 0
+    after[..., -1, :] = _arrivals(flows)
+    return after
+
+
+def spell_so_far(histories: Array, n_states: int, order: int) -> Array:
+    """For how many of its last steps each history has been in its last state."""
+    lengths = np.ones(np.shape(histories), dtype=np.int64)
+    goes_on = np.ones(np.shape(histories), dtype=bool)
+    for back in range(1, order):
+        goes_on &= histories // n_states**back % n_states == histories % n_states
+        lengths[goes_on] += 1
+    return lengths

@@ -1,0 +1,52 @@
+"""Tables that print a few notes beneath them. The notes are in `attrs["notes"]`, and are no part of the data."""
+
+import html
+import textwrap
+
+import pandas as pd
+
+from memarkov.aliases import UserValue
+
+
+class NotedSeries(pd.Series):
+    """A Series that shows its notes. Whatever is computed from it is a plain one."""
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *note_lines(self)])
+
+
+class NotedFrame(pd.DataFrame):
+    """A DataFrame that shows its notes. Whatever is computed from it is a plain one."""
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *note_lines(self)])
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        return None if table is None else table + notes_html(self)
+
+
+def noted(table: pd.Series | pd.DataFrame, notes: list[str]) -> pd.Series | pd.DataFrame:
+    """The table with some notes, or just the table if there are none."""
+    if not notes:
+        return table
+    table = NotedSeries(table, copy=False) if isinstance(table, pd.Series) else NotedFrame(table, copy=False)
+    table.attrs["notes"] = list(dict.fromkeys(notes))
+    return table
+
+
+def notes_of(value: UserValue) -> list[str]:
+    """The notes of a table, which pandas passes on to its parts. Anything else has none."""
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return list(value.attrs.get("notes", []))
+    return []
+
+
+def note_lines(value: UserValue) -> list[str]:
+    """A value's notes, wrapped for print."""
+    return [line for note in notes_of(value) for line in textwrap.wrap(note, 100)]
+
+
+def notes_html(value: UserValue) -> str:
+    """A value's notes, as paragraphs."""
+    return "".join(f"<p>{html.escape(note)}</p>" for note in notes_of(value))

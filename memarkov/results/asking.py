@@ -1,0 +1,169 @@
+"""What all of a fit's quantities share: checking the arguments, asking the population, and labelling its answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Advance, Array, Label, Scenario, Start, UserData
+from memarkov.arguments import require_panel
+from memarkov.base.model import AnyModel
+from memarkov.data.frames import product_index
+from memarkov.data.new_data import read_alike
+from memarkov.data.panel import Panel
+from memarkov.population.base import Population
+from memarkov.population.remarks import Remark
+from memarkov.report.alerts import warn
+from memarkov.report.text import listing
+
+ModelT = TypeVar("ModelT", bound=AnyModel, covariant=True)
+
+# Shares that were rounded for print still sum to 1 within this.
+_ROUNDING = 0.011
+
+
+class Asking(ABC, Generic[ModelT]):
+    """The base of the methods that all results share.
+
+    Attributes
+    ----------
+    point : array
+        The estimate in the model's full coordinates, of which `params` is a part.
+    """
+
+    point: Array
+
+    @property
+    @abstractmethod
+    def model(self) -> ModelT:
+        """The model that was fitted."""
+
+    def population(self, at: Scenario = None, advance: Advance = None) -> Population:
+        """The object from which every quantity comes, at the estimate. It gives arrays without labels."""
+        return _moving(self._population(self.point, self._checked(at)), advance)
+
+    def _population(self, x: Array, at: Scenario) -> Population:
+        return self.model.population(x, at).without(self._undetermined)
+
+    @cached_property
+    def _undetermined(self) -> Array | None:
+        return self.model.undetermined(self.point, self.model.panel.weights)
+
+    def _evaluate(self, function: Callable[[Array], Array]) -> Array:
+        """The estimate of a function of the coordinates."""
+        return function(self.point)
+
+    def _ask(self, at: Scenario, question: Callable[[Population], Array]) -> Array:
+        """The estimate of a function of the population."""
+        return self._answer(at, None, question)[0]
+
+    def _answer(
+        self, at: Scenario, advance: Advance, question: Callable[[Population], Array]
+    ) -> tuple[Array, list[str]]:
+        """The same, and the notes that go with it. Those that are warnings are issued, once each."""
+        at = self._checked(at)
+        remarks: dict[Remark, None] = {}
+
+        def answer(x: Array) -> Array:
+            population = _moving(self._population(x, at), advance)
+            value = question(population)
+            remarks.update(dict.fromkeys(population.remarks))
+            return value
+
+        value = self._evaluate(answer)
+        for remark in remarks:
+            if remark.is_warning:
+                warn(remark.text)
+        return value, [remark.text for remark in remarks]
+
+    def _checked(self, at: Scenario) -> Scenario:
+        if at is None:
+            return None
+        if isinstance(at, pd.Series):
+            at = at.to_dict()
+        if not hasattr(at, "keys"):
+            hint = " A number of steps goes in steps=." if isinstance(at, int) else ""
+            raise TypeError(f"at= takes a dict of covariate values, not {at!r}.{hint}")
+        names = self.model.covariate_names
+        for name in at:
+            if name not in names:
+                uses = f"uses only {listing(map(repr, names))}" if names else "has no covariates"
+                raise ValueError(f"at= names {name!r}, but this model {uses}.")
+        return dict(at) or None
+
+    def _origins(self) -> pd.Index:
+        panel = self.model.panel
+        order = self.model.order
+        if order == 1:
+            return panel.state_index("from")
+        return product_index([panel.states] * order, names=[f"t-{back}" for back in range(order, 0, -1)])
+
+    def _by_origin(self, table: Array) -> pd.DataFrame:
+        return pd.DataFrame(table, self._origins(), self.model.panel.state_index("to"))
+
+    def _history(self, start: Label) -> int | None:
+        """The number of the history that `start=` names."""
+        if start is None:
+            return None
+        order = self.model.order
+        if order == 1:
+            return self.model.structure.code(start, "start=")
+        if not isinstance(start, tuple | list) or len(start) != order:
+            raise ValueError(f"This model remembers {order} states, so start= takes a tuple of {order}, oldest first.")
+        codes = [self.model.structure.code(state, "start=") for state in start]
+        return int(np.ravel_multi_index(codes, (len(self.model.panel.states),) * order))
+
+    def _start_shares(self, start: Start) -> Array | None:
+        """The distribution (histories,) that `start=` gives."""
+        return shares_of(start, self._history, len(self.model.panel.states) ** self.model.order)
+
+    def _ending_in(self, codes: list[int]) -> Array:
+        """The mask of the histories whose last state is one of these."""
+        n = len(self.model.panel.states)
+        return np.isin(np.arange(n**self.model.order) % n, codes)
+
+    def _new_panel(self, panel: UserData) -> Panel:
+        """Other data in the fit's states. A table is read exactly as the fitted data were."""
+        fitted = self.model.panel
+        if panel is None or panel is fitted:
+            fitted.require_units("A result for each unit")
+            return fitted
+        if not isinstance(panel, Panel) and (fitted.reading or not fitted.covariates.per_unit):
+            panel = read_alike(fitted, panel)
+        require_panel(panel, None if self.model.takes_count_tables else type(self.model).__name__)
+        panel.require_units("A result for each unit")
+        if fitted.clock and panel.clock:
+            panel = replace(panel, clock=panel.clock.in_step_with(fitted.clock))
+        if self.model.options["gaps"] == "truncate":
+            panel = panel.truncated()
+        self.model.check_panel(panel)
+        return panel.with_states(fitted.states)
+
+
+def _moving(population: Population, advance: Advance) -> Population:
+    if advance is None or (isinstance(advance, Mapping) and not advance):
+        return population
+    return population.advancing(advance)
+
+
+def shares_of(start: Start, number_of: Callable[[Label], int | None], size: int) -> Array | None:
+    """The distribution (size,) in `start=`, which is one label, or a dict or Series of shares by label."""
+    if start is None:
+        return None
+    pairs = start.items() if isinstance(start, Mapping | pd.Series) else [(start, 1)]
+    shares = np.zeros(size)
+    for label, share in pairs:
+        number = number_of(label)
+        if number is None or not isinstance(share, int | float | np.number) or not share >= 0:
+            raise ValueError(f"start= needs a state with a share of 0 or more, not {label!r} with {share!r}.")
+        shares[number] += share
+    if abs(shares.sum() - 1) > _ROUNDING:
+        raise ValueError(
+            f"The shares in start= sum to {shares.sum():g}, not 1. Divide counts by their total, as "
+            "value_counts(normalize=True) does."
+        )
+    return shares / shares.sum()

@@ -1,0 +1,109 @@
+"""What a fit says of each unit: its log-probability, and its future from its last visit."""
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Advance, Array, Scenario, UserData
+from memarkov.arguments import require_panel, whole_number
+from memarkov.data.design.lookup import latest_values, tidy
+from memarkov.data.design.scenarios import is_by_row
+from memarkov.data.frames import product_index
+from memarkov.data.panel import Panel
+from memarkov.report.noted import noted
+from memarkov.results.asking import Asking, ModelT
+
+
+class Forecasts(Asking[ModelT]):
+    """Each method takes a panel, or a table laid out as the fitted one was. The default is the fitted data."""
+
+    def logpmf(self, panel: UserData = None) -> pd.Series:
+        """Each unit's log-probability, unweighted, in `panel` or in the fitted data.
+
+        It is NaN for a unit that needs a row or an opening which the fit does not have.
+        """
+        panel = self._new_panel(panel)
+        return pd.Series(self._logpmf(panel), panel.units, name="logpmf")
+
+    def _logpmf(self, panel: Panel) -> Array:
+        if panel is self.model.panel:
+            # The fitted units' own terms do not depend on anything that the fit left open.
+            return self.population().logpmf(panel)
+        return self._ask(None, lambda population: population.logpmf(panel))
+
+    def _book(self, data: UserData, purpose: str) -> Panel:
+        panel = self._new_panel(data)
+        require_panel(panel, purpose)
+        return panel
+
+    def predict(
+        self, panel: UserData = None, *, steps: int = 1, at: Scenario = None, advance: Advance = None
+    ) -> pd.DataFrame:
+        """Each unit's state probabilities `steps` after its last visit, censored or not, given its whole history.
+
+        Clocks such as age move on, and so do the covariates in `advance`. `at` gives the future of any other that
+        varies in time: a value, a list by step, or a Series by unit or by time. A unit gets NaN if it lacks a
+        covariate or a history, if its history is impossible under the fit, or if its next move has no estimate.
+        """
+        panel = self._book(panel, "predict")
+        steps = whole_number(steps, "steps")
+        table, notes = self._answer(at, advance, lambda population: population.forecast(panel, range(steps, steps + 1)))
+        return noted(pd.DataFrame(table[:, 0], panel.units, panel.state_index("state")), notes)
+
+    def forecast(
+        self, data: UserData = None, *, steps: int, at: Scenario = None, advance: Advance = None
+    ) -> pd.DataFrame:
+        """`predict` at every step from 1 to `steps`, with a row for each unit and step and a column for each state."""
+        panel = self._book(data, "forecast")
+        horizons = range(1, whole_number(steps, "steps") + 1)
+        table, notes = self._answer(at, advance, lambda population: population.forecast(panel, horizons))
+        index = product_index([panel.units, horizons], [panel.units.name or panel.unit_name, "step"])
+        return noted(pd.DataFrame(table.reshape(len(index), -1), index, panel.state_index("state"), copy=False), notes)
+
+    def forecast_totals(
+        self,
+        data: UserData = None,
+        *,
+        steps: int,
+        at: Scenario = None,
+        advance: Advance = None,
+        weights: UserData = None,
+    ) -> pd.DataFrame:
+        """The sum of `forecast` over the units: the expected number in each state at each step after the last visits.
+
+        Parameters
+        ----------
+        data, steps, at, advance
+            As in `forecast`. A unit that has no forecast is left out, and a warning counts those.
+        weights : column name or Series by unit, optional
+            An amount to sum in place of 1, such as a balance. Of a column, each unit's latest value is taken. The
+            panel's own frequency and sampling weights multiply it.
+        """
+        panel = self._book(data, "forecast_totals")
+        horizons = range(1, whole_number(steps, "steps") + 1)
+        amounts = panel.unit_weights * _amounts(panel, weights)
+        table, notes = self._answer(at, advance, lambda population: population.totals(panel, horizons, amounts))
+        index = pd.RangeIndex(1, len(horizons) + 1, name="step")
+        return noted(pd.DataFrame(table, index, panel.state_index("state")), notes)
+
+
+def _amounts(panel: Panel, weights: UserData) -> Array:
+    if weights is None:
+        return np.ones(len(panel.units))
+    if isinstance(weights, dict):
+        weights = pd.Series(weights)
+    if isinstance(weights, pd.Series):
+        if is_by_row(panel, weights.index):
+            raise ValueError("A Series in weights= must be indexed by unit, not by row. Or give the column's name.")
+        values = tidy(weights.reindex(panel.units))
+    elif np.ndim(weights) == 0:
+        values = latest_values(panel, weights, "weights=")
+    else:
+        raise ValueError("weights= takes the name of a column, or a Series indexed by unit.")
+    if values.dtype.kind not in "bif":
+        raise ValueError(f"weights= must hold numbers, not {values.dtype}.")
+    amounts = values.to_numpy(dtype=float)
+    is_counted = panel.unit_weights > 0
+    unusable = np.flatnonzero(~np.isfinite(amounts) & is_counted)
+    if len(unusable):
+        raise ValueError(f"{panel.name_unit(unusable[0])} has no finite value for weights=. Give it one, such as 0.")
+    return np.where(is_counted, amounts, 0)

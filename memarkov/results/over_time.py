@@ -1,0 +1,153 @@
+"""A population's course over some steps. All of these follow the same path of covariates."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Advance, Array, Label, Scenario, Start
+from memarkov.arguments import whole_number
+from memarkov.numerics.arrays import divide
+from memarkov.population import tables
+from memarkov.population.base import Population
+from memarkov.report.noted import noted, notes_of
+from memarkov.report.text import listing
+from memarkov.results.asking import Asking, ModelT
+
+
+class OverTime(Asking[ModelT]):
+    """Matrices of several steps, occupancy, expected times and passages."""
+
+    def transition_matrix(self, at: Scenario = None, *, steps: int = 1, advance: Advance = None) -> pd.DataFrame:
+        """The probabilities of each state `steps` on, origins by destinations.
+
+        At a higher order the rows are histories. A mixture averages its chains' own k-step matrices. A row
+        that the data cannot inform is NaN.
+        """
+        steps = whole_number(steps, "steps")
+        table, notes = self._answer(at, advance, lambda population: population.matrix(steps))
+        return noted(self._by_origin(table), notes)
+
+    def occupancy(
+        self, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None
+    ) -> pd.DataFrame:
+        """The share of the population in each state, from step 0 to `steps` later.
+
+        Parameters
+        ----------
+        steps : int
+        start : state, dict or Series, optional
+            The state at step 0, or its distribution. By default step 0 is the first observation. But if `at` puts
+            a clock such as age at a value, the start is that of all the living who were observed just before it.
+        at : dict, optional
+            Covariate values. One value for a clock is its value at step 1, and a list has one for each step.
+        advance : dict, optional
+            By how much some covariates move on in each step. 0 holds one.
+        """
+        opening = self._start_shares(start)
+        steps = whole_number(steps, "steps", 0)
+        table, notes = self._answer(at, advance, lambda population: population.occupancy(steps, opening))
+        index = pd.RangeIndex(steps + 1, name="step")
+        return noted(pd.DataFrame(table, index, self.model.panel.state_index("state")), notes)
+
+    def expected_time(
+        self, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None, timing: str = "end"
+    ) -> pd.Series:
+        """The expected number of the next `steps` steps spent in each state. The arguments are those of `occupancy`.
+
+        By default a step counts for the state in which it ends, so the start is not counted. With `timing="mid"`
+        moves happen in mid-step, as in a life table: half of step 0 counts, and half of the last.
+        """
+        is_mid = _is_mid(timing)
+        shares = self.occupancy(steps, start=start, at=at, advance=advance)
+        table = shares.to_numpy()
+        times = table[1:].sum(axis=0)
+        if is_mid:
+            times += (table[0] - table[-1]) / 2
+        return noted(pd.Series(times, shares.columns, name="expected steps"), notes_of(shares))
+
+    def _target(self, target: Label) -> Array:
+        """The mask of the histories that end in one state, or in any of a list."""
+        structure = self.model.structure
+        is_several = isinstance(target, list | set | frozenset | np.ndarray | pd.Index | range)
+        if isinstance(target, tuple) and target not in structure.states:
+            is_several = True
+        codes = [structure.code(state, "target") for state in (target if is_several else [target])]
+        if not codes:
+            raise ValueError("target is empty. Give a state, or a list of states.")
+        return self._ending_in(codes)
+
+    def first_passage(self, target: Label, steps: int, *, at: Scenario = None, advance: Advance = None) -> pd.DataFrame:
+        """The probability of having reached a state, or any of a list, by each step (rows) from each origin."""
+        arrived = self._target(target)
+        steps = whole_number(steps, "steps")
+        table, notes = self._answer(at, advance, lambda population: population.passage(arrived, steps))
+        return noted(pd.DataFrame(table.T, pd.RangeIndex(1, steps + 1, name="step"), self._origins()), notes)
+
+    def mean_time_to(
+        self,
+        target: Label,
+        steps: int,
+        *,
+        at: Scenario = None,
+        advance: Advance = None,
+        timing: str = "end",
+        if_reached: bool = False,
+    ) -> pd.Series:
+        """The mean steps from each origin until `target` is first reached, within a horizon.
+
+        Parameters
+        ----------
+        target : state or list of states
+        steps : int
+            The horizon. Whoever has not arrived by then counts this many, which gives the restricted mean.
+        at, advance
+            As in `occupancy`.
+        timing : {"end", "mid"}
+            Whether an arrival comes at the end of its step, or in the middle.
+        if_reached : bool
+            Average over only those who arrive within the horizon.
+        """
+        question = partial(
+            _mean_times, [self._target(target)], whole_number(steps, "steps"), _is_mid(timing), if_reached
+        )
+        table, notes = self._answer(at, advance, question)
+        return noted(pd.Series(table[:, 0], self._origins(), name="mean steps"), notes)
+
+    def mean_first_passage(
+        self, at: Scenario = None, *, steps: int | None = None, advance: Advance = None
+    ) -> pd.DataFrame:
+        """The mean steps to first reach each state, or to return to it: infinite unless that is certain.
+
+        With `steps`, it is `mean_time_to` for each state. A covariate that moves with time needs such a horizon.
+        """
+        targets = [self._ending_in([code]) for code in range(len(self.model.panel.states))]
+        if steps is not None:
+            steps = whole_number(steps, "steps")
+            table, notes = self._answer(at, advance, partial(_mean_times, targets, steps, False, False))
+            return noted(self._by_origin(table), [f"Whoever has not arrived in {steps} steps counts {steps}.", *notes])
+        names = self.population(at, advance).drifting()
+        if names:
+            raise ValueError(
+                f"{listing(map(repr, names))} varies in time, so a mean passage needs a horizon to follow it to. Give "
+                f"steps=, or hold it with at= and advance={dict.fromkeys(names, 0)}."
+            )
+        passages = partial(tables.mean_passages, targets)
+        table, notes = self._answer(at, advance, lambda population: population.ensemble().long_run(passages))
+        return noted(self._by_origin(table), notes)
+
+
+def _is_mid(timing: str) -> bool:
+    if timing not in ("end", "mid"):
+        raise ValueError(f"timing= must be 'end' or 'mid', not {timing!r}.")
+    return timing == "mid"
+
+
+def _mean_times(targets: list[Array], steps: int, is_mid: bool, if_reached: bool, population: Population) -> Array:
+    """(origins, targets)."""
+    reached = np.stack([population.passage(target, steps) for target in targets], axis=1)
+    times = np.arange(1, steps + 1) - (0.5 if is_mid else 0.0)
+    of_arrivals = np.diff(reached, prepend=0) @ times
+    if if_reached:
+        return divide(of_arrivals, reached[..., -1], np.nan)
+    return of_arrivals + steps * (1 - reached[..., -1])

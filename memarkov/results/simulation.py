@@ -1,0 +1,131 @@
+"""Panels drawn from a fit."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Advance, Array, Scenario, Start
+from memarkov.arguments import whole_number
+from memarkov.data.covariates import Covariates
+from memarkov.data.design.lookup import is_time, read_columns
+from memarkov.data.design.variables import Variable
+from memarkov.data.panel import Panel
+from memarkov.data.states import GAP
+from memarkov.numerics.arrays import Seed
+from memarkov.population.base import Population
+from memarkov.population.schedules import Schedule
+from memarkov.population.walks import Cast
+from memarkov.report.alerts import warn
+from memarkov.results.asking import Asking, ModelT, shares_of
+
+
+class Simulation(Asking[ModelT]):
+    """The method `simulate`."""
+
+    def simulate(
+        self,
+        n_units: int | None = None,
+        length: int | None = None,
+        *,
+        start: Start = None,
+        at: Scenario = None,
+        advance: Advance = None,
+        rng: Seed = None,
+    ) -> Panel:
+        """A panel drawn from the fit.
+
+        Parameters
+        ----------
+        n_units, length : int, optional
+            By default the fitted panel's units, with their covariates, weights, lengths and gaps. With either
+            one the sequences are complete; with `n_units`, covariates are drawn from the sample. Where a
+            state was censored, the label is recorded if it fits the simulated state. An exact entry is recorded
+            when it happens, and a unit whose real rows stopped at one goes on with the visits of another unit.
+        start : state, dict or Series, optional
+            Everyone's first state, or its distribution. A conditional fit otherwise keeps the observed ones.
+        at, advance : dict, optional
+            As in `occupancy`, whose step 0 is the first position.
+        rng : Generator or int, optional
+        """
+        generator = np.random.default_rng(rng)
+        at = self._checked(at)
+        model = self.model
+        first = shares_of(start, lambda state: model.structure.code(state, "start="), len(model.panel.states))
+        # Who is simulated, and with what covariates, does not depend on the parameters.
+        setting = self.population(at, advance)
+        cast = self._cast(setting, n_units, length, first is not None, generator)
+        schedule = self._schedule(cast, generator)
+        if schedule is not None:
+            cast = Cast(schedule.units, schedule.units.sequences)
+        cast = setting.cast(cast, first, generator)
+        population = self._population_to_simulate(cast, at, generator)
+        codes = (population.advancing(advance) if advance else population).draw(cast, generator)
+        for remark in setting.remarks:
+            if remark.is_warning:
+                warn(remark.text)
+
+        if schedule is None:
+            codes[cast.positions.codes == GAP] = GAP
+        drawn = replace(cast.units, sequences=replace(cast.positions, codes=codes), censored=None, left_out={})
+        changed = [*(at or {}), *(advance or {})]
+        if changed or not cast.keeps_positions:
+            drawn = replace(drawn, covariates=self._simulated_covariates(setting, cast))
+            drawn = replace(drawn, entry=_simulated_entry(setting, cast, changed))
+        if schedule is not None:
+            return schedule.recorded(drawn)
+        if cast.keeps_positions:
+            return drawn
+        return replace(drawn, move_weights=None)
+
+    def _cast(
+        self, population: Population, n_units: int | None, length: int | None, is_placed: bool, rng: np.random.Generator
+    ) -> Cast:
+        model = self.model
+        if n_units is None and length is None:
+            return Cast.as_observed(model.panel)
+        if n_units is not None:
+            n_units = whole_number(n_units, "n_units")
+        length = model.timeline.panel.max_length if length is None else whole_number(length, "length")
+        return Cast.complete(population.candidates(length, is_placed), n_units, length, rng)
+
+    def _schedule(self, cast: Cast, rng: np.random.Generator) -> Schedule | None:
+        """When the cast is looked at, unless that is just where its positions have a state."""
+        panel = self.model.panel
+        exact = self.model.exact_entry
+        if not cast.keeps_positions or (exact is None and panel.censored is None):
+            return None
+        until = np.full(len(panel.units), np.nan) if exact is None else exact.last_steps(panel)
+        # The cast has a unit for each copy.
+        return Schedule.of(cast.units, exact, np.repeat(until, panel.copies.astype(np.int64)), rng)
+
+    def _simulated_covariates(self, population: Population, cast: Cast) -> Covariates:
+        """The columns that the model reads, as the simulation had them."""
+        model = self.model
+        if not model.covariate_names:
+            return Covariates.none(len(cast.positions))
+        positions = np.arange(len(cast.positions.codes))
+        columns = {}
+        for name in model.columns_read if cast.keeps_positions else model.covariate_names:
+            is_in_table = name in cast.units.covariates.frame.columns
+            if name not in model.covariate_names:
+                columns[name] = read_columns(cast.units, [Variable(name)], positions)[Variable(name)]
+            elif is_in_table:
+                columns[name] = population.covariate(cast, name)
+        return Covariates(pd.DataFrame(columns, index=range(len(positions))), None, False, len(cast.positions))
+
+    def _population_to_simulate(self, cast: Cast, at: Scenario, rng: np.random.Generator) -> Population:
+        return self._population(self.point, at)
+
+
+def _simulated_entry(population: Population, cast: Cast, changed: list[Hashable]) -> Array:
+    """The time of each simulated unit's first state."""
+    panel = cast.units
+    name = panel.time_name
+    counts_in_numbers = panel.clock is not None and panel.clock.kind == "number"
+    if name in changed and is_time(panel, name) and counts_in_numbers:
+        return population.covariate(cast, name).to_numpy()[cast.positions.starts]
+    if cast.elapsed is None:
+        return panel.entry
+    return panel.ticks(np.arange(len(cast.elapsed)), cast.elapsed)
