@@ -9,14 +9,17 @@ from memarkov.aliases import UserValue
 
 
 class NotedSeries(pd.Series):
-    """A Series that shows its notes. Whatever is computed from it is a plain one."""
+    """A Series that shows its notes, also when rounded. Whatever else is computed from it is a plain one."""
 
     def __repr__(self) -> str:
         return "\n".join([super().__repr__(), *note_lines(self)])
 
+    def round(self, *args: UserValue, **kwargs: UserValue) -> pd.Series:
+        return noted(super().round(*args, **kwargs), notes_of(self))
+
 
 class NotedFrame(pd.DataFrame):
-    """A DataFrame that shows its notes. Whatever is computed from it is a plain one."""
+    """A DataFrame that shows its notes, also when rounded. Whatever else is computed from it is a plain one."""
 
     def __repr__(self) -> str:
         return "\n".join([super().__repr__(), *note_lines(self)])
@@ -24,6 +27,9 @@ class NotedFrame(pd.DataFrame):
     def _repr_html_(self) -> str | None:
         table = super()._repr_html_()
         return None if table is None else table + notes_html(self)
+
+    def round(self, *args: UserValue, **kwargs: UserValue) -> pd.DataFrame:
+        return noted(super().round(*args, **kwargs), notes_of(self))
 
 
 def noted(table: pd.Series | pd.DataFrame, notes: list[str]) -> pd.Series | pd.DataFrame:
