@@ -4,6 +4,8 @@ from memarkov import datasets, graphics
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.distribution import ExchangeableDistribution
 from memarkov.inference.assumptions import homogeneity_test, matrix_test, order_test, stationarity_test
+from memarkov.inference.backtesting.outcome import Backtest
+from memarkov.inference.backtesting.run import backtest
 from memarkov.inference.compare import compare, posterior_odds
 from memarkov.inference.exchangeability import exchangeability_test
 from memarkov.inference.extendibility import extendibility_table, extendibility_test
@@ -33,6 +35,7 @@ from memarkov.version import VERSION as __version__
 
 __all__ = [
     "AdditiveME",
+    "Backtest",
     "BayesResults",
     "BetaResults",
     "CrossValidation",
@@ -55,6 +58,7 @@ __all__ = [
     "SaturatedME",
     "Selection",
     "__version__",
+    "backtest",
     "cell_table",
     "compare",
     "cross_validate",

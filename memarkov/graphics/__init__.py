@@ -1,5 +1,6 @@
 """Plots. They need matplotlib, take an optional `ax`, and return the figure."""
 
+from memarkov.graphics.backtests import plot_backtest
 from memarkov.graphics.diagnostics import plot_cells, plot_comparison, plot_extendibility
 from memarkov.graphics.effects import plot_effect
 from memarkov.graphics.matrices import plot_transition_diagram, plot_transition_matrix
@@ -8,6 +9,7 @@ from memarkov.graphics.sequences import plot_occupancy, plot_sequences, plot_sta
 from memarkov.graphics.style import state_colors
 
 __all__ = [
+    "plot_backtest",
     "plot_cells",
     "plot_class_profiles",
     "plot_comparison",
