@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.tools.sm_exceptions import ConvergenceWarning
 
-from memarkov.aliases import Array, Label, Scenario, UserData, UserValue
+from memarkov.aliases import Advance, Array, Label, Scenario, UserData, UserValue
 from memarkov.arguments import reproducible, whole_number
 from memarkov.base.copying import shared_copy
 from memarkov.base.interface import ModelInterface
@@ -26,7 +26,9 @@ _MODELS: dict[str, type["AnyModel"]] = {}
 class Predicts(Protocol):
     """All that a model needs to know of its results."""
 
-    def predict(self, panel: UserData = None, *, steps: int = 1, at: Scenario = None) -> pd.DataFrame:
+    def predict(
+        self, panel: UserData = None, *, steps: int = 1, at: Scenario = None, advance: Advance = ...
+    ) -> pd.DataFrame:
         """Each unit's state probabilities."""
 
 
@@ -214,10 +216,10 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
         return self.results_class(*self._valid_point(params, "These parameters"))
 
     def predict(
-        self, params: UserValue, panel: UserData = None, *, steps: int = 1, at: Scenario = None
+        self, params: UserValue, panel: UserData = None, *, steps: int = 1, at: Scenario = None, advance: Advance = None
     ) -> pd.DataFrame:
         """`results.predict` at given parameters."""
-        return self.fix(params).predict(panel, steps=steps, at=at)
+        return self.fix(params).predict(panel, steps=steps, at=at, advance=advance)
 
     def initialize(self) -> None:
         """Nothing to do: the degrees of freedom come with the layout."""

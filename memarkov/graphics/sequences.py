@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array, Label, Scenario, UserValue
+from memarkov.aliases import Advance, Array, Label, Scenario, UserValue
 from memarkov.arguments import reproducible, require_panel
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
@@ -17,6 +17,8 @@ from memarkov.data.timeline import spelt_out
 from memarkov.graphics import style
 from memarkov.models.regression.reports import RegressionReports
 from memarkov.numerics.arrays import Seed, bounds_of, divide
+from memarkov.population.remarks import STANDARDISED
+from memarkov.report.noted import notes_of
 from memarkov.results.fitted import Fitted
 from memarkov.results.likelihood import PanelResults
 
@@ -218,6 +220,7 @@ def plot_occupancy(
     *,
     start: UserValue = None,
     at: Scenario = None,
+    advance: Advance = None,
     scenarios: Mapping[Label, Scenario] | None = None,
     alpha: float | None = 0.05,
     ax: Axes | None = None,
@@ -227,7 +230,7 @@ def plot_occupancy(
     Parameters
     ----------
     results : results of any model
-    steps, start, at
+    steps, start, at, advance
         As in `results.occupancy`.
     scenarios : dict, optional
         Names, each with its own `at`, drawn in different line styles.
@@ -246,8 +249,9 @@ def plot_occupancy(
     changes = list(scenarios.values()) or [None]
 
     lines = []
+    notes = []
     for position, change in enumerate(changes):
-        occupancy = _occupancy_of(steps, start, at={**(at or {}), **(change or {})})
+        occupancy = _occupancy_of(steps, start, at={**(at or {}), **(change or {})}, advance=advance)
         if alpha is None:
             table = occupancy(results)
         else:
@@ -255,8 +259,15 @@ def plot_occupancy(
             table = derived.estimate
             style.state_bands(ax, table.index, derived.lower, derived.upper, panel.states)
         lines += style.state_lines(ax, table.index, table, panel.states, linestyle=style.line_style(position))
+        notes += notes_of(table)
 
-    ax.set(xlabel="Step", ylabel="Probability of the state", ylim=(0, None), xlim=(0, steps))
+    is_standardised = any(note.startswith(STANDARDISED) for note in notes)
+    ax.set(
+        xlabel="Step, from a standardised start" if is_standardised else "Step",
+        ylabel="Probability of the state",
+        ylim=(0, None),
+        xlim=(0, steps),
+    )
     style.whole_ticks(ax.xaxis)
     state_keys = lines[: len(panel.states)]
     scenario_keys = [style.key(linestyle=style.line_style(position)) for position in range(len(scenarios))]
@@ -264,6 +275,6 @@ def plot_occupancy(
     return style.figure(ax)
 
 
-def _occupancy_of(steps: int, start: UserValue, at: Scenario) -> Callable[..., pd.DataFrame]:
+def _occupancy_of(steps: int, start: UserValue, at: Scenario, advance: Advance) -> Callable[..., pd.DataFrame]:
     """The function of a fit that `derive` takes."""
-    return lambda results: results.occupancy(steps, start=start, at=at)
+    return lambda results: results.occupancy(steps, start=start, at=at, advance=advance)

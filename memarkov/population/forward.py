@@ -12,7 +12,7 @@ import numpy as np
 from memarkov.aliases import Array
 
 
-def follow(shares: Array, path: Iterable[Array], by_spell: bool, leaving: Array | None = None) -> Iterator[Array]:
+def follow(shares: Array, path: Iterable[Array], n_new_layers: int, leaving: Array | None = None) -> Iterator[Array]:
     """The share of each history after each step.
 
     Parameters
@@ -20,8 +20,9 @@ def follow(shares: Array, path: Iterable[Array], by_spell: bool, leaving: Array 
     shares : array (..., histories, layers, members)
     path : iterable of arrays (..., histories, states, layers, members)
         The matrices of each step. A row that is not known is NaN.
-    by_spell : bool
-        Whether each step adds a layer.
+    n_new_layers : int
+        Each step adds a layer until there are so many more. After that the oldest two of those merge, since the
+        matrices no longer tell their spells apart. 0 if they do not depend on the spell at all.
     leaving : bool array (histories,), optional
         Whoever arrives at one of these is counted there once, and then taken out.
 
@@ -31,6 +32,7 @@ def follow(shares: Array, path: Iterable[Array], by_spell: bool, leaving: Array 
         NaN from the step at which a member may have used a row that is not known.
     """
     is_lost = None
+    first_new = shares.shape[-2]
     for matrices in path:
         is_unknown = np.isnan(matrices[..., 0, :, :])
         if is_unknown.any():
@@ -38,8 +40,11 @@ def follow(shares: Array, path: Iterable[Array], by_spell: bool, leaving: Array 
             is_lost = uses_unknown if is_lost is None else is_lost | uses_unknown
             matrices = np.nan_to_num(matrices)
         flows = np.einsum("...hlm,...hslm->...hsm", shares, matrices)
-        if by_spell:
+        if n_new_layers:
             shares = _with_new_spells(shares, matrices, flows)
+            if shares.shape[-2] > first_new + n_new_layers:
+                shares[..., first_new + 1, :] += shares[..., first_new, :]
+                shares = np.delete(shares, first_new, axis=-2)
             totals = shares.sum(axis=-2)
         else:
             totals = _arrivals(flows)

@@ -9,6 +9,9 @@ from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
 from memarkov.report.text import count
 
+# How the remark on a standardised start begins.
+STANDARDISED = "Standardised"
+
 
 class Remark(NamedTuple):
     """A sentence that is printed under the table. A warning is issued as well."""

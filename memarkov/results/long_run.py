@@ -109,7 +109,10 @@ class LongRun(Asking[ModelT]):
         self._require_binary("distribution()")
         panel = self.model.panel
         cells = binary_cells(panel.max_length if length is None else whole_number(length, "length"))
-        probabilities = self._ask(at, lambda population: population.sequence_probabilities(cells))
+        probabilities, notes = self._answer(at, None, lambda population: population.sequence_probabilities(cells))
+        if self.population(at).drifting():
+            # A distribution has no place for a note.
+            warn(notes[0])
         try:
             return ExchangeableDistribution.from_p(cells.length, probabilities, states=panel.states)
         except BlankValueError:

@@ -90,6 +90,12 @@ class Factor:
         return not has_own_c and re.fullmatch(r"C\(_column_0(,.*)?\)", source) is not None
 
     @property
+    def is_cubic_spline(self) -> bool:
+        """Whether it is a call of patsy's `cr` or `cc`, other than in a file of format 1, which keeps its columns."""
+        function = self.code.code.partition("(")[0]
+        return function in ("cr", "cc") and function not in self.namespace and not self._is_format_1
+
+    @property
     def _is_format_1(self) -> bool:
         return FORMAT_1 in self.namespace
 
@@ -155,6 +161,13 @@ class Factor:
             with np.errstate(all="ignore"):
                 yield
         except patsy.PatsyError as error:
+            if "outside the outermost knots" in str(error.__cause__):
+                name = next(iter(self.variables.values())).label
+                raise EvaluationError(
+                    f"{self.name} has no value outside the range that it was fitted to, and {name} leaves that range "
+                    f"here. Use cr({name}, df=4), a natural spline that goes on in a straight line, or give bs() a "
+                    "wider lower_bound= and upper_bound=."
+                ) from error
             raise EvaluationError(f"Cannot evaluate {self.name} in the formula: {error.__cause__ or error}") from error
 
     def _coded(self, value: UserValue, size: int) -> Array:

@@ -17,7 +17,7 @@ from memarkov import limits
 from memarkov.aliases import Array, Label, UserValue
 from memarkov.data.design import habits
 from memarkov.data.design.expressions import read_factor
-from memarkov.data.design.factors import FORMAT_1
+from memarkov.data.design.factors import FORMAT_1, Factor
 from memarkov.data.design.variables import Columns, Kind, Variable
 from memarkov.numerics.arrays import blocks, bounds_of
 from memarkov.report.alerts import users_frame
@@ -25,6 +25,8 @@ from memarkov.report.text import listing
 
 # A design is built this many entries at a time, which keeps the temporary copies small.
 _BLOCK_ENTRIES = 1 << 18
+# So many rows show whether a spline's columns sum to 1.
+_GLANCE = 100
 
 
 def sides(formula: str) -> tuple[str | None, str]:
@@ -232,6 +234,7 @@ class Design:
             The factors' values on these rows, as from `evaluate`.
         """
         values = [factor.learn(columns, copies) for factor in self.factors]
+        self._repeats_constant = [self._spans_a_constant(*pair) for pair in zip(self.factors, values, strict=True)]
         # patsy is given terms that only look the values up.
         written_terms = {}
         for term in self._terms:
@@ -257,11 +260,20 @@ class Design:
                 )
         return values
 
+    def _spans_a_constant(self, factor: Factor, value: Array) -> bool:
+        """Whether a spline's columns sum to 1, which the terms without it already give. Its first is then left out."""
+        if not factor.is_cubic_spline or value.ndim < 2 or not np.allclose(value[:_GLANCE].sum(axis=1), 1):
+            return False
+        terms = [{own.name() for own in term.factors} for term in self._terms]
+        return all(term - {factor.name} in terms for term in terms if factor.name in term)
+
     def _plan_columns(self, terms: list[patsy.Term], values: list[Array]) -> patsy.DesignInfo:
         """patsy's coding of the terms. One row shows it each factor's width, or its levels and contrast."""
         row = {}
-        for factor, value in zip(self.factors, values, strict=True):
-            if factor.levels is None:
+        for factor, value, is_reduced in zip(self.factors, values, self._repeats_constant, strict=True):
+            if is_reduced:
+                row[factor.name] = value[:1, 1:]
+            elif factor.levels is None:
                 row[factor.name] = value[:1]
             else:
                 row[factor.name] = patsy.builtins.C(_as_objects(factor.levels[:1]), factor.contrast, factor.levels)
@@ -356,7 +368,8 @@ class Design:
         for subterm in self._info.term_codings[term]:
             product = None
             for factor in subterm.factors:
-                value = values[self._position_of[factor.name()]]
+                position = self._position_of[factor.name()]
+                value = values[position][..., 1:] if self._repeats_constant[position] else values[position]
                 if factor in subterm.contrast_matrices:
                     coded = subterm.contrast_matrices[factor].matrix.T.take(value, axis=1)
                 elif value.ndim == columns.ndim:

@@ -15,6 +15,9 @@ from memarkov.data.design.tracks import Anchors, Calendar, Linear, Listed, Recor
 from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
 
+# A shared covariate that rises at each of at least so many times is taken for a function of time, such as its square.
+_TELLING_TIMES = 6
+
 
 @dataclass(frozen=True, eq=False)
 class Plan:
@@ -69,7 +72,7 @@ class Plan:
         if name in self.advance:
             return bool(self.advance[name])
         motion = self.motion(panel, name)
-        return bool(motion.rate) or motion.rises
+        return bool(motion.rate) or motion.rises or _always_rises(motion.by_time)
 
     def is_calendar(self, panel: Panel, name: Hashable) -> bool:
         """Whether the scenario gives a covariate by calendar time."""
@@ -115,6 +118,9 @@ class Plan:
                 )
             return track
         is_dated = is_time(panel, name) and name == panel.time_name and (panel.clock or Clock()).kind != "number"
+        if not is_dated and track.values.isna().all():
+            # A column without any value cannot tell that it holds numbers.
+            return track
         if track.values.dtype.kind in "if" and not is_dated:
             return replace(track, rate=rate)
         if not is_dated:
@@ -158,37 +164,41 @@ class Plan:
     def _own(self, name: Hashable, anchors: Anchors) -> Track:
         """The values of a covariate for which `at` gives none."""
         panel = anchors.panel
-        members = np.arange(anchors.size)
-        now = np.zeros_like(members)
         if is_time(panel, name):
             times = self._time(name, anchors)
-            if name not in self.advance:
-                return times
-            return Spliced(self._moving_on(Linear(times.at(members, now)), name, panel), times)
+            return self._from_now(name, anchors, times, times) if name in self.advance else times
         panel.require_units("Averaging over covariates that at= leaves out")
         recorded = self._recorded(name, anchors)
-        if name in self.advance:
+        if name in self.advance and isinstance(recorded, Recorded):
             # A blank at step 0 is filled from the unit's other rows, by the same rise.
-            as_told = recorded
-            if isinstance(recorded, Recorded):
-                as_told = replace(recorded, motions=Motions(None, self.advance, carries=False))
-            return Spliced(self._moving_on(Linear(as_told.at(members, now)), name, panel), recorded)
+            as_told = replace(recorded, motions=Motions(None, self.advance, carries=False))
+            return self._from_now(name, anchors, as_told, recorded)
+        if name in self.advance:
+            return self._from_now(name, anchors, recorded, recorded)
+        return self._by_motion(name, anchors, recorded)
 
-        motion = self.motion(panel, name)
-        if motion.kind is Moving.SHARED and not self._sets_time(panel) and not self.follows_rows:
-            return Spliced(self._by_time(name, anchors, []), recorded)
-        if motion.kind is Moving.SHARED and self._sets_time(panel):
+    def _by_motion(self, name: Hashable, anchors: Anchors, recorded: Track) -> Track:
+        kind = self.motion(anchors.panel, name).kind
+        if kind is Moving.SHARED and self.sets_time(anchors.panel):
             return self._by_time(name, anchors, [])
         if self.follows_rows:
             return recorded
-        if motion.kind is Moving.FREE and self.is_personal:
+        if kind is Moving.SHARED:
+            return Spliced(self._by_time(name, anchors, []), recorded)
+        if kind is Moving.FREE and self.is_personal:
             return Spliced(Linear(pd.Series(np.full(anchors.size, np.nan))), recorded)
         has_irregular_rows = name in self.declared and isinstance(recorded, Recorded) and not self.is_personal
-        if motion.kind is Moving.FREE or has_irregular_rows:
+        if kind is Moving.FREE or has_irregular_rows:
             return recorded
-        return Spliced(self._moving_on(Linear(recorded.at(members, now)), name, panel), recorded)
+        return self._from_now(name, anchors, recorded, recorded)
 
-    def _sets_time(self, panel: Panel) -> bool:
+    def _from_now(self, name: Hashable, anchors: Anchors, now: Track, past: Track) -> Track:
+        """A constant or a clock, from its value at step 0 in the track `now`."""
+        values = now.grid(np.arange(anchors.size), np.zeros(1, dtype=np.int64))
+        return Spliced(self._moving_on(Linear(values), name, anchors.panel), past)
+
+    def sets_time(self, panel: Panel) -> bool:
+        """Whether the scenario has a calendar of its own, which the shared covariates then follow."""
         name = panel.time_name
         return is_time(panel, name) and (name in self.at or name in self.advance)
 
@@ -201,5 +211,11 @@ class Plan:
         shared = self.motion(panel, name).by_time
         if shared is not None:
             paths = [*paths, shared.set_axis(pd.Index(clock.times(shared.index.to_numpy())))]
-        times = self.track(panel.time_name, anchors) if self._sets_time(panel) else Times(anchors)
+        times = self.track(panel.time_name, anchors) if self.sets_time(panel) else Times(anchors)
         return Calendar(times, clock, paths)
+
+
+def _always_rises(by_time: pd.Series | None) -> bool:
+    if by_time is None or len(by_time) < _TELLING_TIMES or by_time.dtype.kind not in "if":
+        return False
+    return bool((np.diff(by_time.sort_index().to_numpy()) > 0).all())

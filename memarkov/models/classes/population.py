@@ -5,6 +5,9 @@ from typing import Protocol
 import numpy as np
 
 from memarkov.aliases import Array, Scenario
+from memarkov.data.design.lookup import read_columns
+from memarkov.data.design.rows import complete_rows
+from memarkov.data.design.variables import Variable
 from memarkov.data.follow_up import ExactEntry
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
@@ -80,14 +83,22 @@ class ClassPopulation(ChainPopulation):
     def outlook(self, panel: Panel, horizons: range) -> list[Outlook]:
         if self.at:
             raise ValueError("Class membership uses each unit's own covariates, so at= has no place in a forecast.")
+        variables = [Variable(name) for name in self.model.covariate_names]
+        has_all = complete_rows(read_columns(panel, variables, panel.sequences.starts), len(panel.units))
+        if has_all.all():
+            return [self._outlook_of(panel, horizons)]
+        units = np.flatnonzero(has_all)
+        return [self._outlook_of(panel.take(units), horizons).among(units)] if len(units) else []
+
+    def _outlook_of(self, panel: Panel, horizons: range) -> Outlook:
         model = self.model
         if panel.censored is not None or model.exact_entry is not None:
-            return [self._outlook_from_sets(model.timeline_of(panel, follow_up=False), horizons)]
+            return self._outlook_from_sets(model.timeline_of(panel, follow_up=False), horizons)
         likelihood = model.likelihood if panel is model.panel else model.likelihood_on(panel)
         shares, _ = softmax(self._logs_given_start(likelihood, panel.sequences.first), axis=0)
         units, classes = np.nonzero(shares.T > 0)
         kinds = classes * self.n_states + panel.sequences.last[units]
-        return [Outlook(self.ahead(horizons), units, kinds, shares[classes, units])]
+        return Outlook(self.ahead(horizons), units, kinds, shares[classes, units])
 
     def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
         design = self.model.membership_design(cast.units, self.at, cast.first)

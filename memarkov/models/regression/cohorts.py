@@ -6,12 +6,14 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.design.lookup import ELAPSED, is_time
+from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
+from memarkov.data.design.scenarios import is_single
 from memarkov.data.design.tracks import Anchors
 from memarkov.data.panel import Panel
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.courses import Courses, Survey, given_durations
-from memarkov.models.regression.starters import LastNodes, Starters, steps_before
+from memarkov.models.regression.starters import LastNodes, Starters, placed, steps_before
 from memarkov.models.regression.step_formula import StepFormula
 from memarkov.population.forward import spell_so_far
 from memarkov.population.remarks import Remark, left_out
@@ -86,12 +88,31 @@ class Cohort:
         return cls(starters, courses, starters.weights / starters.weights.sum(), layers)
 
 
+def held_cohort(model: AnyRegression, plan: Plan) -> Cohort:
+    """The fitted units for one step, whose matrices the plan must hold for ever."""
+    panel = model.panel
+    holding = plan.held()
+    held = []
+    for name in dict.fromkeys(variable.name for variable in model.designs.covariates):
+        if not holding.rate(panel, name) and plan.motion(panel, name).kind is Moving.CONSTANT:
+            continue
+        value = plan.at.get(name)
+        is_given = name in plan.at and not callable(value) and not plan.is_calendar(panel, name)
+        if plan.advance.get(name) or not (is_given or name in plan.advance):
+            raise ValueError(
+                f"{name!r} varies in time, so the chain has no long run unless it is held fixed. "
+                f"Give at={{{name!r}: ...}}."
+            )
+        held.append(f"{name} at {value}" if is_given and is_single(value) else f"{name} at each unit's own value")
+    remarks = [Remark(f"One fixed matrix, which holds {' and '.join(held)} for ever.")] if held else []
+    return Cohort.of(model.designs.formula, holding, replace(placed(model), remarks=remarks))
+
+
 class Book:
     """The units of a panel from their last visits.
 
     Attributes
     ----------
-    panel : Panel
     nodes : LastNodes
     absorbed : int array
         The nodes that nobody leaves, and that need no covariates.
@@ -105,12 +126,12 @@ class Book:
     """
 
     def __init__(self, model: AnyRegression, plan: Plan, panel: Panel) -> None:
-        self.panel = panel
         formula = model.designs.formula
         timeline = model.timeline_of(panel, follow_up=False)
         duration = formula.duration
         needs_duration = duration is not None and (duration.name not in plan.at or callable(plan.at[duration.name]))
-        self.nodes = nodes = LastNodes(model, timeline, needs_duration)
+        nodes = LastNodes(model, timeline, needs_duration)
+        self.nodes = nodes
         is_absorbed = model.structure.absorbing[nodes.history % len(panel.states)]
         self.absorbed = np.flatnonzero(is_absorbed)
         self.courses: Courses | None = None
@@ -130,7 +151,8 @@ class Book:
             return
         durations = given_durations(formula, plan, anchors, nodes.duration[living])[None, kept]
         history = nodes.history[living[kept]]
-        self.courses = courses = Courses(survey, kept, durations, counts_spells(formula, plan), [history])
+        courses = Courses(survey, kept, durations, counts_spells(formula, plan), [history])
+        self.courses = courses
         by_course = np.argsort(courses.index, kind="stable")
         self.followed = living[kept[by_course]]
         self.course = courses.index[by_course]

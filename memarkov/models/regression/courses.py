@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.design.lookup import is_time
 from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.rows import distinct_rows
@@ -108,7 +109,7 @@ class Survey:
         panel = self._anchors.panel
         kind = plan.motion(panel, name).kind
         is_by_time = plan.is_calendar(panel, name) or (kind is Moving.SHARED and name not in plan.advance)
-        if is_by_time:
+        if is_by_time or is_time(panel, name):
             refused = lacks_ahead
         elif kind is not Moving.FREE or name in plan.advance:
             return
@@ -190,7 +191,7 @@ class Courses:
 
     Parameters
     ----------
-    covariates : Survey
+    survey : Survey
     members : int array
         Those to follow, who must be complete.
     durations : int array (layers, members)
@@ -205,18 +206,21 @@ class Courses:
     example : int array (courses,)
         A place in `members`.
     index : int array (members,)
+    n_new_layers : int
+        As in `follow`.
     remarks : list of Remark
     """
 
     def __init__(
-        self, covariates: Survey, members: Array, durations: Array, counts_spells: bool, beside: Sequence[Array] = ()
+        self, survey: Survey, members: Array, durations: Array, counts_spells: bool, beside: Sequence[Array] = ()
     ) -> None:
-        self._covariates = covariates
-        self._formula = formula = covariates.formula
-        self.n_steps = len(covariates.steps)
+        self._survey = survey
+        formula = survey.formula
+        self._formula = formula
+        self.n_steps = len(survey.steps)
         self.counts_spells = counts_spells
-        keys = [*(kind[members] for kind in covariates.kinds.values()), *beside]
-        self.remarks = list(covariates.remarks)
+        keys = [*(kind[members] for kind in survey.kinds.values()), *beside]
+        self.remarks = list(survey.remarks)
         if formula.duration is not None and self.n_steps:
             keys.append(durations.T)
             longest = durations.max() + self.n_steps - 1 if counts_spells else durations.max()
@@ -224,6 +228,7 @@ class Courses:
         self.example, self.index = distinct_rows(keys, len(members))
         self._members = members[self.example]
         self._durations = durations[:, self.example]
+        self.n_new_layers = formula.telling_durations(self.n_steps - 1) if counts_spells else 0
         self._kept: dict[int, list[Block]] = {}
 
     def __len__(self) -> int:
@@ -235,7 +240,7 @@ class Courses:
             return iter([])
         if width in self._kept:
             return iter(self._kept[width])
-        n_layers = len(self._durations) + self.n_steps if self.counts_spells else 1
+        n_layers = len(self._durations) + self.n_new_layers
         size = min(_BLOCK_VALUES // self.n_steps, _STEP_ENTRIES // (width * n_layers))
         built = map(self._block, blocks(len(self), budget=size))
         if len(self) * self.n_steps > _KEPT_STEPS:
@@ -244,15 +249,15 @@ class Courses:
         return iter(self._kept[width])
 
     def _block(self, courses: slice) -> Block:
-        covariates = self._covariates
+        survey = self._survey
         members = self._members[courses]
         block = Block(courses, [], [], [])
         for factor in self._formula.design.factors:
             # Each factor is evaluated on its own distinct values, which are often far fewer than the courses.
-            variables = [variable for variable in factor.variables.values() if variable in covariates.kinds]
-            example, kind = distinct_rows([covariates.kinds[v][members] for v in variables], len(members))
-            steps = covariates.steps_of(variables)
-            columns = {v: covariates.tracks[v.name].grid(members[example], steps - v.lag) for v in variables}
+            variables = [variable for variable in factor.variables.values() if variable in survey.kinds]
+            example, kind = distinct_rows([survey.kinds[v][members] for v in variables], len(members))
+            steps = survey.steps_of(variables)
+            columns = {v: survey.tracks[v.name].grid(members[example], steps - v.lag) for v in variables}
             block.tables.append(self._formula.table(factor, columns))
             block.kinds.append(kind.astype(np.int64))
             block.strides.append(len(example) if len(steps) > 1 else 0)
@@ -271,13 +276,18 @@ class Courses:
         size = block.courses.stop - block.courses.start
         under_way = self._durations[None, :, block.courses]
         moving = [number for number, stride in enumerate(block.strides) if stride]
+        if self.counts_spells:
+            moving += [
+                n for n, factor in enumerate(formula.design.factors) if formula.duration in factor.variables.values()
+            ]
         n_steps = 1 if self.is_fixed(block) else self.n_steps
         design = np.empty(0)
         for run in blocks(n_steps, size * width, budget=1 if self.counts_spells else _STEP_ENTRIES):
             steps = np.arange(run.start, run.stop)[None, :, None]
             durations = under_way
             if self.counts_spells:
-                begun_since = np.broadcast_to(np.arange(run.start, 0, -1)[None, :, None], (1, run.start, size))
+                lengths = np.arange(min(run.start, self.n_new_layers), 0, -1)
+                begun_since = np.broadcast_to(lengths[None, :, None], (1, len(lengths), size))
                 durations = np.concatenate([under_way + run.start, begun_since], axis=1)
             rows = []
             for kind, stride in zip(block.kinds, block.strides, strict=True):

@@ -12,12 +12,14 @@ from memarkov.data.design.lookup import tidy
 from memarkov.data.design.rows import distinct_columns, select_rows
 from memarkov.data.design.scenarios import is_single, transformed
 from memarkov.data.design.variables import Columns, Variable
+from memarkov.data.panel import Panel
 from memarkov.models.regression.cases import Cases
 from memarkov.models.regression.step_formula import StepFormula
 
 T = TypeVar("T")
 
 _REMEMBERED = 64
+_REMEMBERED_OF_PANEL = 5
 
 
 class AtRisk(NamedTuple):
@@ -40,6 +42,15 @@ def of_history(designs: list[Array], history: int) -> Array:
     return designs[history % len(designs)]
 
 
+def _once(memory: dict[bytes, object], key: Hashable, at: Scenario, build: Callable[[], T]) -> T:
+    if at and any(map(callable, at.values())):
+        return build()
+    name = pickle.dumps((key, at))
+    if name not in memory:
+        memory[name] = build()
+    return cast(T, memory[name])
+
+
 class ScenarioDesigns:
     """Designs do not depend on the parameters, and `derive` asks for them at many, so they are remembered.
 
@@ -56,17 +67,21 @@ class ScenarioDesigns:
         self._exposure = exposure
         self.covariates = [v for v in formula.design.variables if v in formula.covariates or v == formula.duration]
         self._remembered: dict[bytes, object] = {}
+        self._latest: Panel | None = None
+        self._of_latest: dict[bytes, object] = {}
 
     def remember(self, key: Hashable, at: Scenario, build: Callable[[], T]) -> T:
         """What `build` gives, once for each key and scenario. A function in one may change, so that is never kept."""
-        if at and any(map(callable, at.values())):
-            return build()
-        name = pickle.dumps((key, at))
-        if name not in self._remembered:
-            if len(self._remembered) > _REMEMBERED:
-                self._remembered.clear()
-            self._remembered[name] = build()
-        return cast(T, self._remembered[name])
+        if len(self._remembered) > _REMEMBERED:
+            self._remembered.clear()
+        return _once(self._remembered, key, at, build)
+
+    def remember_for(self, panel: Panel, key: Hashable, at: Scenario, build: Callable[[], T]) -> T:
+        """The same for what depends on any panel. That may be large, so only the latest panel's are kept."""
+        if panel is not self._latest or len(self._of_latest) >= _REMEMBERED_OF_PANEL:
+            self._latest = panel
+            self._of_latest = {}
+        return _once(self._of_latest, key, at, build)
 
     def under(self, at: Mapping[Hashable, UserValue], columns: Columns, size: int) -> dict[Variable, pd.Series]:
         """Observed columns under a scenario that is the same at every step."""

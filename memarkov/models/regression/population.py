@@ -11,28 +11,28 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Scenario
-from memarkov.data.design.motion import Moving, check_advance
+from memarkov.data.design.motion import check_advance
 from memarkov.data.design.plans import Plan
-from memarkov.data.design.scenarios import is_path, is_single
+from memarkov.data.design.scenarios import is_path
+from memarkov.data.design.sources import table_columns
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.cells import BinaryCells
 from memarkov.likelihood.layout import read
 from memarkov.models.regression import simulation
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
-from memarkov.models.regression.cohorts import Book, Cohort
+from memarkov.models.regression.cohorts import Book, Cohort, held_cohort
 from memarkov.models.regression.courses import Block, Courses
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.rows import Rows
-from memarkov.models.regression.starters import Starters, from_entry, placed, standardised
+from memarkov.models.regression.starters import from_entry, placed, standardised
 from memarkov.numerics import chains
 from memarkov.numerics.arrays import blocks, draw_categories, sum_by
 from memarkov.population.base import Population
 from memarkov.population.ensemble import Ensemble, UnknownRowError, opening_shares
 from memarkov.population.forward import follow
 from memarkov.population.outlook import Outlook
-from memarkov.population.remarks import Remark
 from memarkov.population.walks import Candidates, Cast, draw_shares
 
 T = TypeVar("T")
@@ -91,7 +91,7 @@ class RegressionPopulation(Population):
     # Several steps, over the fitted units.
 
     def _cohort(self, steps: int, is_placed: bool) -> Cohort:
-        """Those who are followed for so many steps, or for one past their opening if that is more."""
+        """Those who are followed for so many steps."""
 
         def build() -> Cohort:
             model = self.model
@@ -156,7 +156,7 @@ class RegressionPopulation(Population):
         totals = np.zeros((courses.n_steps, len(start), self.n_histories))
         for block in courses.blocks(self.n_histories * max(self.n_states, len(start))):
             opening = (start * weights[..., block.courses])[:, :, None] * cohort.layers[..., None]
-            for step, shares in enumerate(follow(opening, self._path(courses, block), courses.counts_spells, leaving)):
+            for step, shares in enumerate(follow(opening, self._path(courses, block), courses.n_new_layers, leaving)):
                 totals[step] += shares.sum(axis=-1)
         return totals
 
@@ -196,33 +196,16 @@ class RegressionPopulation(Population):
         names = dict.fromkeys(variable.name for variable in self.model.designs.covariates)
         return [name for name in names if plan.drifts(self.model.panel, name)]
 
-    def _held_cohort(self) -> Cohort:
-        model = self.model
-        plan = self.plan(1).held()
-        held = []
-        for name in dict.fromkeys(variable.name for variable in model.designs.covariates):
-            value = plan.at.get(name)
-            is_given = name in plan.at and not callable(value) and not plan.is_calendar(model.panel, name)
-            if plan.rate(model.panel, name) == 0 and plan.motion(model.panel, name).kind is Moving.CONSTANT:
-                continue
-            if plan.advance.get(name) or not (is_given or name in self.advance):
-                raise ValueError(
-                    f"{name!r} varies in time, so the chain has no long run unless it is held fixed. "
-                    f"Give at={{{name!r}: ...}}."
-                )
-            held.append(f"{name} at {value}" if is_given and is_single(value) else f"{name} at each unit's own value")
-        remarks = [Remark(f"One fixed matrix, which holds {' and '.join(held)} for ever.")] if held else []
-        return Cohort.of(model.designs.formula, plan, Starters(placed(model).anchors, remarks=remarks))
-
     def ensemble(self) -> Ensemble:
-        cohort = self._remember("held", self._held_cohort)
+        cohort = self._remember("held", lambda: held_cohort(self.model, self.plan(1)))
         self.remarks += cohort.starters.remarks
         courses = cohort.courses
         first = self._opening(cohort).T
         weights = first.sum(axis=1)
         # The long run hardly depends on the rest of the opening, so each unit has always been in its first state.
         initial = np.zeros((len(courses), self.n_histories))
-        initial[:, np.linspace(0, self.n_histories - 1, self.n_states).round().astype(np.int64)] = first
+        all_ones = sum(self.n_states**back for back in range(self.model.order))
+        initial[:, all_ones * np.arange(self.n_states)] = first
         parts = [next(self._path(courses, block)) for block in courses.blocks(self.n_histories * self.n_states)]
         matrices = np.moveaxis(np.concatenate(parts, axis=-1)[:, :, 0], -1, 0)
         return Ensemble(weights, initial / weights[:, None], np.ascontiguousarray(matrices))
@@ -251,20 +234,19 @@ class RegressionPopulation(Population):
         if courses is None:
             return
         for block in courses.blocks(self.n_histories * n):
-            opening = 1.0 * (book.history[block.courses] == np.arange(self.n_histories)[:, None])
+            opening = np.eye(self.n_histories)[:, book.history[block.courses]]
             table = np.empty((len(horizons), n, opening.shape[1]))
             path = self._path(courses, block)
-            for step, shares in enumerate(follow(opening[:, None], path, courses.counts_spells), start=1):
+            for step, shares in enumerate(follow(opening[:, None], path, courses.n_new_layers), start=1):
                 if step in horizons:
                     table[step - horizons[0]] = shares.reshape(-1, *table.shape[1:]).sum(axis=0)
             own = slice(*np.searchsorted(book.course, [block.courses.start, block.courses.stop]))
             yield part(np.moveaxis(table, -1, 0), book.followed[own], book.course[own] - block.courses.start)
 
     def _book(self, panel: Panel, steps: int) -> Book:
-        def build() -> Book:
-            return Book(self.model, self.plan(steps), panel)
-
-        return self._remember(("book", steps), build) if panel is self.model.panel else build()
+        designs = self.model.designs
+        key = ("book", steps, tuple(self.advance.items()))
+        return designs.remember_for(panel, key, self.at, lambda: Book(self.model, self.plan(steps), panel))
 
     def logpmf(self, panel: Panel) -> Array:
         """For a stack of `x`, the log of the mean probability."""
@@ -290,16 +272,17 @@ class RegressionPopulation(Population):
     def candidates(self, length: int, is_placed: bool) -> Candidates:
         model = self.model
         plan = self.plan(length - 1)
-        starters = None if is_placed else standardised(model, plan)
-        cohort = Cohort.of(model.designs.formula, plan, starters or from_entry(model))
-        self.remarks += cohort.starters.remarks
-        panel, units, elapsed = cohort.starters.anchors
-        if starters is None:
-            return Candidates(panel if len(units) == len(panel.units) else panel.take(units))
-        return Candidates(panel.take(units), elapsed, cohort.starters.history)
+        candidates, remarks = self._remember(
+            ("candidates", length, is_placed), lambda: simulation.candidates(model, plan, is_placed)
+        )
+        self.remarks += remarks
+        return candidates
 
     def cast(self, cast: Cast, start: Array | None, rng: np.random.Generator) -> Cast:
-        starters = standardised(self.model, self.plan(1)) if cast.keeps_positions and start is None else None
+        plan = self.plan(1)
+        if any(name not in plan.at for name in table_columns(self.model.panel, self.model.design.variables)):
+            self.model.panel.require_units("Simulating with covariates that at= leaves out")
+        starters = standardised(self.model, plan) if cast.keeps_positions and start is None else None
         if starters is not None and starters.history is not None:
             self.remarks += starters.remarks
             shares = np.bincount(starters.history, starters.weights / starters.weights.sum())

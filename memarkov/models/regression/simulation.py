@@ -3,17 +3,35 @@
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.rows import complete_rows, distinct_columns, select_rows
 from memarkov.data.design.tracks import Anchors
+from memarkov.data.design.variables import Columns
 from memarkov.data.frames import plain
+from memarkov.data.panel import Panel
 from memarkov.data.states import GAP
-from memarkov.models.regression.cohorts import counts_spells, first_durations
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.cohorts import Cohort, counts_spells, first_durations
 from memarkov.models.regression.rows import Rows
+from memarkov.models.regression.starters import from_entry, standardised
 from memarkov.numerics.arrays import bounds_of, draw_categories, ranges
 from memarkov.population.ensemble import UnknownRowError
 from memarkov.population.forward import spell_so_far
-from memarkov.population.walks import Cast, walk
+from memarkov.population.remarks import Remark
+from memarkov.population.walks import Candidates, Cast, walk
+
+
+def candidates(model: AnyRegression, plan: Plan, is_placed: bool) -> tuple[Candidates, list[Remark]]:
+    """Those over whom `occupancy` would average, and what it would say of them."""
+    observed = None if is_placed else standardised(model, plan)
+    starters = Cohort.of(model.designs.formula, plan, observed or from_entry(model)).starters
+    panel, units, elapsed = starters.anchors
+    if len(units) < len(panel.units):
+        panel = panel.take(units)
+    if observed is None:
+        return Candidates(panel), starters.remarks
+    return Candidates(panel, elapsed, starters.history), starters.remarks
 
 
 def anchors_of(cast: Cast) -> Anchors:
@@ -69,12 +87,19 @@ def _observed_opening(cast: Cast, order: int) -> Array:
             raise ValueError(f"The formula needs {order} successive states to go on from, and {unit!r} lacks them.")
         return history
     # The fit uses no move whose history lies in a gap, so there the state before it can stand in.
-    history = state = sequences.first.astype(np.int64)
+    state = sequences.first.astype(np.int64)
+    history = state
     for step in range(1, order):
         seen = sequences.histories_at(np.arange(len(sequences)), np.full(len(sequences), step), 1)
         state = np.where(seen >= 0, seen, state)
         history = history * sequences.n_states + state
     return history
+
+
+def _require_shared(plan: Plan, panel: Panel, columns: Columns) -> None:
+    for (name, _), column in columns.items():
+        if column.hasnans and plan.motion(panel, name).kind is Moving.SHARED:
+            raise ValueError(f"{name!r} is unknown at some of the times that at= sets. Give it in at= too.")
 
 
 class _Moves:
@@ -84,7 +109,8 @@ class _Moves:
         self._rows = rows
         self._n = len(cast.units.states)
         self._order = rows.model.order
-        self._formula = formula = rows.model.designs.formula
+        formula = rows.model.designs.formula
+        self._formula = formula
         anchors = anchors_of(cast)
         n_moves = np.maximum(cast.positions.lengths - 1 - lead, 0)
         self._first_move = bounds_of(n_moves)[:-1]
@@ -92,6 +118,9 @@ class _Moves:
         steps = ranges(lead + 1, n_moves)
         tracks = {name: plan.track(name, anchors) for name in dict.fromkeys(v.name for v in formula.covariates)}
         columns = {v: tracks[v.name].at(units, steps - v.lag) for v in formula.covariates}
+
+        if plan.sets_time(cast.units):
+            _require_shared(plan, cast.units, columns)
 
         # Where a covariate stays unknown the likelihood takes the next observed state as given, and so does this.
         self._observed = cast.positions.codes[cast.positions.starts[units] + steps]

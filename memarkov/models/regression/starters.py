@@ -20,7 +20,7 @@ from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.likelihood import Predictors, RegressionLikelihood
 from memarkov.models.regression.paths import Nodes
 from memarkov.numerics.arrays import bounds_of, ranges
-from memarkov.population.remarks import Remark, left_out
+from memarkov.population.remarks import STANDARDISED, Remark, left_out
 from memarkov.report.text import count
 
 
@@ -114,7 +114,7 @@ def standardised(model: AnyRegression, plan: Plan) -> Starters | None:
     chosen = near[np.unique(seen.units[near], return_index=True)[1]]
     number = count(round(panel.copies[seen.units[chosen]].sum()))
     text = (
-        f"Standardised: whatever else at= sets, the start is that of all {number} units that were observed at "
+        f"{STANDARDISED}: whatever else at= sets, the start is that of all {number} units that were observed at "
         f"{name} = {centre:g}, outside any absorbing state."
     )
     if not is_reached:

@@ -66,6 +66,21 @@ class StepFormula:
                 ranges[name] = (min(low, column.min()), max(high, column.max()))
         return ranges
 
+    def telling_durations(self, longest: int) -> int:
+        """The length from which spells of up to `longest` steps are all alike to the formula, and at least 1."""
+        if self.duration is None or longest <= 1:
+            return 1
+        lengths = {self.duration: pd.Series(np.arange(1, longest + 1))}
+        differs = np.zeros(longest, dtype=bool)
+        for factor in self.design.factors:
+            variables = set(factor.variables.values())
+            if variables == {self.duration}:
+                values = factor.evaluate(lengths).reshape(longest, -1)
+                differs[1:] |= (values[1:] != values[:-1]).any(axis=1)
+            elif self.duration in variables:
+                return longest
+        return int(np.flatnonzero(differs).max(initial=0)) + 1
+
     def table(self, factor: Factor, columns: Columns) -> Array | Columns:
         """What `at` needs of one factor on some rows of covariates: its values, or else those covariates."""
         own = {variable: columns[variable] for variable in factor.variables.values() if variable in columns}
