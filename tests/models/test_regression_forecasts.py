@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import memarkov as mm
+from memarkov.models.regression import courses
 from tests.models import brute_force
 from tests.support import long_panel
 
@@ -153,3 +154,15 @@ def test_new_units_that_need_what_the_fit_has_not():
         False,
         False,
     ]
+
+
+def test_small_blocks_and_merged_spells_change_nothing(monkeypatch):
+    panel = long_panel(FRAME.assign(y=FRAME["y"].where(FRAME.index % 7 != 3)))
+    # A term that also reads a covariate keeps every length of a spell apart.
+    plain = mm.RegressionTPM(panel, "age + lag(y, 2) + np.minimum(duration + 0 * z, 3)").fit()
+    expected = [plain.forecast(steps=7), plain.occupancy(7), plain.first_passage(1, 7)]
+    monkeypatch.setattr(courses, "_BLOCK_VALUES", 14)
+    merged = mm.RegressionTPM(panel, "age + lag(y, 2) + np.minimum(duration, 3)").fix(plain.params.to_numpy())
+    found = [merged.forecast(steps=7), merged.occupancy(7), merged.first_passage(1, 7)]
+    for ours, theirs in zip(found, expected, strict=True):
+        assert_allclose(ours, theirs, atol=1e-12)
