@@ -28,6 +28,9 @@ class Derived:
 
     `method` says how they were found, and `failures` counts the replicates that gave no value. After a bootstrap
     of a model with classes, `stability` says how well each recurs in the resamples, from 0 to 1.
+
+    For a posterior or a bootstrap, `draws` has a row for each replicate that gave a value, and a column for each row of
+    `summary_frame`. For a single number it is a Series. The delta method has none.
     """
 
     estimate: UserValue
@@ -38,15 +41,11 @@ class Derived:
     alpha: float
     failures: int = 0
     stability: pd.Series | None = None
+    draws: UserValue = None
 
     def summary_frame(self) -> pd.DataFrame:
         """A row for each value: estimate, standard error and interval."""
-        index = None
-        if isinstance(self.estimate, pd.DataFrame):
-            index = _cells_of(self.estimate)
-        elif isinstance(self.estimate, pd.Series):
-            index = self.estimate.index
-        return pd.DataFrame({name: np.ravel(getattr(self, name)) for name in Spread._fields}, index)
+        return pd.DataFrame({name: np.ravel(getattr(self, name)) for name in Spread._fields}, _labels_of(self.estimate))
 
     def conf_int(self) -> pd.DataFrame:
         """The two ends of each interval."""
@@ -72,6 +71,15 @@ class Derived:
         return text
 
 
+def _labels_of(value: UserValue) -> pd.Index | None:
+    """A label for each entry of a flattened value, or None if it has no labels."""
+    if isinstance(value, pd.DataFrame):
+        return _cells_of(value)
+    if isinstance(value, pd.Series):
+        return value.index
+    return None
+
+
 def _cells_of(table: pd.DataFrame) -> pd.MultiIndex:
     """A label for each cell, row by row. Unlike `stack`, this sorts nothing, and takes labels of mixed types."""
     rows, columns = np.divmod(np.arange(table.size), len(table.columns))
@@ -88,6 +96,14 @@ class Spread(NamedTuple):
     std_error: Array
     lower: Array
     upper: Array
+
+
+class Replicates(NamedTuple):
+    """The `values` (replicates, values) of those that gave any, their `numbers` among all, and how many gave none."""
+
+    values: Array
+    numbers: list[int]
+    failures: int
 
 
 def flatten(value: UserValue) -> Array:
@@ -175,13 +191,24 @@ class Quantity:
         return float(values[0])
 
     def derived(
-        self, spread: Spread, method: str, alpha: float, failures: int = 0, stability: pd.Series | None = None
+        self,
+        spread: Spread,
+        method: str,
+        alpha: float,
+        replicates: Replicates | None = None,
+        stability: pd.Series | None = None,
     ) -> Derived:
         """The outcome for the user. A value that is not finite has no error and no interval."""
         is_finite = np.isfinite(spread.estimate)
         error, lower, upper = (self.shaped(np.where(is_finite, part, np.nan)) for part in spread[1:])
         estimate = noted(self.shaped(spread.estimate.copy()), notes_of(self._template))
-        return Derived(estimate, error, lower, upper, method, alpha, failures, stability)
+        if replicates is None:
+            return Derived(estimate, error, lower, upper, method, alpha)
+        # Where the estimate is blank, the replicates show only a stand-in.
+        values = np.where(np.isnan(spread.estimate), np.nan, replicates.values)
+        draws = pd.DataFrame(values, pd.Index(replicates.numbers, name="draw"), _labels_of(estimate))
+        labelled = draws if np.ndim(estimate) else draws[0].rename(None)
+        return Derived(estimate, error, lower, upper, method, alpha, replicates.failures, stability, labelled)
 
 
 def _slopes(quantity: Quantity, directions: Matrix) -> Array:
@@ -258,8 +285,8 @@ def widen_at_boundary(quantity: Quantity, spread: Spread, edges: Iterable[Array]
     return Spread(estimate, np.where(is_held, np.nan, errors), low, high)
 
 
-def from_draws(quantity: Quantity, points: Iterable[Array | None], tail: float) -> tuple[Spread, int]:
-    """The mean, the deviation and the interval that leaves a share `tail` on each side, and how many gave no value."""
+def from_draws(quantity: Quantity, points: Iterable[Array | None], tail: float) -> tuple[Spread, Replicates]:
+    """The mean, the deviation and the interval that leaves a share `tail` on each side, and the values themselves."""
     values = [None if x is None else quantity.where_defined(x) for x in points]
     frame = pd.DataFrame([value for value in values if value is not None])
     if len(frame) < max(len(values) / 2, 2):
@@ -269,4 +296,5 @@ def from_draws(quantity: Quantity, points: Iterable[Array | None], tail: float) 
     with np.errstate(invalid="ignore"):
         lower, upper = frame.quantile([tail, 1 - tail], interpolation="nearest").to_numpy()
         spread = Spread(frame.mean().to_numpy(), frame.std().to_numpy(), lower, upper)
-    return spread, len(values) - len(frame)
+    numbers = [number for number, value in enumerate(values) if value is not None]
+    return spread, Replicates(frame.to_numpy(), numbers, len(values) - len(frame))

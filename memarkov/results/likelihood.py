@@ -148,9 +148,9 @@ class PanelResults(Estimates[ModelT], ResultsWrapper, kind="likelihood"):
         # An infinite coefficient still gives probabilities, but a row that a resample does not have gives none.
         is_probability = self.layout.space.bounded
         points = (blank_where_open(refit, is_probability) if refit.converged else None for refit in refits)
-        spread, failures = from_draws(quantity, points, refits.tail(alpha))
+        spread, replicates = from_draws(quantity, points, refits.tail(alpha))
         spread = self._finished(func, quantity, spread._replace(estimate=quantity.estimate), alpha)
-        return quantity.derived(spread, f"bootstrap with {nrep} resamples", alpha, failures, refits.stability)
+        return quantity.derived(spread, f"bootstrap with {nrep} resamples", alpha, replicates, refits.stability)
 
     def _finished(self, func: Callable[[Self], UserValue], quantity: Quantity, spread: Spread, alpha: float) -> Spread:
         """The spread with blanks where this fit has them, and with room to come off its boundaries."""

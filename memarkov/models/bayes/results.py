@@ -188,15 +188,15 @@ class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
         """The posterior mean, standard deviation and credible interval of any function of the results.
 
         `func` gets plain results at each of `nrep` draws. The estimate's Monte Carlo error is about the
-        standard deviation over the square root of `nrep`.
+        standard deviation over the square root of `nrep`. The outcome keeps the values as `draws`.
         """
         if method != "posterior":
             raise ValueError(f"Bayesian results have only method='posterior', not {method!r}.")
         check_alpha(alpha)
         points = self._posterior.draws[: whole_number(nrep, "nrep", 2)]
         quantity = Quantity(lambda x: func(self._at_point(x)), self.point, self.layout.space, self.model.nearest_valid)
-        spread, failures = from_draws(quantity, progress(points, "Posterior"), alpha / 2)
-        return quantity.derived(spread, f"posterior from {len(points):,} draws", alpha, failures)
+        spread, replicates = from_draws(quantity, progress(points, "Posterior"), alpha / 2)
+        return quantity.derived(spread, f"posterior from {len(points):,} draws", alpha, replicates)
 
     def _prior_note(self) -> str:
         scales = self._posterior.prior.scales
