@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Label
+from memarkov.aliases import Array, Label
+from memarkov.data.absorption import stopping_states
 from memarkov.data.panel_data import PanelData
 from memarkov.data.sequences import EventCounts
 from memarkov.report.summary import Summary, Table
@@ -23,8 +24,9 @@ def audit(panel: PanelData) -> Summary:
         ("Transitions", count(counts.moves.sum())),
     ]
     tables = []
+    stops = stopping_states(panel)
     if not panel.is_count_table:
-        facts += _sequence_facts(panel, counts)
+        facts += _sequence_facts(panel, counts, stops)
         tables.append(_state_table(panel, counts))
     if len(panel.states) <= _STATES_IN_READABLE_MATRIX:
         title = "Transition counts"
@@ -32,10 +34,10 @@ def audit(panel: PanelData) -> Summary:
             title += " (weighted)"
         cells = moves.apply(lambda column: column.map(count))
         tables.append(Table.from_frame(cells, f"{title}, origins by destinations"))
-    return Summary("Panel", facts, tables, _notes(panel))
+    return Summary("Panel", facts, tables, _notes(panel, stops))
 
 
-def _sequence_facts(panel: PanelData, counts: EventCounts) -> list[tuple[str, str]]:
+def _sequence_facts(panel: PanelData, counts: EventCounts, stops: Array) -> list[tuple[str, str]]:
     copies = panel.copies
     is_counted = copies > 0
     lengths = panel.reach
@@ -47,7 +49,8 @@ def _sequence_facts(panel: PanelData, counts: EventCounts) -> list[tuple[str, st
     slack = 0.5 * panel.step
     ends = panel.ticks(np.arange(len(lengths)), lengths - 1)
     is_late = panel.entry > panel.entry[is_counted].min() + slack
-    drops_out = ends < ends[is_counted].max() - slack
+    is_absorbed = stops[panel.sequences.last]
+    drops_out = (ends < ends[is_counted].max() - slack) & ~is_absorbed
     facts = [
         ("Sequences", count(panel.n_sequences)),
         ("Observations", count(copies @ n_observed)),
@@ -60,6 +63,8 @@ def _sequence_facts(panel: PanelData, counts: EventCounts) -> list[tuple[str, st
         ("Late entries", count(copies @ is_late)),
         ("Dropouts", count(copies @ drops_out)),
     ]
+    if stops.any():
+        facts.append(("Absorbed", count(copies @ is_absorbed)))
     if panel.censored is not None:
         facts.insert(2, ("Censored states", count(copies @ (n_visits - n_observed))))
     if panel.move_weights is not None:
@@ -91,7 +96,7 @@ def _state_table(panel: PanelData, counts: EventCounts) -> Table:
     return Table.from_frame(pd.DataFrame(cells, panel.state_index()), "States")
 
 
-def _notes(panel: PanelData) -> list[str]:
+def _notes(panel: PanelData, stops: Array) -> list[str]:
     states = panel.states
     moves = panel.counts.moves
     is_origin = moves.sum(axis=1) > 0
@@ -103,9 +108,15 @@ def _notes(panel: PanelData) -> list[str]:
     unseen = [f"{states[origin]} -> {states[destination]}" for origin, destination in np.argwhere(is_unseen)]
     if unseen:
         notes.append(f"Moves never seen in one step ({len(unseen)}): {listing(unseen, 20)}.")
-    never_left = [states[code] for code in np.flatnonzero(occurs & ~is_origin)]
+    never_left = [states[code] for code in np.flatnonzero(occurs & ~is_origin & ~stops)]
     if never_left:
         notes.append(f"No one-step move starts from: {listing(never_left)}.")
+    if stops.any():
+        absorbing = [states[code] for code in np.flatnonzero(stops)]
+        notes.append(
+            f"Nobody leaves {listing(absorbing)}, and the rows stop there, so the units that end there count as "
+            f"absorbed. Declare that to a model with absorbing={absorbing!r}."
+        )
     unused = [states[code] for code in np.flatnonzero(~occurs)]
     if unused:
         notes.append(unused_states_note(unused))

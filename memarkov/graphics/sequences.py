@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,13 +11,14 @@ import pandas as pd
 
 from memarkov.aliases import Advance, Array, Label, Scenario, UserValue
 from memarkov.arguments import reproducible, require_panel
+from memarkov.data.absorption import carried_counts, entries, longest_follow_up, stopping_states
 from memarkov.data.columns import unit_groups
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP, sort_labels
 from memarkov.data.timeline import spelt_out
 from memarkov.graphics import style
 from memarkov.models.regression.reports import RegressionReports
-from memarkov.numerics.arrays import Seed, bounds_of, divide
+from memarkov.numerics.arrays import Seed, bounds_of, divide, ranges
 from memarkov.population.remarks import STANDARDISED
 from memarkov.report.noted import notes_of
 from memarkov.results.fitted import Fitted
@@ -41,7 +43,7 @@ _ENOUGH_UNITS = 20
 def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None) -> Figure:
     """The sequence index plot: a row for each unit, sorted by its states, and white where it is unobserved.
 
-    Censored states are grey.
+    Censored states are grey. Where the rows stop at a state that nobody leaves, it goes on to the end of the study.
 
     Parameters
     ----------
@@ -66,10 +68,10 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
     # The last key sorts first: the group, then the first step, then the second.
     order = np.lexsort([*grid.T[::-1], groups])
 
-    entries = list(panel.states)
+    keys = list(panel.states)
     colors = list(style.palette(panel.states))
     if panel.censored is not None:
-        entries += [f"{label} (censored)" for label in panel.censored.labels]
+        keys += [f"{label} (censored)" for label in panel.censored.labels]
         # To matplotlib, a number as text is a shade of grey.
         colors += [str(shade) for shade in np.linspace(0.85, 0.65, len(panel.censored.labels))]
     colors.append("white")
@@ -94,9 +96,9 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
     ax.set(xlabel="Steps since the first observation", ylabel=f"{panel.n_sequences:,} sequences")
     style.whole_ticks(ax.xaxis)
 
-    if (grid == len(entries)).any():
-        entries.append("unobserved")
-    style.legend(ax, style.patches(colors[: len(entries)]), entries, panel.state_name)
+    if (grid == len(keys)).any():
+        keys.append("unobserved")
+    style.legend(ax, style.patches(colors[: len(keys)]), keys, panel.state_name)
     return style.figure(ax)
 
 
@@ -129,13 +131,19 @@ def _state_grid(panel: Panel, units: Array) -> Array:
     unobserved = sequences.n_states
     lengths = np.minimum(sequences.lengths[units], _DRAWN_STEPS)
     shown = sequences.take(units, lengths)
-    grid = np.full((len(units), lengths.max()), unobserved)
+    rows, step, state = entries(replace(panel, sequences=panel.sequences.take(units)), stopping_states(panel))
+    ends = np.minimum(longest_follow_up(panel, panel.reach)[units[rows]], _DRAWN_STEPS)
+    grid = np.full((len(units), ends.max(initial=lengths.max())), unobserved)
     grid[shown.owners(), shown.elapsed()] = np.where(shown.codes == GAP, unobserved, shown.codes)
+    n_carried = np.maximum(ends - step, 0)
+    grid[np.repeat(rows, n_carried), ranges(step, n_carried)] = np.repeat(state, n_carried)
     return grid
 
 
 def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed = None) -> Figure:
     """The share of the observed units in each state over time, against a fit's if there is one.
+
+    Where the rows stop at a state that nobody leaves, its share is the cumulative incidence, which allows for dropouts.
 
     Parameters
     ----------
@@ -152,7 +160,11 @@ def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed
     """
     panel = data if isinstance(data, Panel) else data.model.panel
     require_panel(panel, "plot_state_shares")
-    counts = _state_counts(panel, panel.max_length)
+    stops = stopping_states(panel)
+    until = np.full(len(panel.units), np.nan)
+    if not isinstance(data, Panel) and data.model.exact_entry is not None:
+        until = data.model.exact_entry.last_steps(panel)
+    counts = _state_counts(panel, panel.max_length, stops, until)
     n_observed = counts.sum(axis=1)
     # A small panel is drawn for as long as half its units are left.
     has_enough = n_observed >= min(_ENOUGH_UNITS, n_observed[0] / 2)
@@ -164,7 +176,7 @@ def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed
         lines = style.state_lines(ax, np.arange(n_steps), observed, panel.states)
         style.legend(ax, lines, panel.states, panel.state_name)
     else:
-        fitted = _simulated_shares(data, n_steps, reproducible(rng))
+        fitted = _simulated_shares(data, n_steps, stops, until, reproducible(rng))
         _draw_observed_and_fitted(ax, observed, fitted, panel)
     among = "units" if panel.censored is None else "units whose state is known"
     ax.set(xlabel="Steps since the first observation", ylabel=f"Share of {among}", ylim=(0, None))
@@ -172,8 +184,11 @@ def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed
     return style.figure(ax)
 
 
-def _state_counts(panel: Panel, n_steps: int) -> Array:
-    """The weight of the units in each state at each of the first steps, (steps, states)."""
+def _state_counts(panel: Panel, n_steps: int, stops: Array, until: Array) -> Array:
+    """The weight of the units in each state at each of the first steps, (steps, states).
+
+    Those in one of `stops` are carried forward. `until` is as in `ExactEntry.last_steps`.
+    """
     sequences = panel.sequences
     weights = None
     if panel.weights is not None:
@@ -182,7 +197,10 @@ def _state_counts(panel: Panel, n_steps: int) -> Array:
     width = len(panel.states) + 1
     cells = sequences.elapsed() * width + (sequences.codes - GAP)
     counts = np.bincount(cells, weights, minlength=max(sequences.lengths.max(), n_steps) * width).reshape(-1, width)
-    return counts[:n_steps, 1:]
+    counts = counts[:n_steps, 1:]
+    if not stops.any():
+        return counts
+    return carried_counts(panel, counts, stops, np.fmax(until + 1, panel.reach).astype(np.int64))
 
 
 def _as_shares(counts: Array, panel: Panel) -> pd.DataFrame:
@@ -190,11 +208,15 @@ def _as_shares(counts: Array, panel: Panel) -> pd.DataFrame:
     return pd.DataFrame(shares, columns=panel.state_index())
 
 
-def _simulated_shares(results: Fitted, n_steps: int, rng: np.random.Generator) -> pd.DataFrame:
+def _simulated_shares(
+    results: Fitted, n_steps: int, stops: Array, until: Array, rng: np.random.Generator
+) -> pd.DataFrame:
     panel = results.model.panel
     wanted = max(_SIMULATED_UNITS // panel.n_sequences, 1)
     affordable = max(_SIMULATED_STEPS // n_steps, 10)
-    counts = [_state_counts(results.simulate(rng=rng), n_steps) for _ in range(min(wanted, affordable))]
+    # A simulation has a unit for each copy.
+    until = np.repeat(until, panel.copies.astype(np.int64))
+    counts = [_state_counts(results.simulate(rng=rng), n_steps, stops, until) for _ in range(min(wanted, affordable))]
     return _as_shares(np.sum(counts, axis=0), panel)
 
 

@@ -1,20 +1,26 @@
-"""When simulated units are looked at, if the panel has censored states or the model has exact entry.
+"""When simulated units are looked at, under censored states, exact entry, or rows that stop at absorption.
 
 The schedule must not depend on the simulated states. But a unit's real visits stop when it is absorbed, so from there
 on it borrows those of a unit that was still followed, as in the conditional bootstrap for censored lifetimes.
 """
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.data.absorption import entries, longest_follow_up
 from memarkov.data.follow_up import ExactEntry
 from memarkov.data.marks import Marks
 from memarkov.data.panel import Panel
+from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.data.timeline import NEVER, first_step_within, lengthened, shortened
 from memarkov.numerics.arrays import ranges
+from memarkov.population.later_rows import with_later_rows
+from memarkov.population.loans import borrow
+from memarkov.population.walks import require_drawn
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,8 @@ class Schedule:
         label cannot be told apart.
     horizon : int array (units,)
         The number of steps in which an exact entry is recorded.
+    stops : bool array (states,)
+        The states after whose first record a unit has no rows.
     exact_entry : bool array (states,)
     repeats_entry : bool
         Whether a unit's rows go on after such an entry.
@@ -38,28 +46,64 @@ class Schedule:
     units: Panel
     visits: Marks
     horizon: Array
+    stops: Array
     exact_entry: Array
     repeats_entry: bool = False
 
     @classmethod
-    def of(cls, panel: Panel, exact: ExactEntry | None, until: Array, rng: np.random.Generator) -> "Schedule":
-        """The schedule of a panel's units. `until` is as in `ExactEntry.last_steps`."""
-        if exact is None:
-            no_states = np.zeros(len(panel.states), dtype=bool)
-            return cls(lengthened(panel, panel.reach), panel.visits(), panel.reach, no_states)
+    def of(
+        cls,
+        panel: Panel,
+        exact: ExactEntry | None,
+        until: Array,
+        stops: Array,
+        advance: Mapping[Hashable, float],
+        rng: np.random.Generator,
+    ) -> "Schedule":
+        """The schedule of a panel's units.
+
+        `until` is as in `ExactEntry.last_steps`, `stops` as in `stopping_states`, and `advance` is the model's.
+        """
+        if exact is None and not stops.any():
+            return cls(lengthened(panel, panel.reach), panel.visits(), panel.reach, stops, stops)
         has_time = ~np.isnan(until)
         horizon = np.where(has_time, np.maximum(until, 0) + 1, panel.reach).astype(np.int64)
-        absorbed_at = first_step_within(panel, exact.absorbing)
-        visits, borrowed_horizon = _with_borrowed_visits(panel, absorbed_at, horizon, rng)
+        absorbed_at = first_step_within(panel, stops if exact is None else stops | exact.absorbing)
+        is_absorbed = absorbed_at != NEVER
+        # Before this step, a unit's visits are those of its schedule.
+        shows_until = np.where(is_absorbed, absorbed_at, horizon)
+        lead = 0
+        if exact is None:
+            # The visit that found a unit absorbed was scheduled too. It may have been the last, so a unit whose
+            # visits end at the same step can lend its lack of later ones.
+            lead = 1
+        lends_before = shows_until + lead
+        shows_until = np.where(is_absorbed, lends_before, shows_until)
+        limit = np.where(has_time, horizon, longest_follow_up(panel, horizon))
+        loans = borrow(panel.entry, lends_before, is_absorbed, shows_until, limit, rng)
+        borrowed_horizon = shows_until.copy()
+        np.maximum.at(borrowed_horizon, loans.units, loans.stop)
         horizon = np.where(has_time, horizon, borrowed_horizon)
+
+        own = panel.visits()
+        parts = loans.visits(own, int(panel.reach.max() + limit.max()))
+        is_scheduled = own.elapsed < shows_until[own.units]
+        visits = Marks.joined([*parts, *filter(None, [own.where(is_scheduled)])])
         within = visits.where(visits.elapsed < horizon[visits.units])
         assert within is not None
+        units = lengthened(panel, np.maximum(horizon, panel.reach))
+        donors = loans.by_step(lead, units.sequences.lengths)
+        if donors is not None:
+            units = with_later_rows(panel, units, donors, advance)
+        if exact is None:
+            return cls(units, within, horizon, stops, np.zeros_like(stops))
         repeats_entry = bool((first_step_within(panel, exact.states) < panel.reach - 1).any())
-        return cls(lengthened(panel, np.maximum(horizon, panel.reach)), within, horizon, exact.states, repeats_entry)
+        return cls(units, within, horizon, stops, exact.states, repeats_entry)
 
     def recorded(self, drawn: Panel) -> Panel:
-        """What would be known of `drawn`, which has a state at every position of `units`."""
-        sequences = drawn.sequences
+        """What would be known of `drawn`, which has the codes of `Population.draw` at every position of `units`."""
+        sequences = _held_in(drawn, self.stops)
+        require_drawn(sequences.codes)
         visits = self.visits
         n = len(drawn.states)
         positions = sequences.starts[visits.units] + visits.elapsed
@@ -79,43 +123,34 @@ class Schedule:
             is_shown &= (elapsed == 0) | ~np.roll(has_entered, 1)
         is_shown[positions[is_visit & ~is_hidden]] = True
         codes = np.where(is_shown, sequences.codes, GAP).astype(np.int16)
-        return shortened(replace(drawn, sequences=replace(sequences, codes=codes), censored=censored))
+        seen = replace(drawn, sequences=replace(sequences, codes=codes), censored=censored)
+        return _ended_in(shortened(seen), self.stops)
 
 
-def _with_borrowed_visits(
-    panel: Panel, absorbed_at: Array, horizon: Array, rng: np.random.Generator
-) -> tuple[Marks, Array]:
-    """The visits, with those from each unit's absorption on drawn from other units; and the horizon that they give."""
-    own = panel.visits()
-    is_absorbed = absorbed_at != NEVER
-    # Before this step, a unit's visits are those of its schedule.
-    shows_until = np.where(is_absorbed, absorbed_at, horizon)
-    is_scheduled = own.elapsed < shows_until[own.units]
-    parts = [own.where(is_scheduled)]
-    donors = np.argsort(-shows_until, kind="stable")
-    span = panel.reach.max() + horizon.max()
-    keys = own.units.astype(np.int64) * span + own.elapsed
+def _held_in(drawn: Panel, stops: Array) -> Sequences:
+    """The sequences, in which nobody leaves one of `stops`. Unless it was declared absorbing, its row is unknown."""
+    sequences = drawn.sequences
+    if not stops.any():
+        return sequences
+    units, step, state = entries(drawn, stops)
+    counts = sequences.lengths[units] - step
+    codes = sequences.codes.copy()
+    codes[ranges(sequences.starts[units] + step, counts)] = np.repeat(state, counts)
+    return replace(sequences, codes=codes)
 
-    borrowed_horizon = horizon.copy()
-    units = np.flatnonzero(is_absorbed)
-    step = absorbed_at[units]
-    # A donor that is itself absorbed later hands on to another.
-    while len(units):
-        n_donors = np.searchsorted(-shows_until[donors], -step)
-        is_alone = n_donors == 0
-        if is_alone.any():
-            # Nobody shows the schedule from here on, so each step gets a visit.
-            counts = np.maximum(horizon[units[is_alone]] - step[is_alone], 1)
-            elapsed = ranges(step[is_alone], counts)
-            parts.append(Marks(np.repeat(units[is_alone], counts), elapsed, np.zeros_like(elapsed)))
-            borrowed_horizon[units[is_alone]] = step[is_alone] + counts
-        units = units[~is_alone]
-        donor = donors[rng.integers(n_donors[~is_alone])]
-        first = np.searchsorted(keys, donor * span + step[~is_alone])
-        counts = np.searchsorted(keys, donor * span + shows_until[donor]) - first
-        lent = ranges(first, counts)
-        parts.append(Marks(np.repeat(units, counts), own.elapsed[lent], own.values[lent]))
-        borrowed_horizon[units] = shows_until[donor]
-        units = units[is_absorbed[donor]]
-        step = shows_until[donor[is_absorbed[donor]]]
-    return Marks.joined([part for part in parts if part is not None]), borrowed_horizon
+
+def _ended_in(panel: Panel, stops: Array) -> Panel:
+    """The panel without the visits and rows that follow a unit's first record in one of `stops`."""
+    if not stops.any():
+        return panel
+    units, step, _ = entries(panel, stops)
+    lengths = panel.sequences.lengths.copy()
+    lengths[units] = step + 1
+    reach = np.full(len(lengths), NEVER)
+    reach[units] = step + 1
+    everyone = np.arange(len(lengths))
+    cut = panel.take(everyone, lengths)
+    # The other units keep the censored visits and the rows that follow their last state.
+    censored = None if panel.censored is None else panel.censored.take(everyone, reach)
+    later = None if panel.covariates.later is None else panel.covariates.later.take(everyone, reach)
+    return replace(cut, censored=censored, covariates=replace(cut.covariates, later=later))

@@ -11,6 +11,7 @@ from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
+from memarkov.data.states import GAP
 from memarkov.numerics.arrays import blocks, draw_categories
 from memarkov.population.ensemble import UnknownRowError
 
@@ -121,7 +122,11 @@ def rows_of(matrices: Array, member: Array) -> Rows:
 
 
 def walk(bounds: Array, opening: Array, n_states: int, rows: Rows, rng: np.random.Generator) -> Array:
-    """The codes of units with these bounds, drawn one step at a time after their `opening`, (units, order)."""
+    """The codes of units with these bounds, drawn one step at a time after their `opening`, (units, order).
+
+    A step from a row that is not known gets `GAP`, and the unit's later codes mean nothing. That is no fault if its
+    rows have stopped by then, so the caller checks, by `require_drawn`.
+    """
     lengths = np.diff(bounds)
     order = opening.shape[1]
     codes = np.empty(bounds[-1], dtype=np.int16)
@@ -135,14 +140,20 @@ def walk(bounds: Array, opening: Array, n_states: int, rows: Rows, rng: np.rando
             active = np.searchsorted(falling_lengths, -step)
             if step < order:
                 state = opening[units[:active], step]
+                codes[starts[:active] + step] = state
             else:
                 probabilities = rows(units[:active], step, history[:active])
-                if np.isnan(probabilities[:, 0]).any():
-                    raise UnknownRowError
                 state = draw_categories(probabilities, rng)
-            codes[starts[:active] + step] = state
+                codes[starts[:active] + step] = state
+                codes[starts[:active][np.isnan(probabilities[:, 0])] + step] = GAP
             history = state if order == 1 else (history[:active] * n_states + state) % n_states**order
     return codes
+
+
+def require_drawn(codes: Array) -> None:
+    """Refuse the codes of a `walk` that met a row that is not known."""
+    if codes.min() == GAP:
+        raise UnknownRowError
 
 
 def draw_within(table: Array, rows: Array, rng: np.random.Generator) -> Array:

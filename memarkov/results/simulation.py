@@ -8,6 +8,7 @@ import pandas as pd
 
 from memarkov.aliases import Advance, Array, Scenario, Start
 from memarkov.arguments import whole_number
+from memarkov.data.absorption import stopping_states
 from memarkov.data.covariates import Covariates
 from memarkov.data.design.lookup import is_time, read_columns
 from memarkov.data.design.variables import Variable
@@ -16,7 +17,7 @@ from memarkov.data.states import GAP
 from memarkov.numerics.arrays import Seed
 from memarkov.population.base import Population
 from memarkov.population.schedules import Schedule
-from memarkov.population.walks import Cast
+from memarkov.population.walks import Cast, require_drawn
 from memarkov.report.alerts import warn
 from memarkov.results.asking import Asking, ModelT, shares_of
 
@@ -42,7 +43,8 @@ class Simulation(Asking[ModelT]):
             By default the fitted panel's units, with their covariates, weights, lengths and gaps. With either
             one the sequences are complete; with `n_units`, covariates are drawn from the sample. Where a
             state was censored, the label is recorded if it fits the simulated state. An exact entry is recorded
-            when it happens, and a unit whose real rows stopped at one goes on with the visits of another unit.
+            when it happens. If the real rows stop at a state that nobody leaves, so do the simulated ones, and a
+            unit whose real rows stopped there goes on with the visits of another unit.
         start : state, dict or Series, optional
             Everyone's first state, or its distribution. A conditional fit otherwise keeps the observed ones.
         at, advance : dict, optional
@@ -67,6 +69,7 @@ class Simulation(Asking[ModelT]):
                 warn(remark.text)
 
         if schedule is None:
+            require_drawn(codes)
             codes[cast.positions.codes == GAP] = GAP
         drawn = replace(cast.units, sequences=replace(cast.positions, codes=codes), censored=None, left_out={})
         changed = [*(at or {}), *(advance or {})]
@@ -94,11 +97,15 @@ class Simulation(Asking[ModelT]):
         """When the cast is looked at, unless that is just where its positions have a state."""
         panel = self.model.panel
         exact = self.model.exact_entry
-        if not cast.keeps_positions or (exact is None and panel.censored is None):
+        if not cast.keeps_positions:
+            return None
+        stops = stopping_states(panel)
+        if exact is None and panel.censored is None and not stops.any():
             return None
         until = np.full(len(panel.units), np.nan) if exact is None else exact.last_steps(panel)
         # The cast has a unit for each copy.
-        return Schedule.of(cast.units, exact, np.repeat(until, panel.copies.astype(np.int64)), rng)
+        until = np.repeat(until, panel.copies.astype(np.int64))
+        return Schedule.of(cast.units, exact, until, stops, self.model.options.get("advance", {}), rng)
 
     def _simulated_covariates(self, population: Population, cast: Cast) -> Covariates:
         """The columns that the model reads, as the simulation had them."""

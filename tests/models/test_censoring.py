@@ -267,4 +267,4 @@ def test_the_audit_and_the_plot_show_censored_states():
     assert "9 is one of 0, 1 (2 observations)" in text
     assert "Gaps: 1 " in text
     image = mm.graphics.plot_sequences(panel).axes[0].images[0].get_array()
-    assert image.tolist() == [[0, 4, 5, 1, 4], [1, 3, 2, 5, 5]]
+    assert image.tolist() == [[0, 4, 5, 1, 4], [1, 3, 2, 2, 2]]
