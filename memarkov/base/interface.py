@@ -1,6 +1,6 @@
 """What a model supplies. Results, tests and plots know a model only by what is here."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from enum import Enum
 from functools import cached_property
@@ -12,8 +12,10 @@ import pandas as pd
 from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.arguments import reproducible, require_panel
 from memarkov.base.copying import shared_copy
+from memarkov.data.design.lessons import Lessons
 from memarkov.data.design.transitions import Transitions
 from memarkov.data.follow_up import ExactEntry, read_followed_until
+from memarkov.data.outline import Outline
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline, build_timeline
 from memarkov.estimation.search import Effort, Search
@@ -69,6 +71,9 @@ class ModelInterface(GenericLikelihoodModel):
     Attributes
     ----------
     panel : Panel
+        An `Outline` if the data were removed.
+    recalled : Lessons or None
+        What the model had learned from the data, if they were removed.
     structure : Structure
     exact_entry : ExactEntry or None
     layout : Layout
@@ -98,17 +103,18 @@ class ModelInterface(GenericLikelihoodModel):
         absorbing = _as_states(absorbing)
         exact_entry = _as_states(exact_entry)
         forbidden = [] if forbidden is None else list(forbidden)
-        self.panel = panel.truncated() if gaps == "truncate" else panel
+        self.recalled = panel.lessons if isinstance(panel, Outline) else None
+        self._learned = {} if self.recalled is None else self.recalled.arrays
+        self.panel = panel.truncated() if gaps == "truncate" and panel.has_data else panel
         self._check_exact_entry(bool(exact_entry), followed_until, gaps)
         self._declared = declare_structure(panel.states, absorbing, forbidden, exact_entry)
         self.exact_entry = None
         if exact_entry:
-            followed_until = read_followed_until(self.panel, followed_until)
+            if panel.has_data:
+                followed_until = read_followed_until(self.panel, followed_until)
             self.exact_entry = ExactEntry(self._declared.exact_entry, self._declared.absorbing, followed_until)
-        if self.timeline.panel.max_length < 2:
-            raise ValueError("No unit is observed twice, so there are no transitions. Check the unit and time columns.")
         self.conditional = bool(conditional) or panel.is_count_table
-        self.structure = read_structure(self.panel, self.timeline, self._declared)
+        self.structure = self._own_structure()
         self.options: dict[str, UserValue] = {
             "conditional": conditional,
             "absorbing": absorbing,
@@ -117,8 +123,21 @@ class ModelInterface(GenericLikelihoodModel):
         }
         if self.takes_sets:
             self.options |= {"exact_entry": exact_entry, "followed_until": followed_until}
-        super().__init__(self.panel.sequences.codes)
+        super().__init__(self.panel.sequences.codes if panel.has_data else np.zeros(0))
         self.data.ynames = str(panel.state_name)
+
+    def _own_structure(self) -> Structure:
+        if self.recalled is not None:
+            return replace(self._declared, known=self._learned["known"], occurs=self._learned["occurs"])
+        if self.timeline.panel.max_length < 2:
+            raise ValueError("No unit is observed twice, so there are no transitions. Check the unit and time columns.")
+        return read_structure(self.panel, self.timeline, self._declared)
+
+    def learn(self, name: str, find: Callable[[], Array]) -> Array:
+        """What `find` learns from the units, or learned before they were removed. It must describe none of them."""
+        if self.recalled is None:
+            self._learned[name] = find()
+        return self._learned[name]
 
     def _check_exact_entry(self, is_given: bool, followed_until: UserValue, gaps: str) -> None:
         if not is_given:
@@ -184,6 +203,8 @@ class ModelInterface(GenericLikelihoodModel):
     takes_sets: ClassVar[bool] = False
     # Whether its likelihood is a sum over moves, which can then be weighted and clustered one by one.
     takes_move_weights: ClassVar[bool] = False
+    # Whether it can be built on an `Outline`. Its constructor then reads the units only through `learn` and `lessons`.
+    works_without_data: ClassVar[bool] = False
     gap_choices: ClassVar[tuple[str, ...]] = ("exact", "truncate")
 
     @property
@@ -291,6 +312,10 @@ class ModelInterface(GenericLikelihoodModel):
     def saved_source(self) -> Transitions | None:
         """What a saved fit keeps in place of a Dask frame, if it needs more than the patterns."""
         return None
+
+    def lessons(self) -> Lessons:
+        """What it keeps when its data are removed. A model adds its formulas, and finds them again in `recalled`."""
+        return Lessons(self._learned | {"known": self.structure.known, "occurs": self.structure.occurs})
 
     # What follows for every model.
 

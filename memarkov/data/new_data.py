@@ -1,10 +1,12 @@
 """Other tables, read as a panel's own was."""
 
 from collections.abc import Hashable
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from memarkov.aliases import UserData
+from memarkov.aliases import Array, UserData
 from memarkov.data.frames import as_frame
 from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
@@ -12,17 +14,64 @@ from memarkov.data.read.square import square_as_tidy
 from memarkov.data.read.wave_labels import label_form
 
 
-def read_alike(panel: Panel, data: UserData) -> Panel:
-    """Data with the layout, columns, states, censored labels and step of `panel`, and without weights."""
+class Weighting(NamedTuple):
+    """Where a panel's weights came from. Each is None if it has no such weights.
+
+    Attributes
+    ----------
+    frequencies, weights : list
+        The columns of its table that hold the frequency or sampling weights. A panel does not keep their names.
+    moves : str
+        Its `move_weights=`.
+    """
+
+    frequencies: list[Hashable] | None
+    weights: list[Hashable] | None
+    moves: str | None
+
+    @classmethod
+    def of(cls, panel: Panel) -> "Weighting":
+        """The weighting of a panel that has its data."""
+        # The frequencies of a panel from a Dask frame only count its equal units.
+        frequencies = panel.frequencies if panel.has_units else None
+        moves = None if panel.move_weights is None else panel.move_weights.describe()
+        return cls(_columns_with(frequencies, panel), _columns_with(panel.sampling_weights, panel), moves)
+
+
+def _columns_with(values: Array | None, panel: Panel) -> list[Hashable] | None:
+    if values is None:
+        return None
+    covariates = panel.covariates
+    rows = np.arange(len(values)) if covariates.per_unit else panel.sequences.starts
+    found = []
+    for name, column in covariates.frame.items():
+        if not pd.api.types.is_numeric_dtype(column):
+            continue
+        if np.array_equal(covariates.lookup(column, rows).to_numpy(float, na_value=np.nan), values):
+            found.append(name)
+    return found
+
+
+def reading_of(panel: Panel) -> Reading | None:
+    """How other tables are read for a panel, or None if it does not say."""
+    if not panel.has_data or (panel.reading is None and panel.covariates.per_unit):
+        return panel.reading
     reading = panel.reading
     if reading is None:
         # A simulated panel, or one from an older file, has only the names of its columns.
         time = panel.time_name if panel.clock else None
         reading = Reading(layout="long", unit=[panel.unit_name], time=time)
+    if "censored" not in reading and panel.censored is not None:
+        reading = reading | {"censored": panel.censored.meanings(panel.states)}
+    return reading
+
+
+def read_alike(panel: Panel, data: UserData) -> Panel:
+    """Data with the layout, columns, states, censored labels and step of `panel`, and without weights."""
+    reading = reading_of(panel)
+    assert reading is not None
     states = panel.states
     censored = reading.get("censored")
-    if censored is None and panel.censored is not None:
-        censored = panel.censored.meanings(states)
     match reading["layout"]:
         case "long":
             return Panel.from_long(

@@ -238,6 +238,11 @@ class Panel(PanelData):
         self.require_units("to_long")
         return long_frame(self)
 
+    @property
+    def representatives(self) -> "Panel":
+        """The units over which a population is averaged. They are the panel's own, unless its data were removed."""
+        return self
+
     def summary(self) -> Summary:
         """The audit of the data: units, lengths, states, gaps, dropout, unseen moves, anything left out."""
         return audit(self)

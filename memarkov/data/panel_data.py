@@ -6,7 +6,7 @@ The readers return a `PanelData`, and the audit and the weights take one. `Panel
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, Required, Self, TypedDict
+from typing import ClassVar, Literal, Required, Self, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from memarkov.data.covariates import Covariates
 from memarkov.data.frames import plain
 from memarkov.data.marks import Marks
 from memarkov.data.move_weights import MoveWeights
+from memarkov.data.removed import DataRemovedError
 from memarkov.data.sequences import EventCounts, Sequences, distinct
 from memarkov.data.states import GAP, recode
 from memarkov.numerics.arrays import ranges, scramble
@@ -101,6 +102,9 @@ class PanelData:
     censored: Censored | None = None
     move_weights: MoveWeights | None = None
 
+    # False for what takes a panel's place in a fit whose data were removed.
+    has_data: ClassVar[bool] = True
+
     @cached_property
     def weights(self) -> Array | None:
         """Each unit's weight in the likelihood, or None if all are 1. Sampling weights average 1."""
@@ -183,6 +187,11 @@ class PanelData:
     def first_shares(self) -> Array:
         """The sample's distribution of first states, which a conditional fit takes as given."""
         return self.counts.first / self.counts.first.sum()
+
+    @cached_property
+    def checksum(self) -> int:
+        """A number that is equal for the same sequences in any order."""
+        return int((scramble(self.sequences.keys) * self.copies.astype(np.uint64)).sum())
 
     @cached_property
     def max_length(self) -> int:
@@ -283,6 +292,11 @@ class PanelData:
                 f"{purpose} needs per-unit data, and a panel from a Dask frame keeps only pattern counts. "
                 "Build a panel from a pandas frame of the units that you need."
             )
+
+    def require_data(self, purpose: str, remedy: str) -> None:
+        """Refuse `purpose` if the units have been removed."""
+        if not self.has_data:
+            raise DataRemovedError(f"{purpose} needs the fitted units. {remedy}")
 
     def take(self, units: Array, lengths: Array | None = None) -> Self:
         """Some of the units.

@@ -1,6 +1,7 @@
 """The plain Markov chain, of any order."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -94,6 +95,7 @@ class MarkovChain(PanelModel[ChainResults]):
     results_class = ChainResults
     takes_count_tables = True
     takes_sets = True
+    works_without_data = True
     takes_move_weights = True
     likelihood: ChainLikelihood
 
@@ -120,16 +122,13 @@ class MarkovChain(PanelModel[ChainResults]):
         )
         self.order = whole_number(order, "order")
         self.options["order"] = self.order
-        self._check_order()
-        events = ChainEvents(self.timeline, self.order)
-        if len(events.unseen):
-            check_size(events.width, "Merge states, lower the order, or pass gaps='truncate'.")
         builder = LayoutBuilder()
         first_shares = self.panel.first_shares if self.conditional else None
-        known = self._histories_left(events)
+        known = self.learn("histories", self._histories_left)
         self.chain = ChainSlots.lay_out(builder, self.structure, self.order, first_shares=first_shares, known=known)
         self.set_layout(builder.build())
-        self.likelihood = ChainLikelihood(events, self.chain.table)
+        if panel.has_data:
+            self.likelihood = ChainLikelihood(self._events, self.chain.table)
 
     def _check_order(self) -> None:
         order = self.order
@@ -146,8 +145,17 @@ class MarkovChain(PanelModel[ChainResults]):
                 f"{limits.CHAIN_PROBABILITIES:,} transition probabilities. Lower the order, or merge states."
             )
 
-    def _histories_left(self, events: ChainEvents) -> Array:
+    @cached_property
+    def _events(self) -> ChainEvents:
+        self._check_order()
+        events = ChainEvents(self.timeline, self.order)
+        if len(events.unseen):
+            check_size(events.width, "Merge states, lower the order, or pass gaps='truncate'.")
+        return events
+
+    def _histories_left(self) -> Array:
         """The histories that get a row: those that somebody may have left, even inside a gap."""
+        events = self._events
         if self.order == 1:
             return self.structure.known
         last = all_histories(len(self.panel.states), self.order)[:, -1]

@@ -51,6 +51,8 @@ class Asking(ABC, Generic[ModelT]):
 
     @cached_property
     def _undetermined(self) -> Array | None:
+        if self.model.recalled is not None:
+            return self.model.recalled.arrays.get("undetermined")
         return self.model.undetermined(self.point, self.model.panel.weights)
 
     def _evaluate(self, function: Callable[[Array], Array]) -> Array:

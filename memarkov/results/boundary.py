@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import interpolate, optimize, sparse
 
 from memarkov.aliases import Array
 from memarkov.base.interface import ModelInterface
@@ -15,6 +15,8 @@ from memarkov.numerics.arrays import divide
 from memarkov.variance.draws import Draws
 
 _NEARLY_ONE = 1 - 1e-6
+# Results without their data keep the points inside their constraints for these values of alpha.
+_KEPT_ALPHAS = np.array([0.1, 0.05, 0.01])
 
 
 def no_costs(size: int) -> Array:
@@ -113,6 +115,27 @@ def edge_points(model: ModelInterface, x: Array, edges: Array, costs: Array, alp
         yield _raised(model, x, entry, room[entry])
     if not edges.size:
         return
+    if model.recalled is None:
+        yield from _inside_constraints(model, x, edges, alpha)
+    else:
+        yield from _interpolated(x, model.recalled.arrays["edge points"], alpha)
+
+
+def edge_lessons(model: ModelInterface, x: Array, edges: Array) -> dict[str, Array]:
+    """What `edge_points` needs in place of the likelihood: its points (levels, edges, coordinates) at a few levels."""
+    if not edges.size:
+        return {}
+    return {"edge points": np.array([list(_inside_constraints(model, x, edges, alpha)) for alpha in _KEPT_ALPHAS])}
+
+
+def _interpolated(x: Array, kept: Array, alpha: float) -> Array:
+    """The points (edges, coordinates) at any level, taking them to move in step with the loss of log-likelihood."""
+    losses = np.append(0, -np.log(_KEPT_ALPHAS / 2))
+    points = np.concatenate([np.broadcast_to(x, kept[:1].shape), kept])
+    return np.asarray(interpolate.make_interp_spline(losses, points, k=1)(-np.log(alpha / 2)))
+
+
+def _inside_constraints(model: ModelInterface, x: Array, edges: Array, alpha: float) -> Iterator[Array]:
     floor = _floor(model, x, alpha)
 
     def is_plausible(direction: Array, distance: float) -> bool:

@@ -123,7 +123,7 @@ class Estimates(Fitted[ModelT], GenericLikelihoodModelResults):
     @property
     def endog(self) -> Array:
         """The state codes of all units, end to end."""
-        return self.model.endog
+        return self.model.panel.sequences.codes
 
     @property
     def params(self) -> pd.Series:

@@ -222,7 +222,7 @@ class Posterior:
 
 @dataclass(frozen=True)
 class Recipe:
-    """The panel and keyword arguments from which a model is built again."""
+    """The panel and keyword arguments from which a model is built again. Without data, it is an `Outline`."""
 
     panel: Panel
     options: dict[str, UserValue]
@@ -230,7 +230,10 @@ class Recipe:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """All of some results, as they are handed to a file and back. It has either a `maximum` or a `posterior`."""
+    """All of some results, as they are handed to a file and back. It has either a `maximum` or a `posterior`.
+
+    If there is no `recipe`, `refusal` may say why.
+    """
 
     kind: str
     point: Array
@@ -242,6 +245,7 @@ class Snapshot:
     recipe: Recipe | None = None
     maximum: Maximum | None = None
     posterior: Posterior | None = None
+    refusal: str | None = None
 
     def without_units(self) -> "Snapshot":
         """The same, less whatever describes a unit."""

@@ -14,16 +14,19 @@ from memarkov.aliases import Array, UserValue
 from memarkov.base.copying import shared_copy
 from memarkov.base.model import AnyModel, model_named
 from memarkov.data.audit import left_out_note
+from memarkov.data.design.lessons import Lessons
 from memarkov.likelihood.layout import Layout
+from memarkov.report.alerts import warn
 from memarkov.report.summary import Summarised, Summary, Table
 from memarkov.report.text import count
 from memarkov.results.derive import Derived
 from memarkov.results.findings import Details, Facts, Fingerprint, Recipe, Snapshot
 from memarkov.results.quantities import ModelT, Quantities
 from memarkov.results.readings import reading_notes
-from memarkov.results.removal import removed_model
+from memarkov.results.removal import check_has_no_ids, recipe_without_units, removed_model
 from memarkov.results.saving import files
-from memarkov.results.saving.recipe import recipe_of, saved_recipe, with_names
+from memarkov.results.saving.recipe import recipe_of, saved_recipe, with_names, with_names_used
+from memarkov.results.saving.snapshots import check_can_save
 
 _KINDS: dict[str, type["Fitted[AnyModel]"]] = {}
 
@@ -55,24 +58,36 @@ class Fitted(Quantities[ModelT], Summarised):
     def __init__(self, model: ModelT, point: Array, layout: Layout) -> None:
         self._model: ModelT | None = model
         self._recipe: Recipe | None = None
+        self._refusal: str | None = None
         self.point = point
         self.layout = layout
 
     @property
     def model(self) -> ModelT:
-        """The model that was fitted. Once the data are removed, it has only its names."""
+        """The model that was fitted. Once the data are removed, it has what it learned from them, and no units."""
         if self._model is not None:
             return self._model
         if self._recipe is None:
-            return cast(ModelT, removed_model(self.facts.model, self.facts.state, list(self.layout.param_names)))
-        self._model = self._rebuilt(self._recipe)
+            return self._names_alone(self._refusal)
+        try:
+            self._model = self._rebuilt(self._recipe)
+        except ValueError as error:
+            if self._recipe.panel.has_data:
+                raise
+            # Tables of estimates ask the model for its names, and should not need the user's functions for that.
+            return self._names_alone(f"{error} Pass the formula's own functions: load(file, namespace={{...}}).")
         return self._model
+
+    def _names_alone(self, reason: str | None) -> ModelT:
+        return cast(ModelT, removed_model(self.facts.model, self.facts.state, list(self.layout.param_names), reason))
 
     def _rebuilt(self, recipe: Recipe) -> ModelT:
         """The model of a recipe, checked against the saved fit."""
         model = cast(ModelT, model_named(self.facts.model)(recipe.panel, **recipe.options)).sized_for(self.point)
-        has_the_names = self._layout_under(model).names == self.layout.names
-        if not has_the_names or not np.isclose(self._llf_under(model), self.llf, rtol=1e-7):
+        is_same = self._layout_under(model).names == self.layout.names
+        if is_same and recipe.panel.has_data:
+            is_same = bool(np.isclose(self._llf_under(model), self.llf, rtol=1e-7))
+        if not is_same:
             raise ValueError(
                 "The saved formula no longer gives the saved fit. Pass its own functions: load(file, namespace={...})."
             )
@@ -184,6 +199,7 @@ class Fitted(Quantities[ModelT], Summarised):
     def _restore(self, snapshot: Snapshot) -> None:
         self._model = None
         self._recipe = snapshot.recipe
+        self._refusal = snapshot.refusal
         self.point = snapshot.point
         self.layout = snapshot.layout
         self.llf = snapshot.llf
@@ -192,18 +208,55 @@ class Fitted(Quantities[ModelT], Summarised):
         self._details = snapshot.details
 
     def _to_save(self, remove_data: bool) -> Snapshot:
-        snapshot = self._snapshot()
-        has_no_data = self._model is None and self._recipe is None
-        if remove_data or has_no_data:
-            return snapshot.without_units()
+        if remove_data or not self._has_data:
+            return self._without_data(is_for_file=True)
         recipe = self._recipe or recipe_of(self.model)
-        return replace(snapshot, recipe=saved_recipe(recipe, self._follows_from))
+        return replace(self._snapshot(), recipe=saved_recipe(recipe, self._follows_from))
+
+    @property
+    def _has_data(self) -> bool:
+        source = self._recipe or self._model
+        return source is not None and source.panel.has_data
+
+    def _lessons(self) -> Lessons:
+        """What the model learned from the data, and what these results would otherwise ask of them."""
+        lessons = self.model.lessons()
+        if self._undetermined is not None:
+            lessons.arrays["undetermined"] = self._undetermined
+        return lessons
+
+    def _without_data(self, is_for_file: bool) -> Snapshot:
+        snapshot = self._snapshot().without_units()
+        if not self._has_data:
+            recipe = None if self._recipe is None else with_names_used(self._recipe)
+            return replace(snapshot, recipe=recipe, refusal=self._refusal)
+        try:
+            if not model_named(self.facts.model).works_without_data:
+                refusal = f"A {self.facts.model} needs its data for anything else, so save it with them."
+                return replace(snapshot, refusal=refusal)
+            check_has_no_ids(self.model)
+            lessons = self._lessons()
+            recipe = with_names_used(recipe_without_units(self.model, lessons))
+            if is_for_file:
+                check_can_save(recipe)
+            # Now is the last chance to learn that the model will not come back.
+            self._rebuilt(recipe)
+        except ValueError as error:
+            warn(f"Without their data, these results keep only estimates, Wald tests and summaries. {error}")
+            return replace(snapshot, refusal=str(error))
+        if lessons.exposed:
+            warn(
+                f"The model cannot do without these values, each of which is one unit's own: "
+                f"{'; '.join(dict.fromkeys(lessons.exposed))}. To keep them out, fit again with rare levels and states "
+                "merged, and give a spline its knots=, lower_bound= and upper_bound=."
+            )
+        return replace(snapshot, recipe=recipe)
 
     def save(self, fname: UserValue, remove_data: bool = False) -> None:
         """Write the results to a path or binary file, as plain data with a format version.
 
         The file holds the sequences, unit ids, weights and the columns that the formulas use. With
-        `remove_data` it holds none of them, and opens with estimates, Wald tests and summaries only.
+        `remove_data` it holds none of them, and opens as results do after `remove_data()`.
         If saving to a path fails, a file that was there is left as it was.
         """
         files.write(self._to_save(remove_data), fname)
@@ -224,8 +277,12 @@ class Fitted(Quantities[ModelT], Summarised):
         return cast(Self, results)
 
     def remove_data(self) -> None:
-        """Let go of the data. Estimates, Wald tests, summaries and `compare` still work."""
-        snapshot = self._snapshot().without_units()
+        """Let go of the data, and keep what the model learned from them.
+
+        Estimates, tests and summaries still work. So do the quantities at stated covariates, and the forecasts and
+        log-probabilities of any units that you pass. Whatever averages over the fitted units is refused.
+        """
+        snapshot = self._without_data(is_for_file=False)
         # Any private attribute may be a cache that describes units.
         self.__dict__ = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         self._restore(snapshot)

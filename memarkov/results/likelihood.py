@@ -10,6 +10,7 @@ import pandas as pd
 from memarkov.aliases import Array, Label, UserValue
 from memarkov.arguments import check_alpha
 from memarkov.base.model import AnyModel
+from memarkov.data.design.lessons import Lessons
 from memarkov.likelihood.layout import read
 from memarkov.numerics.arrays import Matrix, Seed
 from memarkov.report.summary import Summary
@@ -52,7 +53,20 @@ class PanelResults(Estimates[ModelT], ResultsWrapper, kind="likelihood"):
     @cached_property
     def _flat_direction(self) -> Array | None:
         """One direction that mixes all the flat ones. Parameters that the user fixed have none."""
-        return mixed_direction(self._flat_directions()) if self.converged else None
+        if not self.converged:
+            return None
+        if self.model.recalled is not None:
+            return self.model.recalled.arrays.get("flat direction")
+        return mixed_direction(self._flat_directions())
+
+    def _lessons(self) -> Lessons:
+        lessons = super()._lessons()
+        if self._flat_direction is not None:
+            lessons.arrays["flat direction"] = self._flat_direction
+        if self.uncertainty.has_errors and self.cov_type != "nonrobust":
+            lessons.arrays["own root"] = self.uncertainty.model_based.root
+        lessons.arrays |= boundary.edge_lessons(self.model, self.point, self.uncertainty.covariance.edges)
+        return lessons
 
     def _evaluate(self, function: Callable[[Array], Array]) -> Array:
         return blanked(function, self.point, self._flat_direction, self.layout.space)

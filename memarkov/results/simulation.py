@@ -51,6 +51,7 @@ class Simulation(Asking[ModelT]):
             As in `occupancy`, whose step 0 is the first position.
         rng : Generator or int, optional
         """
+        self.model.panel.require_data("simulate()", "forecast() gives the distribution of any units that you pass.")
         generator = np.random.default_rng(rng)
         at = self._checked(at)
         model = self.model

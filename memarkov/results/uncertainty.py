@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
@@ -56,7 +57,10 @@ class Uncertainty:
         """The inverse of the information."""
         if not self.has_errors:
             return Covariance.unknown(len(self.x))
-        return self._model().covariance(self.x)
+        model = self._model()
+        if model.recalled is None:
+            return model.covariance(self.x)
+        return replace(self.covariance, root=model.recalled.arrays.get("own root", self.covariance.root), noise=None)
 
     def draws(self) -> Draws:
         """The independent draws that the chosen errors assume."""

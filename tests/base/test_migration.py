@@ -52,6 +52,7 @@ def test_a_fit_keeps_its_numbers_and_can_be_saved_again(name):
 
 
 @pytest.mark.parametrize("name", [name for name in VALUES if "terms" in VALUES[name]])
+@pytest.mark.filterwarnings("ignore:The model cannot do without")
 def test_terms_are_recovered_from_the_names_of_the_parameters(name):
     fit = opened(name)
     fit.remove_data()

@@ -15,8 +15,9 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 import memarkov as mm
-from memarkov.results.saving import records
+from memarkov.results.saving import data_records, model_records, records
 from memarkov.results.saving.encoding import decode, encode
+from tests.base.format_2.write import SCENARIOS
 
 FOLDER = Path(__file__).parent / "format_2"
 VALUES = json.loads((FOLDER / "values.json").read_text())
@@ -37,7 +38,8 @@ def test_a_committed_file_gives_its_numbers(name):
     assert fit.params.to_dict() == expected["params"]
     assert fit.llf == expected["llf"]
     assert_allclose(fit.bse, expected["bse"], rtol=1e-10)
-    assert_allclose(fit.transition_matrix(), expected["matrix"], atol=1e-9)
+    if "matrix" in expected:
+        assert_allclose(fit.transition_matrix(SCENARIOS.get(name)), expected["matrix"], atol=1e-9)
 
 
 @pytest.mark.parametrize("name", VALUES)
@@ -72,7 +74,7 @@ def test_the_committed_files_hold_every_key():
         header, _ = parts(FOLDER / f"{name}.npz")
         held.update(keys_held(header["content"], records.ResultsRecord))
     defined = set()
-    for name, record in vars(records).items():
+    for name, record in (vars(data_records) | vars(model_records) | vars(records)).items():
         if is_typeddict(record):
             defined.update((name, key) for key in get_type_hints(record))
     assert held == defined

@@ -171,11 +171,11 @@ def test_results_without_data_hold_nothing_about_a_unit(name):
     for bare in without_data(fit):
         assert str(bare.summary()) == summary
         for value in held_by(bare):
-            assert not isinstance(value, mm.Panel)
+            assert not (isinstance(value, mm.Panel) and value.has_data)
             assert not {N_UNITS, len(FRAME)} & set(getattr(value, "shape", ()))
             assert not (isinstance(value, str) and "town 1" in value)
         with pytest.raises(ValueError, match="data were removed"):
-            bare.transition_matrix()
+            bare.logpmf()
     assert len(fit.logpmf()) == N_UNITS
 
 
@@ -184,11 +184,108 @@ def test_a_note_of_separation_loses_its_covariate_values_with_the_data():
     frame = FRAME.assign(income=np.where(FRAME["id"] == stayer, SECRET, FRAME["id"]))
     with pytest.warns(PerfectSeparationWarning):
         fit = mm.RegressionTPM(long_panel(frame), "I(income > 1000)").fit()
-    for bare in without_data(fit):
+    with pytest.warns(UserWarning, match="True among the levels of I"):
+        stripped = without_data(fit)
+    for bare in stripped:
         assert str(SECRET) not in contents(saved(bare))
         assert "Separation" in str(bare.summary())
         assert str(SECRET) not in str(bare.summary())
     assert str(SECRET) in str(fit.summary())
+
+
+def numbers_in(fit):
+    """Every number that results without their data hold, in memory or in their file."""
+    in_place, _, _ = without_data(fit)
+    arrays = [array for name, array in np.load(saved(in_place)).items() if name != "header"]
+    arrays += [np.asarray(value) for value in held_by(in_place) if isinstance(value, np.ndarray | pd.Series | float)]
+    return np.concatenate([array.ravel() for array in arrays if array.dtype.kind in "if"])
+
+
+def assert_nowhere(fit, secret):
+    """No way of removing the data keeps a text or a whole number."""
+    for bare in without_data(fit):
+        assert str(secret) not in contents(saved(bare))
+        assert not any(str(secret) in str(value) for value in held_by(bare) if not callable(value))
+
+
+def test_no_value_of_a_covariate_is_kept_and_its_range_is_rounded_outward():
+    fit = mm.RegressionTPM(long_panel(FRAME), "center(x) + own(x) + z", namespace={"own": np.tanh}).fit()
+    assert not np.isin(FRAME["x"], numbers_in(fit)).any()
+    bare = mm.load(saved(fit, remove_data=True))
+    fitted = FRAME.loc[FRAME["t"] > 0, "x"]
+    low, high = np.floor(fitted.min()), np.ceil(fitted.max())
+    with pytest.warns(UserWarning, match=f"outside the range {low:g} to {high:g}"):
+        bare.first_passage(1, 2, at={"x": [0, high + 1], "z": 1})
+    # Many units have each end of this one.
+    with pytest.warns(UserWarning, match="outside the range 0 to 2"):
+        bare.first_passage(1, 2, at={"x": 0, "z": [2, 3]})
+
+
+def test_a_time_that_one_unit_alone_reached_loses_its_shared_value():
+    frame = FRAME.assign(rate=FRAME["t"] % 3)
+    frame = pd.concat([frame, frame.tail(1).assign(t=5, rate=1.23456)], ignore_index=True)
+    fit = mm.RegressionTPM(long_panel(frame), "rate").fit()
+    assert 1.23456 not in numbers_in(fit)
+    bare = mm.load(saved(fit, remove_data=True))
+    early = FRAME.assign(rate=FRAME["t"] % 3).query("t < 3")
+    assert bare.forecast(early, steps=2).equals(fit.forecast(early, steps=2))
+    with pytest.raises(ValueError, match="'rate' varies in time"):
+        bare.forecast(early, steps=3)
+
+
+def test_ids_times_and_follow_up_are_not_kept():
+    frame = FRAME.assign(id=FRAME["id"] + SECRET, y=FRAME.groupby("id")["y"].cummax())
+    frame.loc[frame["id"] == SECRET, "t"] -= 7654321
+    until = frame.groupby("id")["t"].max()
+    fit = mm.RegressionTPM(long_panel(frame), "z", exact_entry=[1], followed_until=until).fit()
+    assert_nowhere(fit, SECRET // 1000)
+    assert_nowhere(fit, 765431)
+    assert_nowhere(fit, 765432)
+
+
+@pytest.mark.parametrize("formula", ["I(job == 'a')", "I(job.str.len() > 1)", "job.isin(['a'])"])
+def test_labels_that_an_expression_only_reads_are_not_kept(formula):
+    job = np.where(FRAME["id"] == 7, "astronaut", FRAME["g"].replace("b", "baker"))
+    assert_nowhere(mm.RegressionTPM(long_panel(FRAME.assign(job=job)), formula).fit(), "astronaut")
+
+
+def test_a_formula_that_reads_the_ids_is_not_kept():
+    scores = {SECRET + unit: unit % 3 for unit in range(N_UNITS)}
+    frame = FRAME.assign(id=FRAME["id"] + SECRET)
+    fit = mm.RegressionTPM(long_panel(frame), "id.map(scores)", namespace={"scores": scores}).fit()
+    with pytest.warns(UserWarning, match="reads the unit id 'id'"):
+        assert_nowhere(fit, SECRET)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda panel: mm.RegressionTPM(panel, "job").fit(), "'astronaut' among the levels of job"),
+        (lambda panel: mm.RegressionTPM(panel, "1", initial="job").fit(), "'astronaut' among the levels of job"),
+        (lambda panel: mm.RegressionTPM(panel, "bs(x, df=3)").fit(), r"among the knots of bs\(x, df=3\)"),
+    ],
+)
+def test_what_must_be_kept_of_one_unit_is_named_in_a_warning(build, message):
+    fit = build(long_panel(FRAME.assign(job=np.where(FRAME["id"] == 7, "astronaut", FRAME["g"]))))
+    with pytest.warns(UserWarning, match=message):
+        fit.remove_data()
+
+
+def test_a_spline_with_stated_knots_keeps_no_value():
+    fit = mm.RegressionTPM(long_panel(FRAME), "bs(x, knots=[0], lower_bound=-5, upper_bound=5, degree=1)").fit()
+    assert not np.isin(FRAME["x"], numbers_in(fit)).any()
+
+
+def test_the_file_does_not_grow_with_the_units():
+    shapes = []
+    for size in (100, 2_000):
+        frame = long_frame(mixed_rows(size, 5)).assign(rate=lambda frame: frame["t"] % 3)
+        fit = mm.RegressionTPM(long_panel(frame), "center(x) + g + rate", initial="z").fit()
+        arrays = dict(np.load(saved(fit, remove_data=True)))
+        del arrays["header"]
+        shapes.append([array.shape for array in arrays.values()])
+    assert shapes[0] == shapes[1]
 
 
 @pytest.mark.parametrize("name", ["logit", "ordinal", "mixture"])

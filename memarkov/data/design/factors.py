@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -98,6 +99,11 @@ class Factor:
     @property
     def _is_format_1(self) -> bool:
         return FORMAT_1 in self.namespace
+
+    @property
+    def transforms(self) -> dict[str, UserValue]:
+        """patsy's objects for the stateful transforms, under the names that they have in `tree`."""
+        return cast(dict[str, UserValue], self.state["transforms"])
 
     def tree(self) -> ast.expr:
         """The learned expression, any part of which `run` can evaluate."""
@@ -199,7 +205,7 @@ class Factor:
         reads_labels_only = all(isinstance(column.dtype, pd.CategoricalDtype) for column in own.values())
         if self.is_direct or size <= _SAMPLED_ROWS or not reads_labels_only:
             return self._learn(own, copies)
-        passes = self._reset_transforms()
+        passes = self.reset_transforms()
         if passes:
             # A transform such as center() must see every row.
             return self._learn(own, copies)
@@ -255,7 +261,7 @@ class Factor:
             kinds = dict.fromkeys(kinds, Kind.CATEGORY)
         return {key: input_type(columns[variable], kinds[key], uses[key]) for key, variable in self.variables.items()}
 
-    def _reset_transforms(self) -> int:
+    def reset_transforms(self) -> int:
         """Forget what the transforms learned, and return how many passes over the data they need."""
         self.state = {}
         environment = patsy.EvalEnvironment([self.namespace, habits.GUARDS])
@@ -264,7 +270,7 @@ class Factor:
     def _learn_transforms(self, columns: Columns, copies: Array | None) -> tuple[dict[str, pd.Series], UserValue]:
         """Teach the transforms, and return the inputs with the raw value on them."""
         inputs = self.inputs(columns)
-        passes = self._reset_transforms()
+        passes = self.reset_transforms()
         taught = inputs
         if passes and copies is not None:
             taught = self._repeated(inputs, copies)

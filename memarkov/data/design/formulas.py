@@ -1,4 +1,4 @@
-"""Formulas. This module and `factors` are the only ones that import patsy.
+"""Formulas. Only this module, `factors`, `coding` and `transforms` import patsy.
 
 Each factor is evaluated on every row, and patsy only plans how the values are coded. That lets a
 transform learn from all the data, while the design matrix is built for the distinct rows alone.
@@ -16,6 +16,7 @@ from patsy.parse_formula import parse_formula
 from memarkov import limits
 from memarkov.aliases import Array, Label, UserValue
 from memarkov.data.design import habits
+from memarkov.data.design.coding import Coding
 from memarkov.data.design.expressions import read_factor
 from memarkov.data.design.factors import FORMAT_1, Factor
 from memarkov.data.design.variables import Columns, Kind, Variable
@@ -141,6 +142,8 @@ class Design:
     is_pooled, is_nonproportional : boolean arrays (columns,)
     """
 
+    names: list[str]
+
     def __init__(
         self,
         formula: str,
@@ -235,6 +238,24 @@ class Design:
         """
         values = [factor.learn(columns, copies) for factor in self.factors]
         self._repeats_constant = [self._spans_a_constant(*pair) for pair in zip(self.factors, values, strict=True)]
+        self._lay_out(values)
+        return values
+
+    def codings(self) -> list[Coding]:
+        """How each of the learned factors becomes columns."""
+        return [Coding.of(self._info, *pair) for pair in zip(self.factors, self._repeats_constant, strict=True)]
+
+    def recall(self, codings: list[Coding], names: list[str]) -> None:
+        """Fix the columns without data. The factors must have their levels already."""
+        for factor, coding in zip(self.factors, codings, strict=True):
+            factor.contrast = coding if coding.contrasts else None
+        self._repeats_constant = [coding.drops_first for coding in codings]
+        self._lay_out([np.zeros((1, coding.width)) for coding in codings])
+        if len(names) != len(self.names):
+            raise ValueError("The formula no longer gives the columns with which it was fitted.")
+        self.names = names
+
+    def _lay_out(self, values: list[Array]) -> None:
         # patsy is given terms that only look the values up.
         written_terms = {}
         for term in self._terms:
@@ -242,7 +263,7 @@ class Design:
             written_terms[patsy.Term(lookups)] = term
         self._info = self._plan_columns(list(written_terms), values)
 
-        self.names: list[str] = self._info.column_names
+        self.names = self._info.column_names
         if len(self.names) > limits.FORMULA_COLUMNS:
             raise ValueError(
                 f"The formula gives {len(self.names):,} columns, and the limit is {limits.FORMULA_COLUMNS:,}."
@@ -258,7 +279,6 @@ class Design:
                 raise ValueError(
                     f"The term {name} has only one level in the rows used, so it has no effect to estimate."
                 )
-        return values
 
     def _spans_a_constant(self, factor: Factor, value: Array) -> bool:
         """Whether a spline's columns sum to 1, which the terms without it already give. Its first is then left out."""

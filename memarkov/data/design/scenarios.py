@@ -129,6 +129,7 @@ def is_by_row(panel: Panel, index: pd.Index) -> bool:
 
 
 def _require_unit_index(panel: Panel, name: Hashable, index: pd.Index) -> None:
+    panel.require_data(f"at[{name!r}] by unit", "Give one value or a list by step, or pass the units to forecast().")
     if is_by_row(panel, index):
         raise ValueError(
             f"at[{name!r}] must be indexed by unit, not by row. To change each row's own value, give a function, "

@@ -3,18 +3,15 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
-import numpy as np
-import pandas as pd
-
-from memarkov.aliases import Array, UserData, UserValue
+from memarkov.aliases import UserData, UserValue
 from memarkov.arguments import require_panel
 from memarkov.base.model import AnyModel
 from memarkov.data.follow_up import read_followed_until
-from memarkov.data.new_data import read_alike
+from memarkov.data.new_data import Weighting, read_alike
+from memarkov.data.outline import Outline
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline, build_timeline
 from memarkov.data.weights import with_move_weights
-from memarkov.numerics.arrays import scramble
 
 
 def read_panel(model: AnyModel, data: UserData) -> Panel:
@@ -36,30 +33,21 @@ def read_panel(model: AnyModel, data: UserData) -> Panel:
 
 def _weighted_alike(fitted: Panel, panel: Panel) -> Panel:
     panel.require_units("backtest")
-    frequencies = None
-    # The frequencies of a panel from a Dask frame only count its equal units.
-    if fitted.frequencies is not None and fitted.has_units:
-        frequencies = _column_of(fitted.frequencies, fitted, panel, "counts or frequency weights")
-    weights = None
-    if fitted.sampling_weights is not None:
-        weights = _column_of(fitted.sampling_weights, fitted, panel, "sampling weights")
+    weighting = fitted.heading.weighting if isinstance(fitted, Outline) else Weighting.of(fitted)
+    frequencies = _column_of(weighting.frequencies, panel, "counts or frequency weights")
+    weights = _column_of(weighting.weights, panel, "sampling weights")
     if frequencies is not None or weights is not None:
         panel = panel.with_weights(frequencies, weights)
-    if fitted.move_weights is not None:
-        panel = with_move_weights(panel, fitted.move_weights.describe())
+    if weighting.moves is not None:
+        panel = with_move_weights(panel, weighting.moves)
     return panel
 
 
-def _column_of(values: Array, fitted: Panel, panel: Panel, kind: str) -> Hashable:
-    """The one column of both tables that holds the fitted units' `values`. A panel does not keep its name."""
-    covariates = fitted.covariates
-    rows = np.arange(len(values)) if covariates.per_unit else fitted.sequences.starts
-    found = []
-    for name, column in covariates.frame.items():
-        if name not in panel.covariates.frame.columns or not pd.api.types.is_numeric_dtype(column):
-            continue
-        if np.array_equal(covariates.lookup(column, rows).to_numpy(float, na_value=np.nan), values):
-            found.append(name)
+def _column_of(names: list[Hashable] | None, panel: Panel, kind: str) -> Hashable:
+    """The one column that this table has of those which held the fitted units' weights, or None without weights."""
+    if names is None:
+        return None
+    found = [name for name in names if name in panel.covariates.frame.columns]
     if len(found) != 1:
         raise ValueError(
             f"The fit has {kind}, and it is not clear which column of this table holds them. Read the table into a "
@@ -84,8 +72,4 @@ def is_fitted_panel(model: AnyModel, panel: Panel) -> bool:
     """Whether a panel has the fitted sequences, in whatever order."""
     if panel is model.panel:
         return True
-    return panel.nobs == model.nobs and _hash(panel) == _hash(model.panel)
-
-
-def _hash(panel: Panel) -> int:
-    return int((scramble(panel.sequences.keys) * panel.copies.astype(np.uint64)).sum())
+    return panel.nobs == model.nobs and panel.checksum == model.panel.checksum

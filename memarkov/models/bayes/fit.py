@@ -41,7 +41,7 @@ def fit_posterior(
         prior = NormalPrior()
     _check(model, prior)
     generator = reproducible(rng)
-    groups = Groups(model) if by_group else None
+    groups = Groups.of(model) if by_group else None
     model_prior = ModelPrior(model, groups, prior, empirical)
     targets = []
     for block in model.likelihood.parts:

@@ -5,12 +5,13 @@ import pandas as pd
 
 from memarkov import limits
 from memarkov.aliases import Array
-from memarkov.data.design.rows import row_keys
+from memarkov.data.design.rows import distinct_columns, row_keys
 from memarkov.data.frames import plain
 from memarkov.likelihood.layout import Layout, label_names
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.equations import Block, Equation
+from memarkov.models.regression.lessons import sample_of
 
 
 class Groups(Coefficients):
@@ -26,19 +27,26 @@ class Groups(Coefficients):
 
     by_group = True
 
-    def __init__(self, model: AnyRegression) -> None:
+    def __init__(self, model: AnyRegression, design: Array, layout: Layout) -> None:
+        super().__init__(layout)
+        self.design = design
+        self._keys = pd.Index(_keys(design))
+        self._n_per_group = _n_per_group(model)
+
+    @classmethod
+    def of(cls, model: AnyRegression) -> "Groups":
+        """The groups in a model's data."""
         rows = model.likelihood.rows
-        self._n_per_group = sum(len(block.entries) for block in model.blocks if block.moves)
+        n_per_group = _n_per_group(model)
         key_of_move = pd.Series(rows.spread(_keys(rows.design)))
         examples = np.flatnonzero(~key_of_move.duplicated())
-        _check_size(len(examples), self._n_per_group)
+        _check_size(len(examples), n_per_group)
 
         columns = model.likelihood.cases.columns
         values = {variable.label: column.iloc[examples].array for variable, column in columns.items()}
         covariates = pd.DataFrame(values, index=examples).sort_values(list(values))
-        self.design = rows.design[:, rows.row_of_each()[covariates.index]]
-        self._keys = pd.Index(_keys(self.design))
-        super().__init__(_repeated_layout(model.layout, self._n_per_group, _labels(covariates)))
+        design = rows.design[:, rows.row_of_each()[covariates.index]]
+        return cls(model, design, _repeated_layout(model.layout, n_per_group, _labels(covariates)))
 
     def __len__(self) -> int:
         return self.design.shape[1]
@@ -64,6 +72,18 @@ class Groups(Coefficients):
         entries_by_row = self.entries(block, self.locate(design))
         coefficients_by_row = equation.coefficients(x[..., entries_by_row])
         return np.einsum("...rkc,cr->...kr", coefficients_by_row, design)
+
+
+def n_lone_groups(model: AnyRegression) -> int:
+    """The number of groups whose moves are all one unit's."""
+    sample = sample_of(model.panel, model.likelihood.cases)
+    columns, units = sample.with_units(model.design.variables)
+    _, group = distinct_columns(columns, len(units))
+    return len(sample.lone_values(pd.Series(group), units))
+
+
+def _n_per_group(model: AnyRegression) -> int:
+    return sum(len(block.entries) for block in model.blocks if block.moves)
 
 
 def _keys(design: Array) -> Array:

@@ -10,9 +10,10 @@ import pandas as pd
 from memarkov.aliases import Advance, Array, Scenario, UserValue
 from memarkov.arguments import check_alpha, whole_number
 from memarkov.base.model import AnyModel
+from memarkov.data.design.lessons import Lessons
 from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import Layout
-from memarkov.models.bayes.groups import Groups
+from memarkov.models.bayes.groups import Groups, n_lone_groups
 from memarkov.models.regression.base import AnyRegression, RegressionModel
 from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.reports import RegressionReports, RegressionT
@@ -33,8 +34,20 @@ class _UnderPrior(RegressionReports[RegressionT]):
 
     def _coefficients_under(self, model: AnyRegression) -> Coefficients:
         # Only groups give the coordinates other names than the model has.
-        is_joint = self.layout.names == model.layout.names
-        return Coefficients(model.layout) if is_joint else Groups(model)
+        if self.layout.names == model.layout.names:
+            return Coefficients(model.layout)
+        if model.recalled is not None:
+            return Groups(model, model.recalled.arrays["groups"], self.layout)
+        return Groups.of(model)
+
+    def _lessons(self) -> Lessons:
+        lessons = super()._lessons()
+        if isinstance(self._coefficients, Groups):
+            lessons.arrays["groups"] = self._coefficients.design
+            n_lone = n_lone_groups(self.model)
+            if n_lone:
+                lessons.exposed.append(f"the covariates of {n_lone:,} of the posterior's groups")
+        return lessons
 
     @cached_property
     def _coefficients(self) -> Coefficients:

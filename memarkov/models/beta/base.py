@@ -22,6 +22,7 @@ _NOBODY = 1e-8
 class BetaModel(PanelModel[ResultsT]):
     """Each unit has its own matrix, whose rows are independent Dirichlet draws."""
 
+    works_without_data = True
     likelihood: BetaLikelihood
 
     def __init__(
@@ -34,7 +35,7 @@ class BetaModel(PanelModel[ResultsT]):
         gaps: str = "exact",
     ) -> None:
         super().__init__(panel, conditional=conditional, absorbing=absorbing, forbidden=forbidden, gaps=gaps)
-        if self.panel.max_length < 3:
+        if panel.has_data and self.panel.max_length < 3:
             raise ValueError("Dispersion shows only in sequences of three or more states. Use MarkovChain.")
         structure = self.structure
         check_size(int(structure.moves.sum()), "Merge rare states.")
@@ -49,8 +50,9 @@ class BetaModel(PanelModel[ResultsT]):
             rest[origin], dispersion[origin] = builder.simplex([f"1 - {name}", name])
         self.slots = BetaSlots(initial, matrix, dispersion, rest)
         self.set_layout(builder.build())
-        # A panel with too many ways to fill its gaps is refused now, and not by `fit`.
-        self.likelihood = self.likelihood_on(self.panel)
+        if panel.has_data:
+            # A panel with too many ways to fill its gaps is refused now, and not by `fit`.
+            self.likelihood = self.likelihood_on(self.panel)
 
     def likelihood_on(self, panel: Panel) -> BetaLikelihood:
         return BetaLikelihood(panel.sequences, self.structure.moves, self.slots)

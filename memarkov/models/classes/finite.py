@@ -10,9 +10,12 @@ from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.arguments import check_size, whole_number
 from memarkov.base.interface import ModelInterface, Nesting
 from memarkov.data.design.formulas import Design
+from memarkov.data.design.lessons import Lessons
 from memarkov.data.design.lookup import unit_columns
+from memarkov.data.design.samples import Sample
 from memarkov.data.design.scenarios import unit_scenario
 from memarkov.data.design.sources import column_names
+from memarkov.data.design.variables import Columns
 from memarkov.data.panel import Panel
 from memarkov.estimation.em import ClassObjective
 from memarkov.likelihood.completions import walks
@@ -40,16 +43,30 @@ class Membership:
     panel : Panel
     first_states : dict
         By code, the name of each first state that gets a column after the formula's.
+    recalled : Lessons or None
+        What the model had learned, if the panel's data were removed.
     """
 
-    def __init__(self, formula: Design, panel: Panel, first_states: dict[int, str]) -> None:
+    def __init__(self, formula: Design, panel: Panel, first_states: dict[int, str], recalled: Lessons | None) -> None:
         self.formula = formula
         self._panel = panel
         self._first_states = np.array(list(first_states), dtype=np.int64)
-        formula.learn(unit_columns(panel, formula.variables, "membership=", constant=True), panel.frequencies)
+        if recalled is None:
+            formula.learn(self._covariates(), panel.frequencies)
+        else:
+            recalled.formulas["membership"].teach(formula)
         self.columns = formula.names + [f"first[{name}]" for name in first_states.values()]
-        self._own = self._build(panel, None, panel.sequences.first)
-        check_rank(self._own[panel.unit_weights > 0].T, self.columns, "membership=")
+        self._own = None
+        if panel.has_data:
+            self._own = self._build(panel, None, panel.sequences.first)
+            check_rank(self._own[panel.unit_weights > 0].T, self.columns, "membership=")
+
+    def _covariates(self) -> Columns:
+        return unit_columns(self._panel, self.formula.variables, "membership=", constant=True)
+
+    def add_to(self, lessons: Lessons) -> None:
+        """Keep what the formula learned."""
+        lessons.add_formula("membership", self.formula, Sample.by_unit(self._panel, self._covariates()))
 
     def _build(self, panel: Panel, at: Scenario, first: Array) -> Array:
         columns = unit_scenario(panel, self.formula.variables, at or {}, "membership=", constant=True)
@@ -58,7 +75,7 @@ class Membership:
 
     def design(self, panel: Panel, at: Scenario, first: Array | None) -> Array:
         """(units, columns). `first` replaces the units' first states."""
-        if panel is self._panel and not at and first is None:
+        if self._own is not None and panel is self._panel and not at and first is None:
             return self._own
         return self._build(panel, at, panel.sequences.first if first is None else first)
 
@@ -93,6 +110,7 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
     results_class = MixtureResults
     formula_option = "membership"
     takes_sets = True
+    works_without_data = True
 
     def __init__(
         self,
@@ -133,10 +151,10 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         if membership is not None:
             formula = Design(membership, column_names(panel), namespace=namespace)
             self.options["namespace"] = formula.namespace
-            self.membership = Membership(formula, self.panel, self._first_state_columns())
+            self.membership = Membership(formula, self.panel, self._first_state_columns(), self.recalled)
             columns = self.membership.columns
         self._lay_out([ClassRules(label) for label in range(self.n_components)], self.shared_initial, columns)
-        if self.n_components > 1:
+        if self.n_components > 1 and panel.has_data:
             self._check_parameters()
             self._check_patterns()
 
@@ -180,6 +198,12 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
 
     def membership_design(self, panel: Panel, at: Scenario = None, first: Array | None = None) -> Array | None:
         return self.membership.design(panel, at, first) if self.membership else None
+
+    def lessons(self) -> Lessons:
+        lessons = super().lessons()
+        if self.membership:
+            self.membership.add_to(lessons)
+        return lessons
 
     def membership_terms(self) -> dict[str, slice]:
         return self.membership.formula.term_columns if self.membership else {}

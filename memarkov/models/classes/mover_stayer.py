@@ -36,6 +36,7 @@ class MoverStayer(SearchedMixture[MixtureResults["MoverStayer"]]):
 
     results_class = MixtureResults
     takes_sets = True
+    works_without_data = True
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class MoverStayer(SearchedMixture[MixtureResults["MoverStayer"]]):
             exact_entry=exact_entry,
             followed_until=followed_until,
         )
-        if self.timeline.panel.max_length < 3:
+        if panel.has_data and self.timeline.panel.max_length < 3:
             raise ValueError("Stayers can be told from movers only in sequences of three or more states.")
         moves = self.structure.moves
         n = len(panel.states)

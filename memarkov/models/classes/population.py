@@ -54,7 +54,7 @@ class ClassPopulation(ChainPopulation):
         return np.exp(self.model.slots.prior(design).logs(self.x))
 
     def joint(self) -> Array:
-        panel = self.model.panel
+        panel = self.model.panel.representatives
         design = self.model.membership_design(panel, self.at)
         if design is None:
             return super().joint()

@@ -1,43 +1,34 @@
-"""A regression's coordinates, likelihood and maximum."""
+"""A regression's likelihood and maximum."""
 
-from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-from memarkov.aliases import Array, Label, Scenario, UserValue
-from memarkov.arguments import check_size
+from memarkov.aliases import Array
 from memarkov.base.interface import Coverage, Refit
-from memarkov.base.model import PanelModel, Predicts, ResultsT
-from memarkov.data.design.factors import FORMAT_1
-from memarkov.data.design.formulas import Design, as_term_list
-from memarkov.data.design.lookup import unit_columns
-from memarkov.data.design.motion import Motion, Motions, Moving, check_advance
+from memarkov.base.model import Predicts, ResultsT
+from memarkov.data.design.lessons import Lessons
 from memarkov.data.design.moves import MoveRules
-from memarkov.data.design.scenarios import unit_scenario
-from memarkov.data.design.sources import column_names, map_timelines, read_transitions, table_columns
+from memarkov.data.design.samples import Sample
+from memarkov.data.design.sources import map_timelines, read_transitions
 from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
 from memarkov.estimation.search import Effort, joined
-from memarkov.likelihood.layout import ONE, LayoutBuilder, write
+from memarkov.likelihood.layout import Layout, write
 from memarkov.models.regression import checks
 from memarkov.models.regression.by_draw import moves_by_draw
 from memarkov.models.regression.cases import Cases, opening_origins, states_left
 from memarkov.models.regression.coefficients import FittedCoefficients
 from memarkov.models.regression.coupled import CoupledSolver
 from memarkov.models.regression.designs import ScenarioDesigns
-from memarkov.models.regression.equations import (
-    FIRST_STATE,
-    first_state_block,
-    nominal_blocks,
-    opening_blocks,
-    ordinal_blocks,
-)
+from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.evidence import add_sums, sums_over_draws
 from memarkov.models.regression.families import fitted_families
+from memarkov.models.regression.form import RegressionForm
+from memarkov.models.regression.lessons import add_moves, exposed_origins
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.observations import CovariateRows, observe, observe_moves
 from memarkov.models.regression.partitioned import PortableFit
@@ -52,116 +43,60 @@ from memarkov.report.alerts import warn
 from memarkov.variance.draws import Draws
 
 
-class RegressionModel(PanelModel[ResultsT]):
+class RegressionModel(RegressionForm[ResultsT]):
     """Transition probabilities through a link. Without gaps, the likelihood splits into concave blocks.
 
     Attributes
     ----------
-    design, initial_design : Design
-        The formulas for the moves, and for the first state if it has one.
-    blocks : list of Block
-    equations : dict
-        The block and equation of each origin that has a choice of destinations.
-    motions : Motions
-        How the covariates move, as learned from the fitted data.
-    rules : MoveRules
-        How the moves of any panel are read.
     solvers : list of BlockSolver
-        One for each of the likelihood's parts, under the panel's own weights.
+        One for each of the likelihood's parts, under the panel's own weights. There are none without the data.
     coefficients : FittedCoefficients
     """
 
-    formula_option = "formula"
-    takes_count_tables = True
-    takes_sets = True
-    takes_move_weights = True
-    gap_choices = ("exact", "pairs", "truncate")
     likelihood: RegressionLikelihood
 
-    def __init__(
-        self,
-        panel: Panel,
-        formula: str = "1",
-        *,
-        link: str = "logit",
-        reference: Label = None,
-        pooled: str | Sequence[str] | None = None,
-        nonproportional: str | Sequence[str] | None = None,
-        thresholds: str = "by_origin",
-        initial: str | None = None,
-        conditional: bool = False,
-        absorbing: Sequence[Label] | None = None,
-        forbidden: Sequence[tuple[Label, Label]] | None = None,
-        gaps: str = "exact",
-        exact_entry: Sequence[Label] | None = None,
-        followed_until: UserValue = None,
-        missing: str | None = None,
-        advance: Mapping[Hashable, float] | None = None,
-        namespace: Mapping[str, UserValue] | None = None,
-    ) -> None:
-        super().__init__(
-            panel,
-            conditional=conditional,
-            absorbing=absorbing,
-            forbidden=forbidden,
-            gaps=gaps,
-            exact_entry=exact_entry,
-            followed_until=followed_until,
-        )
-        checks.check_formula(self.panel, formula)
-        pooled = as_term_list(pooled)
-        nonproportional = as_term_list(nonproportional)
-        checks.check_link(self.panel, link, reference, thresholds, nonproportional)
-        if initial is not None and (self.conditional or len(panel.states) < 2):
-            raise ValueError("initial= models the first state, which a conditional fit takes as given.")
-        checks.check_gaps(gaps, missing, has_exact_entry=self.exact_entry is not None)
-        self.formula = formula
-        self.link = link
+    def _set_up(self) -> None:
+        layout = self._read() if self.recalled is None else self._recall(self.recalled)
+        n_unidentified = self.learn("unidentified", lambda: np.array(self._n_unidentified()))
+        self.set_layout(layout, len(layout.free) - int(n_unidentified))
+        self.coefficients = FittedCoefficients(layout, self.learn("null", self._null_directions))
 
-        columns = column_names(self.panel)
-        self.design = Design(formula, columns, pooled=pooled, nonproportional=nonproportional, namespace=namespace)
-        self.initial_design = Design(initial, columns, namespace=namespace) if initial else None
-        names_used = dict(self.design.namespace)
-        if self.initial_design:
-            names_used |= self.initial_design.namespace
-        self.options |= {
-            "formula": formula,
-            "link": link,
-            "reference": reference,
-            "pooled": pooled,
-            "nonproportional": nonproportional,
-            "thresholds": thresholds,
-            "initial": initial or None,
-            "missing": missing,
-            "advance": check_advance(advance, table_columns(self.panel, self.design.variables)),
-            "namespace": names_used,
-        }
-        self.order = checks.order_of(self.panel, self.design)
-
-        self.motions = Motions(self.timeline.panel, self.options["advance"], carries=missing == "previous")
-        self.rules = self._move_rules()
-
+    def _read(self) -> Layout:
+        """Learn from the data, and set up their likelihood."""
         cases, rows = self._learn()
-        layout = self._lay_out(opening_origins(cases)).build()
+        openings = self.learn("openings", lambda: np.array(opening_origins(cases), dtype=np.int64))
+        layout = self._lay_out(openings.tolist()).build()
         self.likelihood = self._observe(self.panel, cases, rows)
         self.solvers = self._solvers_with(self.panel.weights)
-        self.set_layout(layout, len(layout.free) - self._n_unidentified())
-        null = np.zeros((len(layout), 0))
+        return layout
+
+    def _recall(self, lessons: Lessons) -> Layout:
+        """Take up what was learned from data that have been removed."""
+        lessons.formulas["formula"].teach(self.design)
+        if self.initial_design:
+            lessons.formulas["initial"].teach(self.initial_design)
+        self.motions.adopt(lessons.motions)
+        self.solvers = []
+        return self._lay_out(lessons.arrays["openings"].tolist()).build()
+
+    def lessons(self) -> Lessons:
+        lessons = super().lessons()
+        cases = self.likelihood.cases
+        add_moves(lessons, self.panel, self.design, cases, self.motions)
+        if self.initial_design:
+            sample = Sample.by_unit(self.panel, self._first_columns(self.initial_design))
+            lessons.add_formula("initial", self.initial_design, sample)
+        lessons.exposed += exposed_origins(self.panel, cases, self.solvers)
+        return lessons
+
+    def _null_directions(self) -> Array:
+        """The directions (coordinates, directions) that move no predictor in the data."""
+        null = np.zeros((len(self.layout), 0))
         for solver in self.solvers:
-            own = np.zeros((len(layout), solver.n_null))
+            own = np.zeros((len(self.layout), solver.n_null))
             own[solver.block.entries] = solver.null
             null = np.hstack([null, own])
-        self.coefficients = FittedCoefficients(layout, null)
-
-    def _move_rules(self) -> MoveRules:
-        # A fit from a file of format 1 used only the pairs, and only the values in the table.
-        is_format_1 = FORMAT_1 in self.design.namespace
-        motions = None if is_format_1 else self.motions
-        if is_format_1 and self.panel.source is not None:
-            # Such a file does not say how the covariates of its Dask frame moved, so forecasts must be given them.
-            self.motions.adopt(dict.fromkeys(table_columns(self.panel, self.design.variables), Motion(Moving.FREE)))
-        sums_gaps = self.options["gaps"] != "pairs" and not is_format_1
-        return MoveRules(self.design.variables, self.order, self.structure.absorbing, sums_gaps, motions)
+        return null
 
     def _learn(self) -> tuple[Cases, CovariateRows]:
         """Read the moves, settle which origins have a row, and let the formulas learn from the data."""
@@ -174,8 +109,7 @@ class RegressionModel(PanelModel[ResultsT]):
         cases = Cases.of(panel, transitions, self.structure.moves)
         values = self.design.learn(cases.columns, cases.copies(panel))
         if self.initial_design:
-            columns = unit_columns(panel, self.initial_design.variables, "initial=", constant=False)
-            self.initial_design.learn(columns, panel.frequencies)
+            self.initial_design.learn(self._first_columns(self.initial_design), panel.frequencies)
         return cases, CovariateRows.of(self.design, values, len(cases))
 
     def _n_unidentified(self) -> int:
@@ -186,32 +120,11 @@ class RegressionModel(PanelModel[ResultsT]):
             return n_null + coupled.n_unidentified
         return n_null
 
-    def _lay_out(self, openings: list[int]) -> LayoutBuilder:
-        structure = self.structure
-        n = len(structure.states)
-        sets_of_slopes = n if self.link == "ordinal" else int(structure.moves.sum()) - n
-        n_by_threshold = n * (n - 2) * int((self.design.is_nonproportional & ~self.design.is_pooled).sum())
-        check_size(sets_of_slopes * len(self.design.names) + n_by_threshold, "Use fewer terms or states.")
-        builder = LayoutBuilder()
-        self.initial_slots = np.full(n, ONE)
-        self.blocks = []
-        if self.initial_design:
-            self.blocks.append(first_state_block(builder, structure, self.initial_design))
-        elif not self.conditional:
-            self.initial_slots = structure.initial_slots(builder)
-        self.blocks += opening_blocks(builder, structure, openings)
-        if self.link == "ordinal":
-            self.blocks += ordinal_blocks(builder, structure, self.design, self.options["thresholds"] == "shared")
-        else:
-            reference = self.options["reference"]
-            code = None if reference is None else structure.code(reference, "reference=")
-            self.blocks += nominal_blocks(builder, structure, self.design, self.link, code)
-        self.equations = {equation.origin: (block, equation) for block in self.blocks for equation in block.equations}
-        return builder
-
     @cached_property
     def designs(self) -> ScenarioDesigns:
         """The design rows of any scenario."""
+        if self.recalled is not None:
+            return ScenarioDesigns(StepFormula(self.design, self.panel, self.recalled.extents, self.order), None, None)
         cases = self.likelihood.cases
         return ScenarioDesigns(StepFormula(self.design, self.panel, cases.columns, self.order), cases, self.exposure)
 
@@ -219,13 +132,6 @@ class RegressionModel(PanelModel[ResultsT]):
     def exposure(self) -> Array | None:
         """The number of moves at risk at each of the likelihood's cases, or None if it is 1 at each."""
         return self.likelihood.exposure(self.panel.weights)
-
-    def first_rows(self, panel: Panel, at: Scenario = None) -> CovariateRows:
-        """Each unit's row of the formula for the first state."""
-        formula = self.initial_design
-        assert formula is not None
-        columns = unit_scenario(panel, formula.variables, at or {}, "initial=", constant=False)
-        return CovariateRows.of(formula, formula.evaluate(columns), len(panel.units))
 
     def _observe(self, panel: Panel, cases: Cases, rows: CovariateRows) -> RegressionLikelihood:
         n = len(panel.states)
@@ -270,22 +176,6 @@ class RegressionModel(PanelModel[ResultsT]):
         other.likelihood = self.likelihood_of(self.timeline, rules)
         other.solvers = other._solvers_with(self.panel.weights)  # noqa: SLF001
         return other
-
-    @property
-    def covariate_names(self) -> list[Hashable]:
-        variables = list(self.design.variables)
-        if self.initial_design:
-            variables += self.initial_design.variables
-        return list(dict.fromkeys(variable.name for variable in variables if variable.name != self.panel.state_name))
-
-    @property
-    def needs_units(self) -> bool:
-        return True
-
-    @property
-    def is_plain_chain(self) -> bool:
-        has_free_rows = not self.design.is_pooled.any() and self.options["thresholds"] != "shared"
-        return self.design.names == ["Intercept"] and has_free_rows and not self.covariate_names
 
     def coverage(self) -> Coverage:
         transitions = self.likelihood.transitions

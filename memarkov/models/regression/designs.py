@@ -13,6 +13,7 @@ from memarkov.data.design.rows import distinct_columns, select_rows
 from memarkov.data.design.scenarios import is_single, transformed
 from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.panel import Panel
+from memarkov.data.removed import left_out_of_at
 from memarkov.models.regression.cases import Cases
 from memarkov.models.regression.step_formula import StepFormula
 
@@ -54,6 +55,8 @@ def _once(memory: dict[bytes, object], key: Hashable, at: Scenario, build: Calla
 class ScenarioDesigns:
     """Designs do not depend on the parameters, and `derive` asks for them at many, so they are remembered.
 
+    There are no `cases` if the data were removed.
+
     Attributes
     ----------
     formula : StepFormula
@@ -61,7 +64,7 @@ class ScenarioDesigns:
         What a scenario can set for one step: the formula's covariates, and the length of the spell.
     """
 
-    def __init__(self, formula: StepFormula, cases: Cases, exposure: Array | None) -> None:
+    def __init__(self, formula: StepFormula, cases: Cases | None, exposure: Array | None) -> None:
         self.formula = formula
         self._cases = cases
         self._exposure = exposure
@@ -102,20 +105,20 @@ class ScenarioDesigns:
         """The moves that were observed from an origin, under a scenario."""
         given = at or {}
         cases = self._cases
-        sets_all = all(v.name in given and not callable(given[v.name]) for v in self.covariates)
+        averaged = [v.name for v in self.covariates if v.name not in given or callable(given[v.name])]
 
         def build() -> AtRisk:
-            moves = np.flatnonzero(cases.origin == origin)
-            weights = self._exposure
-            if sets_all:
+            if not averaged:
                 # Every move from every origin is then alike, so one will do.
-                moves = moves[:1]
-                weights = None
-            weights = np.ones(len(moves)) if weights is None else weights[moves]
+                return AtRisk(list(self.formula.by_history(self.under(given, {}, 1), 1).swapaxes(0, 1)), np.ones(1))
+            if cases is None:
+                raise left_out_of_at(list(dict.fromkeys(averaged)))
+            moves = np.flatnonzero(cases.origin == origin)
+            weights = np.ones(len(moves)) if self._exposure is None else self._exposure[moves]
             columns = select_rows({variable: cases.columns[variable] for variable in self.covariates}, moves)
             columns = self.under(given, columns, len(moves))
             example, index = distinct_columns(columns, len(moves))
             design = self.formula.by_history(select_rows(columns, example), len(example))
             return AtRisk(list(design.swapaxes(0, 1)), np.bincount(index, weights) / weights.sum())
 
-        return self.remember(("at risk", None if sets_all else origin), at, build)
+        return self.remember(("at risk", origin if averaged else None), at, build)

@@ -129,7 +129,7 @@ class RegressionPopulation(Population):
         if starters.history is not None:
             cells = starters.history * len(courses) + courses.index
             return np.bincount(cells, cohort.weights, self.n_histories * len(courses)).reshape(self.n_histories, -1)
-        first = self._first_states(self.model.panel)[starters.anchors.units]
+        first = self._first_states(self.model.panel.representatives)[starters.anchors.units]
         shares = np.asarray(sum_by(first, courses.index, len(courses), cohort.weights)).T
         for length in range(1, starters.lead + 1):
             rows = self.rows.openings(length)[..., None]

@@ -49,7 +49,7 @@ class Starters:
 
 
 def _everyone(model: AnyRegression, elapsed: int) -> Anchors:
-    panel = model.timeline.panel
+    panel = model.timeline.panel if model.panel.has_data else model.panel.representatives
     units = np.flatnonzero(panel.unit_weights > 0)
     return Anchors(panel, units, np.full(len(units), elapsed))
 
@@ -65,6 +65,7 @@ def from_entry(model: AnyRegression) -> Starters:
     lead = model.order - 1
     if not lead or model.rules.sums_gaps:
         return Starters(anchors, lead=lead)
+    model.panel.require_data("starting from the openings that were observed", "Give start=.")
     history = anchors.panel.sequences.histories_at(anchors.units, anchors.elapsed + lead, model.order)
     if (history < 0).all():
         raise ValueError(f"No unit opens with the {model.order} successive states that the formula needs. Give start=.")
@@ -94,6 +95,7 @@ def standardised(model: AnyRegression, plan: Plan) -> Starters | None:
     if clock is None:
         return None
     name, wanted, size = clock
+    model.panel.require_data(f"finding who was observed at {name} = {wanted:g}", "Give start=, a state or shares.")
     panel = model.timeline.panel
     if not is_time(panel, name):
         panel.require_units(f"Without start=, finding who was observed at {name} = {wanted:g}")
@@ -202,7 +204,7 @@ def steps_before(fitted: Panel, panel: Panel, needed: Array) -> Array:
     if fitted.clock is None or panel.clock is None:
         return before
     is_known = np.zeros(len(before), dtype=bool)
-    if fitted.has_units and fitted.units.is_unique:
+    if fitted.has_data and fitted.has_units and fitted.units.is_unique:
         place = fitted.units.get_indexer(panel.units)
         steps = np.round((panel.entry - fitted.entry[place]) / fitted.step).astype(np.int64)
         is_known = (place >= 0) & (steps >= 0)
@@ -211,7 +213,9 @@ def steps_before(fitted: Panel, panel: Panel, needed: Array) -> Array:
         if (is_known & (state >= 0) & (state != panel.sequences.first)).any():
             is_known[:] = False
         before[is_known] = steps[is_known]
-    is_doubtful = ~is_known & (panel.reach == 1) & (panel.entry > fitted.entry.min())
+    # Without the data, that beginning is NaN unless all the units shared it.
+    is_at_beginning = panel.entry <= fitted.representatives.entry.min()
+    is_doubtful = ~is_known & (panel.reach == 1) & ~is_at_beginning
     unknown = needed[is_doubtful[needed]]
     if len(unknown):
         raise ValueError(

@@ -3,7 +3,7 @@
 Saving goes down this list, and loading comes back up.
 
 - `recipe` cuts the panel and the options down to what the fit uses.
-- `snapshots`, `panels` and `namespace` turn live objects into the records that `records` defines.
+- `snapshots`, `panels`, `outlines` and `namespace` turn live objects into the records that `records` defines.
 - `encoding` turns those into JSON and arrays.
 - `files` writes the archive.
 

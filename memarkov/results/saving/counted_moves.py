@@ -8,7 +8,7 @@ import pandas as pd
 from memarkov.data.design.motion import Motion, Moving
 from memarkov.data.design.transitions import Counting, Gaps, Losses, Transitions
 from memarkov.data.design.variables import Columns, Variable
-from memarkov.results.saving.records import (
+from memarkov.results.saving.data_records import (
     CountedMovesRecord,
     CountingRecord,
     FilledRecord,
@@ -36,7 +36,7 @@ def counted_moves_record(moves: object) -> CountedMovesRecord | None:
         origin=moves.origin,
         destination=moves.destination,
         counts=moves.counts,
-        variables=_variable_records(moves.columns),
+        variables=variable_records(moves.columns),
         left_out=moves.left_out,
         openings=_openings_record(moves.openings),
         gaps=_gaps_record(moves.gaps),
@@ -56,7 +56,7 @@ def counted_moves_from(record: CountedMovesRecord | None) -> Transitions | None:
         origin=record["origin"],
         destination=record["destination"],
         counts=record["counts"],
-        columns=_columns_from(record["variables"]),
+        columns=columns_from(record["variables"]),
         left_out=record["left_out"],
         openings=_openings_from(record["openings"]),
         gaps=_gaps_from(record["gaps"]),
@@ -65,11 +65,13 @@ def counted_moves_from(record: CountedMovesRecord | None) -> Transitions | None:
     )
 
 
-def _variable_records(columns: Columns) -> list[VariableRecord]:
+def variable_records(columns: Columns) -> list[VariableRecord]:
+    """The records of some columns."""
     return [VariableRecord(name=name, lag=lag, values=column) for (name, lag), column in columns.items()]
 
 
-def _columns_from(records: list[VariableRecord]) -> dict[Variable, pd.Series]:
+def columns_from(records: list[VariableRecord]) -> dict[Variable, pd.Series]:
+    """The columns of some records."""
     return {Variable(name=record["name"], lag=record["lag"]): record["values"] for record in records}
 
 
@@ -95,7 +97,7 @@ def _gaps_record(gaps: Gaps | None) -> GapsRecord | None:
         bounds=gaps.bounds,
         symbols=gaps.symbols,
         sets=gaps.sets,
-        variables=_variable_records(gaps.columns),
+        variables=variable_records(gaps.columns),
     )
 
 
@@ -109,24 +111,25 @@ def _gaps_from(record: GapsRecord | None) -> Gaps | None:
         bounds=record["bounds"],
         symbols=record["symbols"],
         sets=record["sets"],
-        columns=_columns_from(record["variables"]),
+        columns=columns_from(record["variables"]),
     )
 
 
 def _counting_record(counting: Counting | None) -> CountingRecord | None:
     if counting is None:
         return None
-    motions = [_motion_record(name, motion) for name, motion in counting.motions.items()]
+    motions = [motion_record(name, motion) for name, motion in counting.motions.items()]
     return CountingRecord(motions=motions, conditions=counting.conditions)
 
 
 def _counting_from(record: CountingRecord | None) -> Counting | None:
     if record is None:
         return None
-    return Counting({saved["name"]: _motion_from(saved) for saved in record["motions"]}, record["conditions"])
+    return Counting({saved["name"]: motion_from(saved) for saved in record["motions"]}, record["conditions"])
 
 
-def _motion_record(name: Hashable, motion: Motion) -> MotionRecord:
+def motion_record(name: Hashable, motion: Motion) -> MotionRecord:
+    """The record of how a covariate moves."""
     record = MotionRecord(name=name, kind=_KIND_NAMES[motion.kind], rate=motion.rate, ticks=None, values=None)
     if motion.rises:
         record["kind"] = "rising"
@@ -141,7 +144,8 @@ def _motion_record(name: Hashable, motion: Motion) -> MotionRecord:
     return record
 
 
-def _motion_from(record: MotionRecord) -> Motion:
+def motion_from(record: MotionRecord) -> Motion:
+    """The motion of a record."""
     if record["kind"] == "rising":
         return Motion(Moving.FREE, rises=True)
     by_time = record["values"]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from memarkov.aliases import Array, UserValue
 from memarkov.data.design.factors import FORMAT_1
-from memarkov.results.saving import records
+from memarkov.results.saving import data_records, model_records, records
 from memarkov.results.saving.encoding import Json, decode
 from memarkov.results.saving.namespace import MODULES
 from memarkov.results.saving.term_names import names_a_group, terms_from_names
@@ -162,7 +162,7 @@ def _prior(old: Old) -> records.PriorRecord:
 # The model.
 
 
-def _recipe(old: Old | None, is_regression: bool) -> records.RecipeRecord | None:
+def _recipe(old: Old | None, is_regression: bool) -> model_records.RecipeRecord | None:
     """The panel and options from which today's code builds the model that was saved."""
     if old is None:
         return None
@@ -175,19 +175,19 @@ def _recipe(old: Old | None, is_regression: bool) -> records.RecipeRecord | None
     panel = _panel(old["panel"])
     names = options.pop("namespace", None)
     if names is None:
-        return records.RecipeRecord(panel=panel, options=options, namespace=None)
+        return model_records.RecipeRecord(panel=panel, options=options, namespace=None)
     panel["covariates"]["frame"] = _without_blank_levels(panel["covariates"]["frame"])
-    return records.RecipeRecord(panel=panel, options=options, namespace=_namespace(names))
+    return model_records.RecipeRecord(panel=panel, options=options, namespace=_namespace(names))
 
 
-def _namespace(entries: Old) -> records.NamespaceRecord:
+def _namespace(entries: Old) -> model_records.NamespaceRecord:
     """An entry was ("value", constant) or ("import", module, member).
 
     A formula of version 1 may hold `x ^ 2` or `(1 | g)`, which were Python's operators. In it `scale` was patsy's
     even if the user had another, and `g.map({...})` on text gave dummies. A marker among the constants asks for that
     reading, and is saved again with the fit.
     """
-    record = records.NamespaceRecord(constants={FORMAT_1: True}, library={})
+    record = model_records.NamespaceRecord(constants={FORMAT_1: True}, library={})
     for name, (kind, *content) in entries.items():
         if kind == "value":
             (record["constants"][name],) = content
@@ -196,18 +196,18 @@ def _namespace(entries: Old) -> records.NamespaceRecord:
     return record
 
 
-def _public_home(module: str, member: str | None) -> records.LibraryRecord:
+def _public_home(module: str, member: str | None) -> model_records.LibraryRecord:
     """Version 1 named the private module that defines a function. Version 2 names the public one above it."""
     while member is not None and module not in MODULES and "." in module:
         module, _, _ = module.rpartition(".")
-    return records.LibraryRecord(module=module, member=member)
+    return model_records.LibraryRecord(module=module, member=member)
 
 
 # The data.
 
 
-def _panel(old: Old) -> records.PanelRecord:
-    return records.PanelRecord(
+def _panel(old: Old) -> data_records.PanelRecord:
+    return data_records.PanelRecord(
         sequences=old["sequences"],
         states=old["states"],
         # Version 1 took any order of the states as meant.
@@ -231,7 +231,7 @@ def _panel(old: Old) -> records.PanelRecord:
     )
 
 
-def _covariates(panel: Old) -> records.CovariatesRecord:
+def _covariates(panel: Old) -> data_records.CovariatesRecord:
     """In version 1 `duration` could only be a column. A panel from a Dask frame now says so by a blank one."""
     covariates = panel["covariates"] | {"later": None}
     source = panel["source"]
@@ -241,7 +241,7 @@ def _covariates(panel: Old) -> records.CovariatesRecord:
     return covariates
 
 
-def _clock(old: Old | None, entry: Array) -> records.ClockRecord | None:
+def _clock(old: Old | None, entry: Array) -> data_records.ClockRecord | None:
     """Version 1 read times with a zone in UTC, unless all had one time of day. New data must be read so too."""
     if old is None:
         return None
@@ -250,18 +250,18 @@ def _clock(old: Old | None, entry: Array) -> records.ClockRecord | None:
         steps_are_days = old["step"] is None or old["step"] % _MICROSECONDS_A_DAY == 0
         has_one_time_of_day = np.ptp(entry % _MICROSECONDS_A_DAY) == 0
         utc = not (steps_are_days and has_one_time_of_day)
-    return records.ClockRecord(
+    return data_records.ClockRecord(
         kind=old["kind"], step=old["step"], detail=old["detail"], zone=None, utc=utc, periods=None
     )
 
 
-def _counted_moves(old: Old | None) -> records.CountedMovesRecord | None:
+def _counted_moves(old: Old | None) -> data_records.CountedMovesRecord | None:
     if old is None:
         return None
     variables = [
-        records.VariableRecord(name=name, lag=lag, values=column) for (name, lag), column in old["columns"].items()
+        data_records.VariableRecord(name=name, lag=lag, values=column) for (name, lag), column in old["columns"].items()
     ]
-    return records.CountedMovesRecord(
+    return data_records.CountedMovesRecord(
         origin=old["origin"],
         destination=old["destination"],
         counts=old["counts"],

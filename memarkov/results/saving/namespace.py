@@ -12,7 +12,7 @@ from scipy import integrate, interpolate, linalg, ndimage, optimize, special, st
 
 from memarkov.aliases import UserValue
 from memarkov.results.saving.encoding import encode
-from memarkov.results.saving.records import LibraryRecord, NamespaceRecord
+from memarkov.results.saving.model_records import LibraryRecord, NamespaceRecord
 
 # A file chooses among these, so that opening it imports nothing. statsmodels loads them all in any case.
 _NUMPY = (np, np.linalg, np.ma, np.polynomial)

@@ -9,7 +9,7 @@ from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
 from memarkov.data.sequences import Sequences
 from memarkov.results.saving.counted_moves import counted_moves_from, counted_moves_record
-from memarkov.results.saving.records import (
+from memarkov.results.saving.data_records import (
     CensoredRecord,
     ClockRecord,
     CovariatesRecord,
@@ -33,7 +33,7 @@ def panel_record(panel: Panel) -> PanelRecord:
         has_units=panel.has_units,
         is_count_table=panel.is_count_table,
         entry=panel.entry,
-        clock=_clock_record(panel.clock),
+        clock=clock_record(panel.clock),
         state_name=panel.state_name,
         unit_name=panel.unit_name,
         time_name=panel.time_name,
@@ -43,7 +43,7 @@ def panel_record(panel: Panel) -> PanelRecord:
         move_weights=_move_weights_record(panel.move_weights),
         covariates=_covariates_record(panel.covariates),
         counted_moves=counted_moves_record(panel.source),
-        reading=_reading_record(panel.reading),
+        reading=reading_record(panel.reading),
         left_out=panel.left_out,
     )
 
@@ -58,7 +58,7 @@ def panel_from(record: PanelRecord) -> Panel:
         has_units=record["has_units"],
         is_count_table=record["is_count_table"],
         entry=record["entry"],
-        clock=_clock_from(record["clock"]),
+        clock=clock_from(record["clock"]),
         state_name=record["state_name"],
         unit_name=record["unit_name"],
         time_name=record["time_name"],
@@ -68,7 +68,7 @@ def panel_from(record: PanelRecord) -> Panel:
         move_weights=_move_weights_from(record["move_weights"]),
         covariates=_covariates_from(record["covariates"]),
         source=counted_moves_from(record["counted_moves"]),
-        reading=_reading_from(record["reading"]),
+        reading=reading_from(record["reading"]),
         left_out=record["left_out"],
     )
 
@@ -113,7 +113,8 @@ def _move_weights_from(record: MoveWeightsRecord | None) -> MoveWeights | None:
     return MoveWeights(column=record["column"], is_lagged=record["is_lagged"], values=record["values"])
 
 
-def _clock_record(clock: Clock | None) -> ClockRecord | None:
+def clock_record(clock: Clock | None) -> ClockRecord | None:
+    """The record of a clock."""
     if clock is None:
         return None
     periods = None
@@ -125,7 +126,8 @@ def _clock_record(clock: Clock | None) -> ClockRecord | None:
     )
 
 
-def _clock_from(record: ClockRecord | None) -> Clock | None:
+def clock_from(record: ClockRecord | None) -> Clock | None:
+    """The clock of a record."""
     if record is None:
         return None
     periods = None
@@ -165,7 +167,8 @@ def _covariates_from(record: CovariatesRecord) -> Covariates:
     )
 
 
-def _reading_record(reading: Reading | None) -> ReadingRecord | None:
+def reading_record(reading: Reading | None) -> ReadingRecord | None:
+    """The record of how a table was read."""
     if reading is None:
         return None
     record = _layout_record(reading)
@@ -198,7 +201,8 @@ def _layout_record(reading: Reading) -> ReadingRecord:
             return ReadingRecord(layout="sequences")
 
 
-def _reading_from(record: ReadingRecord | None) -> Reading | None:
+def reading_from(record: ReadingRecord | None) -> Reading | None:
+    """The reading of a record."""
     if record is None:
         return None
     reading = _layout_from(record)

@@ -40,11 +40,16 @@ def saved_recipe(recipe: Recipe, gives_the_fit: Callable[[Recipe], bool]) -> Rec
         # A formula can read a label that no row has, as `grade >= "C"` and `grade.cat.codes` do.
         if gives_the_fit(replace(recipe, panel=reduced)):
             panel = reduced
+    return with_names_used(replace(recipe, panel=panel))
+
+
+def with_names_used(recipe: Recipe) -> Recipe:
+    """A recipe whose namespace has only what its formulas read."""
     options = dict(recipe.options)
     if options.get("namespace") is not None:
         formulas = " ".join(option for option in options.values() if isinstance(option, str))
         options["namespace"] = names_used(options["namespace"], formulas)
-    return Recipe(panel, options)
+    return Recipe(recipe.panel, options)
 
 
 def with_names(saved: Recipe, namespace: Mapping[str, UserValue]) -> Recipe:
@@ -52,7 +57,7 @@ def with_names(saved: Recipe, namespace: Mapping[str, UserValue]) -> Recipe:
     options = dict(saved.options)
     if options.get("namespace") is not None:
         options["namespace"] = options["namespace"] | dict(namespace)
-    if isinstance(options.get("followed_until"), pd.Series):
+    if isinstance(options.get("followed_until"), pd.Series) and saved.panel.has_data:
         # A file keeps no index with a column, and these times are in the order of the units.
         options["followed_until"] = options["followed_until"].set_axis(saved.panel.units)
     return Recipe(saved.panel, options)

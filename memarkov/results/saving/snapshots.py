@@ -4,12 +4,17 @@ from typing import Literal, cast
 
 import pandas as pd
 
+from memarkov.aliases import UserValue
+from memarkov.data.outline import Outline
 from memarkov.likelihood.layout import Layout
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.noise import Noise
 from memarkov.results.findings import Details, Facts, Fingerprint, Maximum, Posterior, PriorChoice, Recipe, Snapshot
+from memarkov.results.saving.encoding import encode
+from memarkov.results.saving.model_records import NamespaceRecord, OutlineRecord, RecipeRecord
 from memarkov.results.saving.namespace import namespace_from, namespace_record
+from memarkov.results.saving.outlines import heading_from, heading_record, lessons_from, lessons_record
 from memarkov.results.saving.panels import panel_from, panel_record
 from memarkov.results.saving.records import (
     CovarianceRecord,
@@ -24,7 +29,6 @@ from memarkov.results.saving.records import (
     OptimumRecord,
     PosteriorRecord,
     PriorRecord,
-    RecipeRecord,
     ResultsRecord,
     ScalesRecord,
     SummaryRecord,
@@ -35,7 +39,7 @@ from memarkov.variance.draws import ErrorModel
 
 def results_record(snapshot: Snapshot) -> ResultsRecord:
     """The record of a snapshot."""
-    return ResultsRecord(
+    record = ResultsRecord(
         kind=snapshot.kind,
         point=snapshot.point,
         layout=_layout_record(snapshot.layout),
@@ -45,8 +49,24 @@ def results_record(snapshot: Snapshot) -> ResultsRecord:
         summary=_summary_record(snapshot.details),
         maximum=_maximum_record(snapshot.maximum),
         posterior=_posterior_record(snapshot.posterior),
-        recipe=_recipe_record(snapshot.recipe),
+        recipe=None,
     )
+    recipe = snapshot.recipe
+    if recipe is not None and recipe.panel.has_data:
+        record["recipe"] = _recipe_record(recipe)
+    elif recipe is not None:
+        record["outline"] = _outline_record(recipe)
+    if snapshot.refusal is not None:
+        record["refusal"] = snapshot.refusal
+    return record
+
+
+def check_can_save(recipe: Recipe) -> None:
+    """Refuse a recipe without data that holds a label or an option for which the format has no tag."""
+    try:
+        encode(_outline_record(recipe), [])
+    except TypeError as error:
+        raise ValueError("The model has a label or an option that no file can hold. Use text or numbers.") from error
 
 
 def snapshot_from(record: ResultsRecord) -> Snapshot:
@@ -61,7 +81,8 @@ def snapshot_from(record: ResultsRecord) -> Snapshot:
         details=_details_from(record["summary"]),
         maximum=_maximum_from(record["maximum"]),
         posterior=_posterior_from(record["posterior"]),
-        recipe=_recipe_from(record["recipe"]),
+        recipe=_outline_from(record["outline"]) if "outline" in record else _recipe_from(record["recipe"]),
+        refusal=record.get("refusal"),
     )
 
 
@@ -125,25 +146,45 @@ def _details_from(record: SummaryRecord) -> Details:
     )
 
 
-def _recipe_record(recipe: Recipe | None) -> RecipeRecord | None:
-    if recipe is None:
-        return None
+def _options_records(recipe: Recipe) -> tuple[dict[str, UserValue], NamespaceRecord | None]:
     options = dict(recipe.options)
     namespace = options.pop("namespace", None)
-    return RecipeRecord(
-        panel=panel_record(recipe.panel),
-        options=options,
-        namespace=None if namespace is None else namespace_record(namespace),
-    )
+    return options, None if namespace is None else namespace_record(namespace)
+
+
+def _options_from(record: RecipeRecord | OutlineRecord) -> dict[str, UserValue]:
+    options = dict(record["options"])
+    if record["namespace"] is not None:
+        options["namespace"] = namespace_from(record["namespace"])
+    return options
+
+
+def _recipe_record(recipe: Recipe) -> RecipeRecord:
+    options, namespace = _options_records(recipe)
+    return RecipeRecord(panel=panel_record(recipe.panel), options=options, namespace=namespace)
 
 
 def _recipe_from(record: RecipeRecord | None) -> Recipe | None:
     if record is None:
         return None
-    options = dict(record["options"])
-    if record["namespace"] is not None:
-        options["namespace"] = namespace_from(record["namespace"])
-    return Recipe(panel=panel_from(record["panel"]), options=options)
+    return Recipe(panel=panel_from(record["panel"]), options=_options_from(record))
+
+
+def _outline_record(recipe: Recipe) -> OutlineRecord:
+    outline = recipe.panel
+    assert isinstance(outline, Outline)
+    options, namespace = _options_records(recipe)
+    return OutlineRecord(
+        heading=heading_record(outline.heading),
+        lessons=lessons_record(outline.lessons),
+        options=options,
+        namespace=namespace,
+    )
+
+
+def _outline_from(record: OutlineRecord) -> Recipe:
+    outline = Outline(heading_from(record["heading"]), lessons_from(record["lessons"]))
+    return Recipe(panel=outline, options=_options_from(record))
 
 
 # Likelihood fits.

@@ -12,6 +12,7 @@ import memarkov as mm
 from tests.support import long_frame, long_panel, mixed_rows, with_gaps
 
 FOLDER = Path(__file__).parent
+SCENARIOS = {"no_data": {"x": 0.3, "z": 1, "g": "a", "era": 1, "t": 3}}
 
 
 def fits():
@@ -44,6 +45,14 @@ def fits():
     object.__setattr__(posterior._posterior, "draws", posterior._posterior.draws[:20])
     yield "posterior", posterior
     yield "plug_in", posterior.plug_in()
+    formula = "center(x) + np.sqrt(z) + I(g == 'a'):C(era, Sum) + sqrt(t)"
+    eras = frame.assign(era=1 * (frame["t"] > 2), g=frame["g"].astype("category"))
+    bare = mm.RegressionTPM(long_panel(eras), formula, namespace={"sqrt": np.sqrt}).fit()
+    bare.remove_data()
+    yield "no_data", bare
+    bare = mm.SaturatedME(long_panel(frame)).fit()
+    bare.remove_data()
+    yield "no_model", bare
     yield "from_version_1", mm.load(FOLDER.parent / "format_1_formulas" / "operators.npz")
 
 
@@ -52,11 +61,8 @@ if __name__ == "__main__":
     lines = []
     for name, fit in fits():
         fit.save(FOLDER / f"{name}.npz")
-        numbers = {
-            "params": fit.params.to_dict(),
-            "bse": fit.bse.tolist(),
-            "llf": fit.llf,
-            "matrix": fit.transition_matrix().to_numpy().tolist(),
-        }
+        numbers = {"params": fit.params.to_dict(), "bse": fit.bse.tolist(), "llf": fit.llf}
+        if name != "no_model":
+            numbers["matrix"] = fit.transition_matrix(SCENARIOS.get(name)).to_numpy().tolist()
         lines.append(f'"{name}": {json.dumps(numbers)}')
     (FOLDER / "values.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
