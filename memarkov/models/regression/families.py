@@ -1,7 +1,7 @@
 """A fitted regression in the form that its robust errors need: plain arrays, which can be sent to a worker.
 
-The directions are the columns of a root of the model's own covariance. Each moves one block only, or the shares of
-the first state. The directions that move the same one make a family, as in `Evidence`.
+The directions are the columns of a root of the model's own covariance. Each moves one of the likelihood's parts, or
+the shares of the first state. The directions that move the same one make a family, as in `Evidence`.
 """
 
 from dataclasses import dataclass
