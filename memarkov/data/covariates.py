@@ -30,7 +30,7 @@ class Covariates:
         Whether the units' rows were mixed, and the ids not in ascending order. An array with a value for each unit
         could then be in either of two orders.
     later : Marks or None
-        The rows of a long table that come after their unit's last state.
+        The rows of a long table that come before their unit's first state, or after its last.
     """
 
     frame: pd.DataFrame
@@ -53,6 +53,13 @@ class Covariates:
         later = None if self.later is None else self.later.take(units, lengths)
         return replace(self, rows=rows, rank=rank, later=later)
 
+    @property
+    def earlier(self) -> Marks | None:
+        """The rows that come before their unit's first state."""
+        if self.later is None:
+            return None
+        return self.later.where(self.later.elapsed < 0)
+
     def lookup(self, column: pd.Series, index: Array) -> pd.Series:
         """A column's values at some units or positions.
 
@@ -66,13 +73,7 @@ class Covariates:
         -------
         Series (n,)
         """
-        rows = self.rows_at(index)
-        values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-        if rows.min(initial=0) >= 0:
-            return pd.Series(values.take(rows), copy=False, dtype=values.dtype)
-        # Filling may change the dtype, as from integers to floats.
-        taken = pd.api.extensions.take(values, rows, allow_fill=True)
-        return pd.Series(taken, copy=False, dtype=taken.dtype)
+        return take_rows(column, self.rows_at(index))
 
     def rows_at(self, index: Array) -> Array:
         """The frame's rows for some units or positions, as in `lookup`."""
@@ -82,3 +83,13 @@ class Covariates:
         if index.min(initial=0) < 0:
             rows[index < 0] = -1
         return rows
+
+
+def take_rows(column: pd.Series, rows: Array) -> pd.Series:
+    """Some rows of a column, numbered from zero. Row -1 gives a missing value."""
+    values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+    if rows.min(initial=0) >= 0:
+        return pd.Series(values.take(rows), copy=False, dtype=values.dtype)
+    # Filling may change the dtype, as from integers to floats.
+    taken = pd.api.extensions.take(values, rows, allow_fill=True)
+    return pd.Series(taken, copy=False, dtype=taken.dtype)

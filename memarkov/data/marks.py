@@ -17,7 +17,7 @@ class Marks:
     units : int array (marks,)
         Positions among the panel's units.
     elapsed : int array (marks,)
-        The steps since the unit's first state. They may lie past the end of its sequence.
+        The steps since the unit's first state. They may lie before or after its sequence.
     values : int array (marks,)
     """
 
@@ -54,11 +54,14 @@ class Marks:
 
     def at(self, units: Array, elapsed: Array) -> Array:
         """The value at each of some steps, or -1 where there is no mark."""
-        span = max(self.elapsed.max(), elapsed.max(initial=0)) + 1
+        places = self.last_up_to(units, elapsed)
+        return np.where((self.units[places] == units) & (self.elapsed[places] == elapsed), self.values[places], -1)
+
+    def last_up_to(self, units: Array, elapsed: Array) -> Array:
+        """The place of the last mark up to each of some steps, which may be an earlier unit's, or -1 if none is."""
+        span = max(self.elapsed.max(), elapsed.max(initial=0)) - min(self.elapsed.min(), elapsed.min(initial=0)) + 1
         keys = self.units.astype(np.int64) * span + self.elapsed
-        wanted = units.astype(np.int64) * span + elapsed
-        places = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
-        return np.where(keys[places] == wanted, self.values[places], -1)
+        return np.searchsorted(keys, units.astype(np.int64) * span + elapsed, side="right") - 1
 
     def reach(self, lengths: Array) -> Array:
         """The units' `lengths`, raised to take in their last marks."""

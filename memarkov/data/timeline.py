@@ -263,7 +263,7 @@ def lengthened(panel: Panel, lengths: Array) -> Panel:
     covariates = panel.covariates
     if not covariates.per_unit:
         rows = panel.rows_at(longer.owners(), longer.elapsed())
-        covariates = replace(covariates, rows=rows, later=None)
+        covariates = replace(covariates, rows=rows, later=covariates.earlier)
     move_weights = panel.move_weights
     if move_weights is not None:
         values = np.repeat(np.nan_to_num(move_weights.last(sequences)), lengths)
@@ -282,7 +282,9 @@ def shortened(panel: Panel) -> Panel:
     covariates = cut.covariates
     if not covariates.per_unit:
         rows = Marks(owners, elapsed, panel.rows_at(owners, elapsed))
-        covariates = replace(covariates, later=rows.where((elapsed >= lengths[owners]) & (rows.values >= 0)))
+        parts = [covariates.earlier, rows.where((elapsed >= lengths[owners]) & (rows.values >= 0))]
+        found = [part for part in parts if part is not None]
+        covariates = replace(covariates, later=Marks.joined(found) if found else None)
     return replace(cut, covariates=covariates, censored=panel.censored)
 
 

@@ -1,5 +1,7 @@
 """Covariates in gaps and in blank cells: what is filled in, what is left out, and what is refused."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -313,3 +315,19 @@ def test_fits_that_fill_a_covariate_differently_are_not_nested():
 def test_a_formula_cannot_replace_blanks():
     with pytest.raises(ValueError, match="as a column first"):
         fit("np.nan_to_num(free)", VISITS)
+
+
+@pytest.mark.parametrize("options", [{}, {"exact_entry": [1], "followed_until": 10}])
+def test_a_row_before_the_first_state_lends_its_covariates(options):
+    whole = VISITS.assign(y=VISITS.groupby("id")["y"].cummax()) if options else VISITS
+    screening = whole.drop_duplicates("id").assign(y=np.nan, t=lambda d: d["t"] - 2, age=lambda d: d["age"] - 2)
+    frame = pd.concat([screening, whole.assign(number=np.nan, age=np.nan)])
+    options = options | {"advance": {"age": 1}}
+    results = fit("number + age", frame, **options)
+    assert results.llf == pytest.approx(fit("number + age", whole, **options).llf)
+    assert_allclose(pickle.loads(pickle.dumps(results)).logpmf(), results.logpmf())
+
+
+@pytest.mark.parametrize("age", [WHOLE["age"].astype("uint64"), (WHOLE["age"] / 12).round(3)])
+def test_unsigned_and_rounded_ages_are_clocks(age):
+    assert fit("age", WHOLE.assign(age=age).dropna()).llf == pytest.approx(fit("age", WHOLE).llf, abs=0.01)

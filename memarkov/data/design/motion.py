@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.covariates import take_rows
 from memarkov.data.design.lookup import tidy
 from memarkov.data.frames import get_column
+from memarkov.data.marks import Marks
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import distinct
 from memarkov.report.text import listing
 
-# A clock may be off by this share of its values, which covers single precision.
-_CLOCK_ROUNDING = 1e-6
-# But it may not be off by more than this share of one step's rise.
-_CLOCK_SLACK = 0.01
+# A clock may be off by this share of one step's rise, which covers single precision, and months as rounded years.
+_CLOCK_SLACK = 0.02
 # So many rows are compared before all of them are.
 _GLANCE = 4_096
 # A covariate that rises with time may fall in this share of its changes, as reported ages do.
@@ -72,17 +72,35 @@ class _Values:
     def at(self, positions: Array) -> pd.Series:
         return self.panel.covariates.lookup(self.column, positions)
 
-    def neighbours(self, units: Array, elapsed: Array) -> tuple[Array, Array]:
-        """The unit's last position with a value up to each step, and its first one after. Each is -1 if none."""
+    def nearest(self, units: Array, elapsed: Array, either_side: bool) -> tuple[pd.Series, Array]:
+        """The unit's last value up to each step, and how many steps earlier that is. Both are missing if it has none.
+
+        With `either_side`, a unit that has none takes its next value.
+        """
+        marks = self._marks()
+        if marks is None:
+            return self.at(np.full(len(units), -1)), np.full(len(units), np.nan)
+        before = marks.last_up_to(units, elapsed)
+        source = np.where((before >= 0) & (marks.units[before] == units), before, -1)
+        if either_side:
+            after = np.minimum(before + 1, len(marks.units) - 1)
+            source = np.where((source < 0) & (marks.units[after] == units), after, source)
+        is_found = source >= 0
+        values = take_rows(self.column, np.where(is_found, marks.values[source], -1))
+        return values, np.where(is_found, elapsed - marks.elapsed[source], np.nan)
+
+    def _marks(self) -> Marks | None:
+        """Every row that has a value. One before the unit's first state counts too, such as that of a screening."""
         sequences = self.panel.sequences
-        starts = sequences.starts[units]
-        stops = sequences.bounds[units + 1]
-        positions = np.clip(starts + elapsed, starts - 1, stops - 1)
-        padded = np.concatenate([[-1], self.known, [-1]])
-        place = np.searchsorted(self.known, positions, side="right")
-        before = padded[place]
-        after = padded[place + 1]
-        return np.where(before >= starts, before, -1), np.where(after < stops, after, -1)
+        covariates = self.panel.covariates
+        units = sequences.owners()[self.known]
+        inside = Marks(units, self.known - sequences.starts[units], covariates.rows_at(self.known))
+        earlier = covariates.earlier
+        if earlier is not None:
+            earlier = earlier.where(self.column.notna().to_numpy()[earlier.values])
+        if earlier is not None:
+            return Marks.joined([earlier, inside])
+        return inside if len(units) else None
 
 
 def _times(panel: Panel, units: Array, elapsed: Array) -> Array:
@@ -153,7 +171,7 @@ def trace_motion(panel: Panel, name: Hashable) -> Trace:
     follows = units[1:] == units[:-1]
     changes = bool((follows & (codes[1:] != codes[:-1])).any())
     rises = None
-    if values.dtype.kind in "if" and np.isfinite(codes).all():
+    if values.dtype.kind in "iuf" and np.isfinite(codes).all():
         rises = _rises(codes, positions, follows)
     # Most covariates are not shared, and the first few rows show it.
     for rows in (slice(_GLANCE), slice(None)):
@@ -166,7 +184,7 @@ def trace_motion(panel: Panel, name: Hashable) -> Trace:
 
 def _comparable(values: pd.Series) -> Array:
     """Numbers that are equal where the values are."""
-    if values.dtype.kind in "if":
+    if values.dtype.kind in "iuf":
         return values.to_numpy()
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.codes.to_numpy()
@@ -246,8 +264,7 @@ def _rises_with_time(parts: Sequence[_Rises]) -> bool:
 def _clock_rate(parts: Sequence[_Rises]) -> float:
     """The rise in one step if it is the same everywhere, and otherwise 0."""
     rate = float(sum(part.total for part in parts) / sum(part.total_steps for part in parts))
-    largest = max(part.largest for part in parts)
-    allowed = min(_CLOCK_ROUNDING * largest, _CLOCK_SLACK * abs(rate))
+    allowed = _CLOCK_SLACK * abs(rate)
     if any((np.abs(part.extremes - rate * part.steps) > allowed).any() for part in parts):
         return 0.0
     return rate
@@ -326,23 +343,19 @@ class Motions:
         """
         motion = self[name]
         found = _Values(panel, name)
-        starts = panel.sequences.starts[units]
-        before, after = found.neighbours(units, elapsed)
         if motion.kind in (Moving.CONSTANT, Moving.CLOCK):
-            source = np.where(before >= 0, before, after)
-            values = found.at(source)
+            values, steps_back = found.nearest(units, elapsed, either_side=True)
             if motion.kind is Moving.CLOCK:
-                values = _moved_on(values, name, motion.rate, starts + elapsed - source)
+                values = _moved_on(values, name, motion.rate, steps_back)
             return values
 
-        is_own = (before == starts + elapsed) & (before >= 0)
-        values = found.at(np.where(is_own, before, -1))
+        last, steps_back = found.nearest(units, elapsed, either_side=False)
+        values = last.where(steps_back == 0)
         if motion.by_time is not None:
             values = _or_else(values, motion.by_time.reindex(_times(panel, units, elapsed)))
         if self.carries:
             # Past the end of the sequence lies the future, into which nothing is carried unasked.
-            is_inside = elapsed < panel.sequences.lengths[units]
-            values = _or_else(values, found.at(np.where(is_inside, before, -1)))
+            values = _or_else(values, last.where(elapsed < panel.sequences.lengths[units]))
         return values
 
     def describe(self, name: Hashable) -> str:
@@ -364,7 +377,7 @@ def _moved_on(values: pd.Series, name: Hashable, rate: float, steps: Array) -> p
     if values.isna().all():
         # A partition without any value cannot tell that the column holds numbers.
         return pd.Series(np.full(len(values), np.nan))
-    if values.dtype.kind not in "if":
+    if values.dtype.kind not in "iuf":
         raise ValueError(f"{name!r} moves on by {rate:g} a step, so it must hold numbers.")
     moved = values.to_numpy(dtype=float) + rate * steps
     # Three steps of 0.1 should give the same level as a row that says 0.3.

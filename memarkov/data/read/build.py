@@ -146,17 +146,18 @@ def _as_marks(places: Array, units: Array, values: Array, placed: _Placed, arran
 
 
 def _later_rows(placed: _Placed, arranged: Arrangement) -> Marks | None:
-    """The rows after each unit's last state, whose covariates a model that follows it further will need."""
-    if placed.last is None:
+    """The rows before each unit's first state and after its last. A model may need their covariates."""
+    if placed.first is None or placed.last is None:
         return None
-    ends = arranged.bounds[1:] if placed.kept is None else arranged.bounds[placed.kept + 1]
-    after = placed.last + 1
-    counts = ends - after
+    kept = np.arange(len(placed.first)) if placed.kept is None else placed.kept
+    starts = np.column_stack([arranged.bounds[kept], placed.last + 1]).ravel()
+    stops = np.column_stack([placed.first, arranged.bounds[kept + 1]]).ravel()
+    counts = stops - starts
     if not counts.any():
         return None
-    places = ranges(after, counts)
+    places = ranges(starts, counts)
     rows = places if arranged.rows is None else arranged.rows[places]
-    return _as_marks(places, np.repeat(np.arange(len(counts)), counts), rows, placed, arranged)
+    return _as_marks(places, np.repeat(np.arange(len(counts)) // 2, counts), rows, placed, arranged)
 
 
 def _censored(

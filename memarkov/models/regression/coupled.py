@@ -14,7 +14,7 @@ from memarkov.estimation.search import Effort, better
 from memarkov.models.regression.counts import EquationCounts
 from memarkov.models.regression.solver import BlockSolver, Separation, start_at, vanished_below
 from memarkov.models.regression.unseen import CoupledObjective, UnseenObjective
-from memarkov.numerics.arrays import gram
+from memarkov.numerics.arrays import dense, gram
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.rank import triangle
 
@@ -132,8 +132,14 @@ class CoupledSolver(BlockSolver):
         return self._last_separation[1]
 
     def undetermined(self, whitened: Array) -> Array:
-        # Gaps can also leave ridges, along which several steps make up for one another.
-        return super().undetermined(whitened) | self.covariance(whitened).unidentified
+        return super().undetermined(whitened) | self.ridges(whitened).any(axis=1)
+
+    def ridges(self, whitened: Array) -> Array:
+        """At a maximum, the directions (parameters, any) along which the steps of gaps make up for one another."""
+        flat = dense(self.covariance(whitened).flat)
+        # The covariance lists the directions that were known to be flat last.
+        n_known = self.separation(whitened).directions.shape[1] + self.n_null
+        return flat[:, : flat.shape[1] - n_known]
 
     def _counted_at(self, whitened: Array) -> tuple[list[EquationCounts], list[EquationCounts]]:
         vanished = vanished_below(self.objective.derivatives(whitened).value)

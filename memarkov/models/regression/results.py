@@ -5,6 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.likelihood.links import Log
+from memarkov.models.regression.coupled import CoupledSolver
 from memarkov.models.regression.reports import RegressionReports, RegressionT
 from memarkov.models.regression.separation import SeparationNote, separation_note
 from memarkov.models.regression.solver import BlockSolver
@@ -19,9 +21,21 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
     def _flat_directions(self) -> Matrix | None:
         has_open_parameters = self.optimum is not None and self.optimum.undetermined is not None
         if has_open_parameters and self.model.likelihood.unseen is not None:
-            return super()._flat_directions()
+            return self._flat_across_gaps()
         # The coefficients know which predictions they leave open, and an infinite one still gives probabilities.
         return None
+
+    def _flat_across_gaps(self) -> Matrix | None:
+        solver = self.model.solvers[-1]
+        if not isinstance(solver.block.link, Log):
+            return super()._flat_directions()
+        # A step along the other flat directions may leave the valid region of this link.
+        assert isinstance(solver, CoupledSolver)
+        entries = solver.block.entries
+        ridges = solver.ridges(solver.to_whitened(self.point[entries]))
+        directions = np.zeros((len(self.point), ridges.shape[1]))
+        directions[entries] = ridges
+        return directions
 
     @property
     def _is_estimated(self) -> bool:
