@@ -328,6 +328,8 @@ def test_a_row_before_the_first_state_lends_its_covariates(options):
     assert_allclose(pickle.loads(pickle.dumps(results)).logpmf(), results.logpmf())
 
 
-@pytest.mark.parametrize("age", [WHOLE["age"].astype("uint64"), (WHOLE["age"] / 12).round(3)])
-def test_unsigned_and_rounded_ages_are_clocks(age):
+@pytest.mark.parametrize(
+    "age", [WHOLE["age"].astype("uint64"), (200 - WHOLE["age"]).astype("uint8"), (WHOLE["age"] / 12).round(3)]
+)
+def test_unsigned_and_rounded_ages_and_terms_are_clocks(age):
     assert fit("age", WHOLE.assign(age=age).dropna()).llf == pytest.approx(fit("age", WHOLE).llf, abs=0.01)

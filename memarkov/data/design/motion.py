@@ -184,7 +184,10 @@ def trace_motion(panel: Panel, name: Hashable) -> Trace:
 
 def _comparable(values: pd.Series) -> Array:
     """Numbers that are equal where the values are."""
-    if values.dtype.kind in "iuf":
+    if values.dtype.kind in "iu":
+        # A fall would wrap round in unsigned or narrow integers.
+        return values.to_numpy(np.int64)
+    if values.dtype.kind == "f":
         return values.to_numpy()
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.codes.to_numpy()
