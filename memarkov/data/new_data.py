@@ -1,6 +1,7 @@
 """Other tables, read as a panel's own was."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +65,20 @@ def reading_of(panel: Panel) -> Reading | None:
     if "censored" not in reading and panel.censored is not None:
         reading = reading | {"censored": panel.censored.meanings(panel.states)}
     return reading
+
+
+def needs_reading(panel: Panel, data: UserData) -> bool:
+    """Whether `data` is a table that `read_alike` can read for `panel`."""
+    return not isinstance(data, Panel) and bool(panel.reading or not panel.covariates.per_unit)
+
+
+def aligned_with(fitted: Panel, panel: Panel, gaps: str) -> Panel:
+    """Another panel in the states and on the clock of the fitted one, and cut as the model's `gaps=` cut that."""
+    if fitted.clock and panel.clock:
+        panel = replace(panel, clock=panel.clock.in_step_with(fitted.clock))
+    if gaps == "truncate":
+        panel = panel.truncated()
+    return panel.with_states(fitted.states)
 
 
 def read_alike(panel: Panel, data: UserData) -> Panel:

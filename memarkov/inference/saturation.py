@@ -23,8 +23,7 @@ _SIMULATED_UNITS = 10_000
 def _refuse_move_weights(model: ModelInterface) -> None:
     if model.panel.move_weights is not None:
         raise ValueError(
-            "Cells count whole sequences, so they cannot honour move_weights=. To check this fit, add terms to it and "
-            "use wald_test."
+            "Cells count whole sequences, so they cannot honour move_weights=. To check this fit, use backtest."
         )
 
 
@@ -33,7 +32,7 @@ def _saturated_like(model: ModelInterface) -> SaturatedME:
     if model.timeline.has_sets:
         raise ValueError(
             "Cell counts come from the saturated model, which takes neither censored states nor exact_entry=. To check "
-            "this fit, set it against a larger one with lr_test, or use plot_state_shares."
+            "this fit, use backtest."
         )
     absorbing = [*model.options["absorbing"], *model.options.get("exact_entry", [])]
     shared = {"absorbing": absorbing, "forbidden": model.options["forbidden"]}
@@ -66,7 +65,8 @@ def _simulated_counts(results: AnyFit, saturated: SaturatedME, rng: np.random.Ge
     sequences = results.model.panel.sequences
     if sequences.has_gaps or np.ptp(sequences.lengths):
         raise ValueError(
-            "With covariates or a higher order, expected cell counts need complete sequences of one length."
+            "With covariates or a higher order, expected cell counts need complete sequences of one length. "
+            "backtest checks a fit on any panel."
         )
     size = saturated.panel.n_sequences
     copies = max(_SIMULATED_UNITS // size, 3)

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Generic, TypeVar
 
@@ -13,7 +12,7 @@ from memarkov.aliases import Advance, Array, Label, Scenario, Start, UserData
 from memarkov.arguments import require_panel
 from memarkov.base.model import AnyModel
 from memarkov.data.frames import product_index
-from memarkov.data.new_data import read_alike
+from memarkov.data.new_data import aligned_with, needs_reading, read_alike
 from memarkov.data.panel import Panel
 from memarkov.population.base import Population
 from memarkov.population.remarks import Remark
@@ -134,16 +133,13 @@ class Asking(ABC, Generic[ModelT]):
         if panel is None or panel is fitted:
             fitted.require_units("A result for each unit")
             return fitted
-        if not isinstance(panel, Panel) and (fitted.reading or not fitted.covariates.per_unit):
+        if needs_reading(fitted, panel):
             panel = read_alike(fitted, panel)
         require_panel(panel, None if self.model.takes_count_tables else type(self.model).__name__)
         panel.require_units("A result for each unit")
-        if fitted.clock and panel.clock:
-            panel = replace(panel, clock=panel.clock.in_step_with(fitted.clock))
-        if self.model.options["gaps"] == "truncate":
-            panel = panel.truncated()
+        panel = aligned_with(fitted, panel, self.model.options["gaps"])
         self.model.check_panel(panel)
-        return panel.with_states(fitted.states)
+        return panel
 
 
 def _moving(population: Population, advance: Advance) -> Population:

@@ -99,6 +99,7 @@ def test_weights_that_are_constant_within_units_are_sampling_weights(name):
     assert_allclose(by_move.summary_frame().loc[moves], by_unit.summary_frame().loc[moves], rtol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:'duration' reaches")
 @pytest.mark.parametrize("name", MODELS)
 def test_the_units_terms_have_the_weights_and_logpmf_has_not(name):
     frame = table(60, gaps=True)
@@ -109,8 +110,7 @@ def test_the_units_terms_have_the_weights_and_logpmf_has_not(name):
     assert_allclose(model.hessian(params), numeric_gradient(model.score, params), rtol=1e-5, atol=1e-4)
     plain = MODELS[name](long_panel(frame)).fix(params)
     assert_allclose(model.fix(params).logpmf(), plain.logpmf())
-    if name != "duration":
-        assert_allclose(model.fix(params).predict(), plain.predict())
+    assert_allclose(model.fix(params).predict(), plain.predict())
 
 
 def test_a_stretch_takes_the_weight_of_its_first_move():

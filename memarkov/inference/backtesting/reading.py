@@ -7,7 +7,7 @@ from memarkov.aliases import UserData, UserValue
 from memarkov.arguments import require_panel
 from memarkov.base.model import AnyModel
 from memarkov.data.follow_up import read_followed_until
-from memarkov.data.new_data import Weighting, read_alike
+from memarkov.data.new_data import Weighting, aligned_with, needs_reading, read_alike
 from memarkov.data.outline import Outline
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline, build_timeline
@@ -18,17 +18,13 @@ def read_panel(model: AnyModel, data: UserData) -> Panel:
     """A table or a panel in the model's states, or for None the fitted panel. A table gets the fit's weights."""
     fitted = model.panel
     panel = fitted if data is None else data
-    if not isinstance(panel, Panel) and (fitted.reading or not fitted.covariates.per_unit):
+    if needs_reading(fitted, panel):
         panel = _weighted_alike(fitted, read_alike(fitted, data))
     require_panel(panel, None if model.takes_count_tables else type(model).__name__)
     panel.require_units("backtest")
     if panel is fitted:
         return fitted
-    if fitted.clock and panel.clock:
-        panel = replace(panel, clock=panel.clock.in_step_with(fitted.clock))
-    if model.options["gaps"] == "truncate":
-        panel = panel.truncated()
-    return panel.with_states(fitted.states)
+    return aligned_with(fitted, panel, model.options["gaps"])
 
 
 def _weighted_alike(fitted: Panel, panel: Panel) -> Panel:
