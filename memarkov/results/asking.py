@@ -58,12 +58,16 @@ class Asking(ABC, Generic[ModelT]):
         """The estimate of a function of the coordinates."""
         return function(self.point)
 
+    def evaluate_magnified(self, function: Callable[[Array], Array]) -> Array:
+        """The estimate of a slope, a ratio or a long run, blank if the stand-in for an infinite coefficient shows."""
+        return self._evaluate(function)
+
     def _ask(self, at: Scenario, question: Callable[[Population], Array]) -> Array:
         """The estimate of a function of the population."""
         return self._answer(at, None, question)[0]
 
     def _answer(
-        self, at: Scenario, advance: Advance, question: Callable[[Population], Array]
+        self, at: Scenario, advance: Advance, question: Callable[[Population], Array], long_run: bool = False
     ) -> tuple[Array, list[str]]:
         """The same, and the notes that go with it. Those that are warnings are issued, once each."""
         at = self._checked(at)
@@ -75,7 +79,7 @@ class Asking(ABC, Generic[ModelT]):
             remarks.update(dict.fromkeys(population.remarks))
             return value
 
-        value = self._evaluate(answer)
+        value = self.evaluate_magnified(answer) if long_run else self._evaluate(answer)
         for remark in remarks:
             if remark.is_warning:
                 warn(remark.text)

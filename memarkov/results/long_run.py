@@ -32,7 +32,8 @@ class LongRun(Asking[ModelT]):
         states = self.model.panel.state_index("state")
         closed = self._closed_classes(at, advance)
         if by_class:
-            rows, notes = self._answer(at, advance, partial(_limits_from, [members[0] for members in closed]))
+            firsts = [members[0] for members in closed]
+            rows, notes = self._answer(at, advance, partial(_limits_from, firsts), long_run=True)
             return noted(pd.DataFrame(rows, self._class_names(closed), states), notes)
         if len(closed) > 1:
             names = listing(f"{{{name}}}" for name in self._class_names(closed))
@@ -40,7 +41,7 @@ class LongRun(Asking[ModelT]):
                 f"There are {len(closed)} closed classes ({names}), so the long run depends on the start. "
                 "Use by_class=True for one distribution each, and absorption_probabilities()."
             )
-        shares, notes = self._answer(at, advance, lambda population: population.limit())
+        shares, notes = self._answer(at, advance, lambda population: population.limit(), long_run=True)
         return noted(pd.Series(shares, states, name="stationary"), notes)
 
     def _closed_classes(self, at: Scenario, advance: Advance) -> list[Array]:
@@ -88,13 +89,15 @@ class LongRun(Asking[ModelT]):
         if not closed:
             raise UnknownRowError
         absorption = partial(tables.absorption, closed)
-        table, notes = self._answer(at, advance, lambda population: population.ensemble().long_run(absorption))
+        table, notes = self._answer(
+            at, advance, lambda population: population.ensemble().long_run(absorption), long_run=True
+        )
         self._warn_if_held(at, advance, "first_passage() follows it")
         return noted(pd.DataFrame(table, self._origins(), self._class_names(closed)), notes)
 
     def spell_lengths(self, at: Scenario = None, *, advance: Advance = None) -> pd.Series:
         """The mean length of an unbroken stay that begins at each origin, the first step counted."""
-        lengths, notes = self._answer(at, advance, lambda population: population.spell_lengths())
+        lengths, notes = self._answer(at, advance, lambda population: population.spell_lengths(), long_run=True)
         self._warn_if_held(at, advance, "mean_time_to() the other states follows it")
         return noted(pd.Series(lengths, self._origins(), name="mean spell"), notes)
 

@@ -133,7 +133,9 @@ class OverTime(Asking[ModelT]):
                 f"steps=, or hold it with at= and advance={dict.fromkeys(names, 0)}."
             )
         passages = partial(tables.mean_passages, targets)
-        table, notes = self._answer(at, advance, lambda population: population.ensemble().long_run(passages))
+        table, notes = self._answer(
+            at, advance, lambda population: population.ensemble().long_run(passages), long_run=True
+        )
         return noted(self._by_origin(table), notes)
 
 

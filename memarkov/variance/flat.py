@@ -46,8 +46,16 @@ def blanked(function: Callable[[Array], Array], x: Array, direction: Array | Non
     # The step must be small beside every probability that it moves.
     relative = np.abs(divide(direction, x))[space.bounded].max(initial=1)
     step = max(1e-4 / relative, 1e-9)
-    ahead = function(space.follow(x, step * direction))
-    behind = function(space.follow(x, -step * direction))
+    ahead = _value_or(value, function, space.follow(x, step * direction))
+    behind = _value_or(value, function, space.follow(x, -step * direction))
     with np.errstate(invalid="ignore"):
         moves = np.abs(ahead - behind) / (2 * step) > _MATERIAL * np.maximum(np.abs(value), 1)
     return np.where(moves, np.nan, value)
+
+
+def _value_or(default: Array, function: Callable[[Array], Array], x: Array) -> Array:
+    """The function at `x`, unless that lies outside the region in which a link gives probabilities."""
+    try:
+        return function(x)
+    except ValueError:
+        return default

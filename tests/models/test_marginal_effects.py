@@ -250,3 +250,23 @@ def test_ratios_need_no_data(link, method):
     before = getattr(results, method)()
     results.remove_data()
     pd.testing.assert_frame_equal(getattr(results, method)(), before)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize("link", ["logit", "probit", "log"])
+@pytest.mark.parametrize("has_gaps", [False, True])
+def test_nothing_shows_the_stand_in_for_an_infinite_coefficient(link, has_gaps):
+    frame = FRAME.assign(z=1 * (FRAME["id"] % 3 == 0))
+    marked = frame["z"] == 1
+    frame.loc[marked, "y"] = frame[marked].groupby("id")["y"].cummin()
+    if has_gaps:
+        frame = frame[(frame["t"] != 3) | (frame["id"] % 2 == 0)]
+    results = fit("z", frame, link=link)
+    assert np.isnan(entering(results)["z"])
+    assert np.isfinite(results.marginal_effects().estimate["z", 1, 0])
+    assert np.isnan(results.transition_ratio(0, 1, at={"z": 0}, versus={"z": 1}).estimate)
+    assert results.spell_lengths({"z": 1}).isna().tolist() == [True, False]
+    assert np.isnan(results.mean_first_passage({"z": 1}).loc[0, 1])
+    assert_allclose(results.transition_matrix({"z": 1}).loc[0], [1, 0], atol=1e-8)
+    by_level = entering(fit("C(z)", frame, link=link))["z[1]"]
+    assert by_level == pytest.approx(-results.transition_matrix({"z": 0}).loc[0, 1])

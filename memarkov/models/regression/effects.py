@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from memarkov.aliases import Array
 from memarkov.data.design.rows import distinct_columns, select_rows
@@ -29,6 +28,11 @@ class MarginalEffects:
         That of the estimate, under the scenario.
     by_origin : bool
         Whether to average over each origin's moves, or over all moves.
+
+    Attributes
+    ----------
+    index : MultiIndex
+        The labels of the effects.
     """
 
     def __init__(self, population: RegressionPopulation, by_origin: bool) -> None:
@@ -57,9 +61,9 @@ class MarginalEffects:
         labels = [label for variable in variables.variables for label in variable.labels]
         if by_origin:
             origin_labels = [states[origin] for origin in origins]
-            self._index = product_index([labels, origin_labels, states], ["covariate", "from", "to"])
+            self.index = product_index([labels, origin_labels, states], ["covariate", "from", "to"])
         else:
-            self._index = product_index([labels, states], ["covariate", "to"])
+            self.index = product_index([labels, states], ["covariate", "to"])
 
         undefined = dict.fromkeys(name for effects in self._origins for name in effects.undefined)
         if undefined:
@@ -69,15 +73,14 @@ class MarginalEffects:
                 "values with effect_curve()."
             )
 
-    def __call__(self, x: Array) -> pd.Series:
+    def __call__(self, x: Array) -> Array:
         # Effects by origins by destinations.
         sums = np.stack([effects.sums(x) for effects in self._origins], axis=1)
         n_moves = np.array([effects.weights.sum() for effects in self._origins])
         if not self._by_origin:
             sums = sums.sum(axis=1, keepdims=True)
             n_moves = n_moves.sum(keepdims=True)
-        means = sums / n_moves[:, None]
-        return pd.Series(means.ravel(), self._index, name="effect")
+        return np.ravel(sums / n_moves[:, None])
 
 
 def _distinct_covariates(population: RegressionPopulation, origin: int, weights: Array) -> tuple[Columns, Array]:

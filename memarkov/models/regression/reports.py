@@ -77,10 +77,13 @@ class RegressionReports(Fitted[RegressionT]):
         """The ratio of one transition probability under two scenarios. The options are `derive`'s."""
         move = (self._history(origin), self.model.structure.code(destination, "destination"))
 
-        def ratio(results: AnyFit) -> Array:
-            return results.population(at).matrix(1)[move] / results.population(versus).matrix(1)[move]
+        scenarios = (self._checked(at), self._checked(versus))
 
-        return self.derive(ratio, **options)
+        def ratio(x: Array) -> Array:
+            above, below = (self._population(x, scenario).matrix(1)[move] for scenario in scenarios)
+            return np.asarray(above / below)
+
+        return self.derive(lambda results: results.evaluate_magnified(ratio)[()], **options)
 
     def effect_curve(
         self,
@@ -176,7 +179,9 @@ class RegressionReports(Fitted[RegressionT]):
         them if not `by_origin`. The options are `derive`'s.
         """
         effects = MarginalEffects(self._population(self.point, self._checked(at)), by_origin)
-        return self.derive(lambda results: effects(results.point), **options)
+        return self.derive(
+            lambda results: pd.Series(results.evaluate_magnified(effects), effects.index, name="effect"), **options
+        )
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         model = self.model

@@ -1,11 +1,11 @@
 """The results of a regression by maximum likelihood."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.likelihood.links import Log
 from memarkov.models.regression.coupled import CoupledSolver
 from memarkov.models.regression.reports import RegressionReports, RegressionT
 from memarkov.models.regression.separation import SeparationNote, separation_note
@@ -13,29 +13,33 @@ from memarkov.models.regression.solver import BlockSolver
 from memarkov.numerics.arrays import Matrix
 from memarkov.report.text import listing
 from memarkov.results.likelihood import PanelResults
+from memarkov.variance.flat import blanked, mixed_direction
 
 
 class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT], kind="regression"):
     """The results of `RegressionTPM.fit`."""
 
-    def _flat_directions(self) -> Matrix | None:
-        has_open_parameters = self.optimum is not None and self.optimum.undetermined is not None
-        if has_open_parameters and self.model.likelihood.unseen is not None:
-            return self._flat_across_gaps()
-        # The coefficients know which predictions they leave open, and an infinite one still gives probabilities.
-        return None
+    @property
+    def _has_open_coefficients(self) -> bool:
+        return self.optimum is not None and self.optimum.undetermined is not None
 
-    def _flat_across_gaps(self) -> Matrix | None:
+    def _flat_directions(self) -> Matrix | None:
+        # The coefficients know which predictions they leave open, and an infinite one still gives probabilities.
+        if not self._has_open_coefficients or self.model.likelihood.unseen is None:
+            return None
         solver = self.model.solvers[-1]
-        if not isinstance(solver.block.link, Log):
-            return super()._flat_directions()
-        # A step along the other flat directions may leave the valid region of this link.
         assert isinstance(solver, CoupledSolver)
         entries = solver.block.entries
         ridges = solver.ridges(solver.to_whitened(self.point[entries]))
         directions = np.zeros((len(self.point), ridges.shape[1]))
         directions[entries] = ridges
         return directions
+
+    def evaluate_magnified(self, function: Callable[[Array], Array]) -> Array:
+        if not self._has_open_coefficients:
+            return super().evaluate_magnified(function)
+        direction = mixed_direction(self.uncertainty.model_based.flat)
+        return blanked(function, self.point, direction, self.layout.space)
 
     @property
     def _is_estimated(self) -> bool:
@@ -53,7 +57,7 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
 
     @cached_property
     def _separation(self) -> SeparationNote | None:
-        if self.optimum is None or self.optimum.undetermined is None:
+        if not self._has_open_coefficients:
             return None
         return separation_note(self.model, self.point)
 
