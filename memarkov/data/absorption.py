@@ -30,15 +30,20 @@ def entries(panel: PanelData, states: Array) -> tuple[Array, Array, Array]:
     return units, positions - sequences.starts[units], sequences.codes[positions]
 
 
+def closed_states(panel: PanelData) -> Array:
+    """A mask (states,) of those that are seen, and that nobody leaves."""
+    counts = panel.counts if panel.move_weights is None else panel.sequences.counts(panel.weights)
+    is_left = (counts.all_moves * ~np.eye(len(panel.states), dtype=bool)).any(axis=1)
+    return np.asarray(~is_left & (counts.observations > 0))
+
+
 def stopping_states(panel: PanelData) -> Array:
     """A mask (states,) of those that nobody leaves, and after which most units have no row though there was time.
 
     Without such units nothing tells an absorbing state from one that was reached too late to be left.
     """
     n = len(panel.states)
-    counts = panel.counts if panel.move_weights is None else panel.sequences.counts(panel.weights)
-    is_left = (counts.all_moves * ~np.eye(n, dtype=bool)).any(axis=1)
-    is_closed = ~is_left & (counts.observations > 0)
+    is_closed = closed_states(panel)
     if panel.is_count_table or not is_closed.any():
         return np.zeros(n, dtype=bool)
     units, step, state = entries(panel, is_closed)

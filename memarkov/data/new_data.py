@@ -13,6 +13,7 @@ from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
 from memarkov.data.read.square import square_as_tidy
 from memarkov.data.read.wave_labels import label_form
+from memarkov.data.weights import with_move_weights
 
 
 class Weighting(NamedTuple):
@@ -37,6 +38,34 @@ class Weighting(NamedTuple):
         frequencies = panel.frequencies if panel.has_units else None
         moves = None if panel.move_weights is None else panel.move_weights.describe()
         return cls(_columns_with(frequencies, panel), _columns_with(panel.sampling_weights, panel), moves)
+
+    def applied_to(self, panel: Panel) -> Panel:
+        """The panel of another table, with the weights in the same columns."""
+        frequencies = _column_of(self.frequencies, panel, "counts or frequency weights")
+        weights = _column_of(self.weights, panel, "sampling weights")
+        if frequencies is not None or weights is not None:
+            panel = panel.with_weights(frequencies, weights)
+        return with_move_weights(panel, self.moves)
+
+    def of_units_in(self, panel: Panel) -> "Weighting":
+        """Only the weights of units, and only those for which a table has a column."""
+        columns = panel.covariates.frame.columns
+        frequencies = [name for name in self.frequencies or [] if name in columns]
+        weights = [name for name in self.weights or [] if name in columns]
+        return Weighting(frequencies or None, weights or None, None)
+
+
+def _column_of(names: list[Hashable] | None, panel: Panel, kind: str) -> Hashable:
+    """The one column that this table has of those which held the fitted units' weights, or None without weights."""
+    if names is None:
+        return None
+    found = [name for name in names if name in panel.covariates.frame.columns]
+    if len(found) != 1:
+        raise ValueError(
+            f"The fit has {kind}, and it is not clear which column of this table holds them. Read the table into a "
+            "Panel, with its weights or without, and pass that."
+        )
+    return found[0]
 
 
 def _columns_with(values: Array | None, panel: Panel) -> list[Hashable] | None:

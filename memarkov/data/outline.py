@@ -210,3 +210,8 @@ class Outline(Panel):
 
     def __repr__(self) -> str:
         return f"<Panel: its data were removed, {len(self.states)} states ({listing(self.states, 6)})>"
+
+
+def weighting_of(panel: Panel) -> Weighting:
+    """Where the weights of a panel or an outline came from."""
+    return panel.heading.weighting if isinstance(panel, Outline) else Weighting.of(panel)

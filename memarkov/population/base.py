@@ -113,6 +113,16 @@ class Population(ABC):
         """The chance (histories, steps) of having entered a mask of histories by step 1, 2, and so on."""
         return self.ensemble().long_run(partial(tables.reached_by, target, steps))
 
+    def passage_from(self, start: Array, target: Array, steps: int) -> Array:
+        """The same (steps,) for those who start with the distribution `start` (histories,), as in `occupancy`."""
+        ensemble = self.ensemble()
+        reached = partial(tables.reached_by, target, steps)
+        total = np.zeros(steps)
+        for history in np.flatnonzero(start).tolist():
+            starters = ensemble.starting_in(np.arange(len(start)) == history)
+            total += start[history] * starters.long_run(reached)[history]
+        return total
+
     def occupancy(self, steps: int, start: Array | None) -> Array:
         """The share of each state at each step, (steps + 1, states).
 

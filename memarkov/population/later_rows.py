@@ -1,15 +1,17 @@
 """The covariates and move weights that a simulated unit has after the real one was absorbed."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.design.lookup import tidy
 from memarkov.data.design.motion import Motion, Motions, Moving
 from memarkov.data.marks import Marks
 from memarkov.data.panel import Panel
+from memarkov.population.loans import Unlikeness
 
 
 def with_later_rows(panel: Panel, longer: Panel, donors: Marks, advance: Mapping[Hashable, float]) -> Panel:
@@ -41,6 +43,28 @@ def with_later_rows(panel: Panel, longer: Panel, donors: Marks, advance: Mapping
     rows = covariates.rows_at(np.arange(len(longer.sequences.codes))).astype(np.int64)
     rows[longer.sequences.starts[donors.units] + donors.elapsed] = len(frame) + np.arange(len(own_rows))
     return replace(longer, covariates=replace(covariates, frame=pd.concat(columns, axis=1), rows=rows))
+
+
+def unlikeness_in(panel: Panel, names: Sequence[Hashable], advance: Mapping[Hashable, float]) -> Unlikeness | None:
+    """The distance between units in the latest values of those covariates that move freely, or None if none does.
+
+    The dead are often those with a lasting risk, so any survivor's values would make their simulated lives too safe.
+    """
+    frame = panel.covariates.frame
+    motions = Motions(panel, advance, carries=False)
+    free = [name for name in names if name in frame.columns and motions[name].kind is Moving.FREE]
+    if not free:
+        return None
+    sequences = panel.sequences
+    positions = np.arange(len(sequences.codes))
+    columns = pd.DataFrame({name: panel.covariates.lookup(tidy(frame[name]), positions) for name in free})
+    latest = pd.get_dummies(columns.groupby(sequences.owners()).ffill()).astype(float)
+    scores = ((latest - latest.mean()) / latest.std()).fillna(0).to_numpy()
+
+    def at(units: Array, steps: Array) -> Array:
+        return scores[sequences.starts[units] + np.clip(steps, 0, sequences.lengths[units] - 1)]
+
+    return lambda steps, units, others: np.square(at(units, steps) - at(others, steps)).sum(axis=1)
 
 
 def _with_last_move_weights(longer: Panel, donors: Marks) -> Panel:

@@ -1,5 +1,7 @@
 """Whose visits a simulated unit borrows, once the real unit's have stopped at an absorbing state."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +10,12 @@ from memarkov.aliases import Array
 from memarkov.data.marks import Marks
 from memarkov.data.timeline import NEVER
 from memarkov.numerics.arrays import ranges
+
+# Where covariates move freely, a donor is the most alike of so many.
+_CANDIDATES = 64
+
+# At some steps, how unlike some units are to some others. All the arrays are (units,).
+Unlikeness = Callable[[Array, Array, Array], Array]
 
 
 class Loans(NamedTuple):
@@ -67,8 +75,10 @@ class _Donors:
         while (is_short := (self._longest[self._earlier] <= self._longest) & (self._earlier > 0)).any():
             self._earlier[is_short] = self._earlier[self._earlier[is_short]]
 
-    def draw(self, units: Array, step: Array, rng: np.random.Generator) -> Array:
-        """For each unit, one that can lend from `step` on, or -1.
+    def draw(
+        self, units: Array, step: Array, like: Array, unlikeness: Unlikeness | None, rng: np.random.Generator
+    ) -> Array:
+        """For each unit, one that can lend from `step` on, or -1. It resembles the unit in `like` just before then.
 
         It entered at the same time, so that it has the same waves and the same end of the study. Failing that, it
         entered as little earlier as possible.
@@ -79,13 +89,28 @@ class _Donors:
         has_donor = cohort > 0
         first = np.searchsorted(self._keys, (cohort[has_donor] - 1) * self._span, side="right")
         last = np.searchsorted(self._keys, (cohort * self._span - step)[has_donor])
+        best = self._order[first + rng.integers(last - first)]
+        if unlikeness is not None:
+            distance_to = partial(unlikeness, step[has_donor] - 1, like[has_donor])
+            least = distance_to(best)
+            for _ in range(_CANDIDATES - 1):
+                other = self._order[first + rng.integers(last - first)]
+                distance = distance_to(other)
+                best = np.where(distance < least, other, best)
+                least = np.minimum(distance, least)
         donors = np.full(len(units), -1)
-        donors[has_donor] = self._order[first + rng.integers(last - first)]
+        donors[has_donor] = best
         return donors
 
 
 def borrow(
-    entry: Array, lends_before: Array, is_absorbed: Array, shows_until: Array, limit: Array, rng: np.random.Generator
+    entry: Array,
+    lends_before: Array,
+    is_absorbed: Array,
+    shows_until: Array,
+    limit: Array,
+    unlikeness: Unlikeness | None,
+    rng: np.random.Generator,
 ) -> Loans:
     """The schedules of the absorbed from `shows_until` on, up to `limit` at most. A unit's loans are in order.
 
@@ -94,13 +119,15 @@ def borrow(
     donors = _Donors(entry, lends_before)
     units = np.flatnonzero(is_absorbed)
     step = shows_until[units]
+    like = units
     parts = [Loans(units[:0], units[:0], step[:0], step[:0])]
     # A donor that is itself absorbed later hands on to another.
     while len(units):
-        donor = donors.draw(units, step, rng)
+        donor = donors.draw(units, step, like, unlikeness, rng)
         stop = np.minimum(np.where(donor < 0, NEVER, shows_until[donor]), np.maximum(limit[units], step))
         parts.append(Loans(units, donor, step, stop))
         goes_on = (donor >= 0) & is_absorbed[donor] & (stop < limit[units])
         units = units[goes_on]
         step = stop[goes_on]
+        like = donor[goes_on]
     return Loans(*map(np.concatenate, zip(*parts, strict=True)))

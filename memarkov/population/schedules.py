@@ -4,7 +4,7 @@ The schedule must not depend on the simulated states. But a unit's real visits s
 on it borrows those of a unit that was still followed, as in the conditional bootstrap for censored lifetimes.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,7 @@ from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.data.timeline import NEVER, first_step_within, lengthened, shortened
 from memarkov.numerics.arrays import ranges
-from memarkov.population.later_rows import with_later_rows
+from memarkov.population.later_rows import unlikeness_in, with_later_rows
 from memarkov.population.loans import borrow
 from memarkov.population.walks import require_drawn
 
@@ -57,12 +57,14 @@ class Schedule:
         exact: ExactEntry | None,
         until: Array,
         stops: Array,
+        names: Sequence[Hashable],
         advance: Mapping[Hashable, float],
         rng: np.random.Generator,
     ) -> "Schedule":
         """The schedule of a panel's units.
 
-        `until` is as in `ExactEntry.last_steps`, `stops` as in `stopping_states`, and `advance` is the model's.
+        `until` is as in `ExactEntry.last_steps`, `stops` as in `stopping_states`, and the `names` of the
+        covariates and `advance` are the model's.
         """
         if exact is None and not stops.any():
             return cls(lengthened(panel, panel.reach), panel.visits(), panel.reach, stops, stops)
@@ -80,7 +82,8 @@ class Schedule:
         lends_before = shows_until + lead
         shows_until = np.where(is_absorbed, lends_before, shows_until)
         limit = np.where(has_time, horizon, longest_follow_up(panel, horizon))
-        loans = borrow(panel.entry, lends_before, is_absorbed, shows_until, limit, rng)
+        unlikeness = unlikeness_in(panel, names, advance)
+        loans = borrow(panel.entry, lends_before, is_absorbed, shows_until, limit, unlikeness, rng)
         borrowed_horizon = shows_until.copy()
         np.maximum.at(borrowed_horizon, loans.units, loans.stop)
         horizon = np.where(has_time, horizon, borrowed_horizon)

@@ -14,17 +14,19 @@ from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import blocks, draw_categories
 from memarkov.population.ensemble import UnknownRowError
+from memarkov.population.openings import Openings
 
 # From some units, the step and their histories to the probabilities of their next state, (units, states).
 Rows = Callable[[Array, int, Array], Array]
 
 
 class Candidates(NamedTuple):
-    """Whom to choose from. `elapsed` and `history` are as in `Cast`."""
+    """Whom to choose from. `elapsed` and `durations` are as in `Cast`, whose `history` comes from `openings`."""
 
     panel: Panel
     elapsed: Array | None = None
-    history: Array | None = None
+    durations: Array | None = None
+    openings: Openings | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Cast:
         The step of each real unit at which its simulation starts, if that is not its first.
     history : int array (units,), optional
         The history that ends in each first state, if the simulation starts after a whole one.
+    durations : int array (units,), optional
+        The length of the spell that is then under way.
     """
 
     units: Panel
@@ -50,6 +54,7 @@ class Cast:
     first: Array | None = None
     elapsed: Array | None = None
     history: Array | None = None
+    durations: Array | None = None
 
     @classmethod
     def as_observed(cls, panel: Panel) -> "Cast":
@@ -75,8 +80,15 @@ class Cast:
             panel = _as_new_units(panel, chosen)
         panel = replace(panel, source=None, has_units=True, is_count_table=False)
         blank = Sequences(np.zeros(size * length, dtype=np.int16), np.arange(size + 1) * length, len(panel.states))
-        elapsed, history = (None if values is None else values[chosen] for values in candidates[1:])
-        return cls(panel, blank, None, elapsed, history)
+        elapsed = None if candidates.elapsed is None else candidates.elapsed[chosen]
+        return cls(panel, blank, elapsed=elapsed).opening_as(candidates, chosen, rng)
+
+    def opening_as(self, candidates: Candidates, chosen: Array, rng: np.random.Generator) -> "Cast":
+        """The same units, each in the history and spell of one `chosen` candidate, if those have any."""
+        if candidates.openings is None:
+            return self
+        durations = None if candidates.durations is None else candidates.durations[chosen]
+        return replace(self, history=candidates.openings.take(chosen).draw(rng), durations=durations)
 
     @property
     def keeps_positions(self) -> bool:

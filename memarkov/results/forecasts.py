@@ -8,6 +8,8 @@ from memarkov.arguments import require_panel, whole_number
 from memarkov.data.design.lookup import latest_values, tidy
 from memarkov.data.design.scenarios import is_by_row
 from memarkov.data.frames import product_index
+from memarkov.data.new_data import needs_reading
+from memarkov.data.outline import weighting_of
 from memarkov.data.panel import Panel
 from memarkov.report.noted import noted
 from memarkov.results.asking import Asking, ModelT
@@ -76,9 +78,11 @@ class Forecasts(Asking[ModelT]):
             As in `forecast`. A unit that has no forecast is left out, and a warning counts those.
         weights : column name or Series by unit, optional
             An amount to sum in place of 1, such as a balance. Of a column, each unit's latest value is taken. The
-            panel's own frequency and sampling weights multiply it.
+            panel's own frequency and sampling weights multiply it. A table has those if it has the fit's columns.
         """
         panel = self._book(data, "forecast_totals")
+        if needs_reading(self.model.panel, data) and data is not None:
+            panel = weighting_of(self.model.panel).of_units_in(panel).applied_to(panel)
         horizons = range(1, whole_number(steps, "steps") + 1)
         amounts = panel.unit_weights * _amounts(panel, weights)
         table, notes = self._answer(at, advance, lambda population: population.totals(panel, horizons, amounts))

@@ -77,23 +77,32 @@ class OverTime(Asking[ModelT]):
             raise ValueError("target is empty. Give a state, or a list of states.")
         return self._ending_in(codes)
 
-    def first_passage(self, target: Label, steps: int, *, at: Scenario = None, advance: Advance = None) -> pd.DataFrame:
-        """The probability of having reached a state, or any of a list, by each step (rows) from each origin."""
-        arrived = self._target(target)
+    def first_passage(
+        self, target: Label, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None
+    ) -> pd.DataFrame | pd.Series:
+        """The probability of having reached a state, or any of a list, by each step (rows) from each origin.
+
+        With `start`, a state or a distribution as in `occupancy`, it is one Series for those who start so.
+        """
         steps = whole_number(steps, "steps")
-        table, notes = self._answer(at, advance, lambda population: population.passage(arrived, steps))
-        return noted(pd.DataFrame(table.T, pd.RangeIndex(1, steps + 1, name="step"), self._origins()), notes)
+        question = partial(_passage, self._target(target), steps, self._start_shares(start))
+        table, notes = self._answer(at, advance, question)
+        index = pd.RangeIndex(1, steps + 1, name="step")
+        if start is None:
+            return noted(pd.DataFrame(table.T, index, self._origins()), notes)
+        return noted(pd.Series(table[0], index, name="reached"), notes)
 
     def mean_time_to(
         self,
         target: Label,
         steps: int,
         *,
+        start: Start = None,
         at: Scenario = None,
         advance: Advance = None,
         timing: str = "end",
         if_reached: bool = False,
-    ) -> pd.Series:
+    ) -> pd.Series | float:
         """The mean steps from each origin until `target` is first reached, within a horizon.
 
         Parameters
@@ -101,6 +110,8 @@ class OverTime(Asking[ModelT]):
         target : state or list of states
         steps : int
             The horizon. Whoever has not arrived by then counts this many, which gives the restricted mean.
+        start : state, dict or Series, optional
+            It gives one number, for those who start so.
         at, advance
             As in `occupancy`.
         timing : {"end", "mid"}
@@ -108,10 +119,12 @@ class OverTime(Asking[ModelT]):
         if_reached : bool
             Average over only those who arrive within the horizon.
         """
-        question = partial(
-            _mean_times, [self._target(target)], whole_number(steps, "steps"), _is_mid(timing), if_reached
-        )
+        steps = whole_number(steps, "steps")
+        opening = self._start_shares(start)
+        question = partial(_mean_times, [self._target(target)], steps, opening, _is_mid(timing), if_reached)
         table, notes = self._answer(at, advance, question)
+        if start is not None:
+            return float(table[0, 0])
         return noted(pd.Series(table[:, 0], self._origins(), name="mean steps"), notes)
 
     def mean_first_passage(
@@ -124,7 +137,7 @@ class OverTime(Asking[ModelT]):
         targets = [self._ending_in([code]) for code in range(len(self.model.panel.states))]
         if steps is not None:
             steps = whole_number(steps, "steps")
-            table, notes = self._answer(at, advance, partial(_mean_times, targets, steps, False, False))
+            table, notes = self._answer(at, advance, partial(_mean_times, targets, steps, None, False, False))
             return noted(self._by_origin(table), [f"Whoever has not arrived in {steps} steps counts {steps}.", *notes])
         names = self.population(at, advance).drifting()
         if names:
@@ -145,9 +158,18 @@ def _is_mid(timing: str) -> bool:
     return timing == "mid"
 
 
-def _mean_times(targets: list[Array], steps: int, is_mid: bool, if_reached: bool, population: Population) -> Array:
+def _passage(target: Array, steps: int, start: Array | None, population: Population) -> Array:
+    """(origins, steps), where a `start` is the only origin."""
+    if start is None:
+        return population.passage(target, steps)
+    return population.passage_from(start, target, steps)[None]
+
+
+def _mean_times(
+    targets: list[Array], steps: int, start: Array | None, is_mid: bool, if_reached: bool, population: Population
+) -> Array:
     """(origins, targets)."""
-    reached = np.stack([population.passage(target, steps) for target in targets], axis=1)
+    reached = np.stack([_passage(target, steps, start, population) for target in targets], axis=1)
     times = np.arange(1, steps + 1) - (0.5 if is_mid else 0.0)
     of_arrivals = np.diff(reached, prepend=0) @ times
     if if_reached:

@@ -106,7 +106,8 @@ class Simulation(Asking[ModelT]):
         until = np.full(len(panel.units), np.nan) if exact is None else exact.last_steps(panel)
         # The cast has a unit for each copy.
         until = np.repeat(until, panel.copies.astype(np.int64))
-        return Schedule.of(cast.units, exact, until, stops, self.model.options.get("advance", {}), rng)
+        advance = self.model.options.get("advance", {})
+        return Schedule.of(cast.units, exact, until, stops, self.model.covariate_names, advance, rng)
 
     def _simulated_covariates(self, population: Population, cast: Cast) -> Covariates:
         """The columns that the model reads, as the simulation had them."""

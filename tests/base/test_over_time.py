@@ -74,6 +74,10 @@ def test_all_quantities_and_a_large_simulation_agree(name):
     assert_allclose(placed.groupby("step").mean(), from_zero.loc[1:], atol=tolerance)
     mixed = fit.occupancy(STEPS, start=pd.Series([0.25, 0.75]))
     assert_allclose(mixed, 0.25 * from_zero + 0.75 * fit.occupancy(STEPS, start=1))
+    if name not in LAWS:
+        assert_allclose(fit.first_passage(1, 1, start=0), from_zero.loc[1, 1], atol=tolerance)
+        once = fit.mean_time_to(1, 2, start={0: 0.25, 1: 0.75})
+        assert once == pytest.approx(2 - mixed.loc[1, 1], abs=tolerance)
     if name in LAWS or (hasattr(fit, "class_shares") and name != "shared initial"):
         return
     assert_allclose(fit.transition_matrix(steps=STEPS).loc[0], from_zero.loc[STEPS])
@@ -96,7 +100,9 @@ def test_passage_to_death_is_its_occupancy_and_the_living_start():
     living = frame.query("age == 22 and y < 2")
     weights = 1 + living["id"] % 3
     table = fit.occupancy(3, at=at)
-    assert_allclose(table, fit.occupancy(3, at=at, start=weights.groupby(living["y"]).sum() / weights.sum()))
+    shares = weights.groupby(living["y"]).sum() / weights.sum()
+    assert_allclose(fit.occupancy(3, at=at | {"duration": 1}), fit.occupancy(3, at=at, start=shares))
+    assert_allclose(fit.first_passage(2, 3, at=at, start=shares), fit.occupancy(3, at=at, start=shares).loc[1:, 2])
     assert_allclose(table, fit.occupancy(3, at={"age": [23, 24, 25], "z": 1}))
     own = fit.forecast_totals(living, steps=3, weights=weights.set_axis(living["id"]))
     assert_allclose(fit.occupancy(3, at={"age": 23}).loc[1:], own / weights.sum())
@@ -149,7 +155,7 @@ def test_a_book_of_last_rows_under_a_path_by_calendar_time(dated):
         with pytest.raises(ValueError, match="'u' varies in time"):
             fit.predict(book, steps=3, at=at)
     stranger = book.assign(id=[-1, -2])
-    with pytest.raises(ValueError, match="when it started"):
+    with pytest.raises(ValueError, match="what came before"):
         fit.predict(stranger, at={"u": 0})
     elapsed = pd.Series([5, 3], [-1, -2])
     assert_allclose(fit.predict(stranger, steps=3, at={"u": path, "elapsed": elapsed}).loc[[-1, -2], 1], expected)

@@ -33,6 +33,12 @@ def is_duration(panel: Panel, name: Hashable) -> bool:
     return name not in (panel.state_name, panel.unit_name, panel.time_name)
 
 
+def counting_from_start(panel: Panel, names: Sequence[Hashable]) -> list[Hashable]:
+    """Those of some variables, `elapsed` and `duration`, whose values depend on where a unit's rows begin."""
+    has_elapsed = is_time(panel, ELAPSED) and panel.time_name != ELAPSED
+    return [name for name in names if is_duration(panel, name) or (name == ELAPSED and has_elapsed)]
+
+
 def follows_the_states(panel: Panel, name: Hashable) -> bool:
     """Whether a variable comes from the path of states, and so is no covariate."""
     is_state = name == panel.state_name and name not in panel.covariates.frame.columns

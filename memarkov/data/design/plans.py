@@ -10,6 +10,7 @@ from memarkov.aliases import Array, UserValue
 from memarkov.data.clock import Clock
 from memarkov.data.design.lookup import is_duration, is_time, read_columns
 from memarkov.data.design.motion import Motion, Motions, Moving
+from memarkov.data.design.rows import distinct_rows
 from memarkov.data.design.scenarios import given_track, is_by_time, is_path, transformed
 from memarkov.data.design.tracks import Anchors, Calendar, Linear, Listed, Recorded, Spliced, Times, Track
 from memarkov.data.design.variables import Variable
@@ -37,8 +38,6 @@ class Plan:
         Whether the members are units at their last visits, whose past no scenario changes.
     follows_rows : bool
         Whether to read every covariate that the scenario leaves alone exactly as the likelihood does.
-    steps_before : int array (units,), optional
-        The steps from each unit's true start to its first row, where the two differ.
     """
 
     motions: Motions
@@ -49,7 +48,6 @@ class Plan:
     longest_lag: int = 0
     is_personal: bool = False
     follows_rows: bool = False
-    steps_before: Array | None = None
 
     def motion(self, panel: Panel, name: Hashable) -> Motion:
         """How a variable moves when the scenario leaves it alone."""
@@ -98,6 +96,7 @@ class Plan:
         if (is_calendar or is_path(value)) and name in self.advance:
             raise ValueError(f"at[{name!r}] is a whole path, so advance= has nothing to move. Give one of the two.")
         if is_calendar:
+            self._require_reached(name, anchors)
             return self._after_past(self._by_time(name, anchors, [pd.Series(value)]), name, anchors)
         given = given_track(panel, anchors.units, name, value, self.horizon)
         if isinstance(given, Listed):
@@ -106,6 +105,28 @@ class Plan:
         if self.is_personal and not given.rate:
             return self._after_past(given, name, anchors)
         return given
+
+    def steps_on_path(self, name: Hashable, anchors: Anchors) -> Array:
+        """For each step ahead of the members' distinct calendars, whether the path by time in `at` has a value."""
+        path = self._by_time(name, anchors, [pd.Series(self.at[name])], falls_back=False)
+        steps = np.arange(1, self.horizon + 1)
+        example, _ = distinct_rows(path.keys(steps), anchors.size)
+        return path.grid(example, steps).notna().to_numpy()
+
+    def _require_reached(self, name: Hashable, anchors: Anchors) -> None:
+        """The fitted values stand in where a path by time has none, which must not hide a path that does nothing."""
+        index = pd.Series(self.at[name]).index
+        time_name = anchors.panel.time_name
+        if index.name is None and isinstance(index, pd.RangeIndex) and index.equals(pd.RangeIndex(self.horizon)):
+            raise ValueError(
+                f"at[{name!r}] could be by step or by time. Give a list by step, or name its index {time_name!r}."
+            )
+        if self.horizon and not self.steps_on_path(name, anchors).any():
+            begins = "last visit" if self.is_personal else "first observation, unless at= sets the time"
+            raise ValueError(
+                f"at[{name!r}] is a path by {time_name!r}, but none of its times is among the {self.horizon} step(s) "
+                f"ahead, which begin at each unit's {begins}. Give a list by step, or other times."
+            )
 
     def _moving_on(self, track: Linear, name: Hashable, panel: Panel) -> Linear:
         rate = self.rate(panel, name)
@@ -150,9 +171,7 @@ class Plan:
     def _time(self, name: Hashable, anchors: Anchors) -> Track:
         if name == anchors.panel.time_name:
             return Times(anchors)
-        if self.steps_before is None:
-            return Linear(pd.Series(anchors.elapsed), 1)
-        return Linear(pd.Series(anchors.elapsed + self.steps_before[anchors.units]), 1)
+        return Linear(pd.Series(anchors.elapsed), 1)
 
     def _recorded(self, name: Hashable, anchors: Anchors) -> Track:
         panel = anchors.panel
@@ -202,14 +221,14 @@ class Plan:
         name = panel.time_name
         return is_time(panel, name) and (name in self.at or name in self.advance)
 
-    def _by_time(self, name: Hashable, anchors: Anchors, paths: list[pd.Series]) -> Track:
+    def _by_time(self, name: Hashable, anchors: Anchors, paths: list[pd.Series], falls_back: bool = True) -> Track:
         """Some paths by calendar time, and where they have no value, the one that the fitted units shared."""
         panel = anchors.panel
         clock = panel.clock or Clock()
         if name == panel.time_name:
             raise ValueError(f"at[{name!r}] is the time itself, so it cannot be indexed by time. Give a list.")
         shared = self.motion(panel, name).by_time
-        if shared is not None:
+        if shared is not None and falls_back:
             paths = [*paths, shared.set_axis(pd.Index(clock.times(shared.index.to_numpy())))]
         times = self.track(panel.time_name, anchors) if self.sets_time(panel) else Times(anchors)
         return Calendar(times, clock, paths)

@@ -1,17 +1,19 @@
 """The data of a backtest, read as the fitted data were."""
 
-from collections.abc import Hashable
 from dataclasses import replace
 
-from memarkov.aliases import UserData, UserValue
+import numpy as np
+
+from memarkov.aliases import Array, UserData, UserValue
 from memarkov.arguments import require_panel
 from memarkov.base.model import AnyModel
+from memarkov.data.design.lookup import counting_from_start
+from memarkov.data.earlier_states import with_earlier_states
 from memarkov.data.follow_up import read_followed_until
-from memarkov.data.new_data import Weighting, aligned_with, needs_reading, read_alike
-from memarkov.data.outline import Outline
+from memarkov.data.new_data import aligned_with, needs_reading, read_alike
+from memarkov.data.outline import weighting_of
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline, build_timeline
-from memarkov.data.weights import with_move_weights
 
 
 def read_panel(model: AnyModel, data: UserData) -> Panel:
@@ -19,7 +21,9 @@ def read_panel(model: AnyModel, data: UserData) -> Panel:
     fitted = model.panel
     panel = fitted if data is None else data
     if needs_reading(fitted, panel):
-        panel = _weighted_alike(fitted, read_alike(fitted, data))
+        panel = read_alike(fitted, data)
+        panel.require_units("backtest")
+        panel = weighting_of(fitted).applied_to(panel)
     require_panel(panel, None if model.takes_count_tables else type(model).__name__)
     panel.require_units("backtest")
     if panel is fitted:
@@ -27,29 +31,12 @@ def read_panel(model: AnyModel, data: UserData) -> Panel:
     return aligned_with(fitted, panel, model.options["gaps"])
 
 
-def _weighted_alike(fitted: Panel, panel: Panel) -> Panel:
-    panel.require_units("backtest")
-    weighting = fitted.heading.weighting if isinstance(fitted, Outline) else Weighting.of(fitted)
-    frequencies = _column_of(weighting.frequencies, panel, "counts or frequency weights")
-    weights = _column_of(weighting.weights, panel, "sampling weights")
-    if frequencies is not None or weights is not None:
-        panel = panel.with_weights(frequencies, weights)
-    if weighting.moves is not None:
-        panel = with_move_weights(panel, weighting.moves)
-    return panel
-
-
-def _column_of(names: list[Hashable] | None, panel: Panel, kind: str) -> Hashable:
-    """The one column that this table has of those which held the fitted units' weights, or None without weights."""
-    if names is None:
-        return None
-    found = [name for name in names if name in panel.covariates.frame.columns]
-    if len(found) != 1:
-        raise ValueError(
-            f"The fit has {kind}, and it is not clear which column of this table holds them. Read the table into a "
-            "Panel, with its weights or without, and pass that."
-        )
-    return found[0]
+def from_true_starts(model: AnyModel, panel: Panel) -> tuple[Panel, Array]:
+    """The panel with the fitted units' earlier states if the formula counts steps, and how many (units,) those are."""
+    if panel is model.panel or not counting_from_start(panel, model.covariate_names):
+        return panel, np.zeros(len(panel.units), dtype=np.int64)
+    joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
+    return joined.panel, joined.n_earlier
 
 
 def read_timeline(model: AnyModel, panel: Panel, followed_until: UserValue) -> Timeline:

@@ -15,7 +15,7 @@ from memarkov.inference.backtesting.fit_error import Estimate, FitError
 from memarkov.inference.backtesting.groups import find_groups
 from memarkov.inference.backtesting.judging import TESTED_COUNT, law_of, overall_test
 from memarkov.inference.backtesting.outcome import Backtest
-from memarkov.inference.backtesting.reading import is_fitted_panel, read_panel, read_timeline
+from memarkov.inference.backtesting.reading import from_true_starts, is_fitted_panel, read_panel, read_timeline
 from memarkov.inference.backtesting.scoring import Scoring, with_totals
 from memarkov.inference.backtesting.tally import Moments
 from memarkov.inference.backtesting.trials import find_trials
@@ -76,8 +76,9 @@ def backtest(
     check_alpha(alpha)
     model = results.model
     panel = read_panel(model, data)
-    timeline = read_timeline(model, panel, followed_until)
-    trials = find_trials(timeline, model.structure.absorbing)
+    joined, n_earlier = from_true_starts(model, panel)
+    timeline = read_timeline(model, joined, followed_until)
+    trials = find_trials(timeline, model.structure.absorbing, n_earlier)
     if not len(trials):
         raise ValueError(
             "These data have no move to compare. Each unit needs two observations, so keep the last time of the "

@@ -15,6 +15,7 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.states import GAP
 from memarkov.data.timeline import Timeline
+from memarkov.numerics.arrays import ranges
 
 
 class Stage(NamedTuple):
@@ -69,15 +70,18 @@ class Trials:
         return len(self.positions)
 
 
-def find_trials(timeline: Timeline, absorbing: Array) -> Trials:
-    """A timeline's trials. Staying in a state that is `absorbing`, a mask (states,), is none."""
+def find_trials(timeline: Timeline, absorbing: Array, n_earlier: Array) -> Trials:
+    """A timeline's trials, which follow the `n_earlier` (units,) steps that are only a unit's past.
+
+    Staying in a state that is `absorbing`, a mask (states,), is none.
+    """
     panel = timeline.panel
     sequences = panel.sequences
     sets = timeline.sets
     sizes = sets.sum(axis=1)
     state = np.where(sizes == 1, sets.argmax(axis=1), GAP).astype(np.int16)[timeline.symbols]
     is_trial = (sizes < sets.shape[1])[timeline.symbols]
-    is_trial[sequences.starts] = False
+    is_trial[ranges(sequences.starts, n_earlier + 1)] = False
     weight = np.repeat(np.divide(panel.unit_weights, np.maximum(panel.copies, 1)), sequences.lengths)
     if panel.move_weights is not None:
         weight *= panel.move_weights.values

@@ -5,15 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.data.design.lookup import ELAPSED, is_time
+from memarkov.data.design.lookup import counting_from_start
 from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.scenarios import is_single
 from memarkov.data.design.tracks import Anchors
+from memarkov.data.earlier_states import with_earlier_states
 from memarkov.data.panel import Panel
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.courses import Courses, Survey, given_durations
-from memarkov.models.regression.starters import LastNodes, Starters, placed, steps_before
+from memarkov.models.regression.starters import LastNodes, Starters, placed
 from memarkov.models.regression.step_formula import StepFormula
 from memarkov.population.forward import spell_so_far
 from memarkov.population.remarks import Remark, left_out
@@ -30,12 +31,18 @@ def counts_spells(formula: StepFormula, plan: Plan) -> bool:
     return bool(rate)
 
 
-def first_durations(formula: StepFormula, plan: Plan, anchors: Anchors, lead: int) -> Array:
-    """The length (order, members) of the spell after an opening history that ends with 1, 2, ... equal states."""
+def first_durations(formula: StepFormula, plan: Plan, anchors: Anchors, lead: int, own: Array | None) -> Array:
+    """The length (order, members) of the spell after an opening history that ends with 1, 2, ... equal states.
+
+    `own` (members,) has the lengths that were observed, if the spells began before the opening.
+    """
     shown = np.repeat(np.arange(1, formula.order + 1)[:, None], anchors.size, axis=1)
+    if own is None:
+        own = np.ones(anchors.size, dtype=np.int64)
+    shown[-1] = np.maximum(shown[-1], own)
     if formula.duration is None or formula.duration.name not in plan.at:
         return shown
-    given = given_durations(formula, plan, anchors, np.ones(anchors.size, dtype=np.int64))
+    given = given_durations(formula, plan, anchors, own)
     if not lead or not counts_spells(formula, plan):
         return np.broadcast_to(given, shown.shape)
     # The scenario is about the spell at step 0, which only those who have not moved are still in.
@@ -76,15 +83,14 @@ class Cohort:
         n = len(anchors.panel.states)
         runs = spell_so_far(np.arange(n**formula.order), n, formula.order)
         layers = runs[:, None] == np.arange(1, formula.order + 1)
-        durations = first_durations(formula, plan, anchors, starters.lead)[:, kept]
+        durations = first_durations(formula, plan, anchors, starters.lead, starters.durations)[:, kept]
         if not counts_spells(formula, plan):
             layers = np.ones((len(runs), 1), dtype=bool)
             durations = durations[:1]
         courses = Courses(survey, kept, durations, counts_spells(formula, plan))
 
         remarks = left_out(anchors.panel, anchors.units[~survey.is_complete], f"no value of {lacking}")
-        history = None if starters.history is None else starters.history[kept]
-        starters = Starters(anchors.take(kept), history, starters.lead, starters.remarks + remarks + courses.remarks)
+        starters = replace(starters.take(kept), remarks=starters.remarks + remarks + courses.remarks)
         return cls(starters, courses, starters.weights / starters.weights.sum(), layers)
 
 
@@ -127,6 +133,8 @@ class Book:
 
     def __init__(self, model: AnyRegression, plan: Plan, panel: Panel) -> None:
         formula = model.designs.formula
+        if panel is not model.panel:
+            panel = _from_true_starts(model, plan, panel)
         timeline = model.timeline_of(panel, follow_up=False)
         duration = formula.duration
         needs_duration = duration is not None and (duration.name not in plan.at or callable(plan.at[duration.name]))
@@ -143,8 +151,6 @@ class Book:
         units = nodes.units[living]
         anchors = Anchors(timeline.panel, units, timeline.panel.sequences.lengths[units] - 1)
         plan = replace(plan, is_personal=True)
-        if panel is not model.panel and _reads_elapsed(formula, plan, panel):
-            plan = replace(plan, steps_before=steps_before(model.panel, panel, units))
         survey = Survey(formula, plan, anchors, np.arange(1, plan.horizon + 1))
         kept = np.flatnonzero(survey.is_complete)
         if not len(kept):
@@ -160,7 +166,28 @@ class Book:
         self.remarks = courses.remarks
 
 
-def _reads_elapsed(formula: StepFormula, plan: Plan, panel: Panel) -> bool:
-    is_used = any(variable.name == ELAPSED for variable in formula.covariates)
-    is_given = ELAPSED in plan.at and not callable(plan.at[ELAPSED])
-    return is_used and not is_given and is_time(panel, ELAPSED) and panel.time_name != ELAPSED
+def _from_true_starts(model: AnyRegression, plan: Plan, panel: Panel) -> Panel:
+    """New data, with the earlier states of fitted units if the formula counts steps that the scenario does not give.
+
+    Any other unit starts at its first row, unless that is its only one and may be the last of many.
+    """
+    names = counting_from_start(panel, model.covariate_names)
+    names = [name for name in names if name not in plan.at or callable(plan.at[name])]
+    fitted = model.panel
+    if not names or fitted.clock is None or panel.clock is None:
+        return panel
+    absorbing = model.structure.absorbing
+    joined = with_earlier_states(fitted, panel, absorbing)
+    # Without the data, that beginning is NaN unless all the units shared it.
+    is_at_beginning = panel.entry <= fitted.representatives.entry.min()
+    # A table that has earlier histories of others would have had this unit's too.
+    is_newcomer = panel.entry > panel.entry[panel.reach > 1].astype(float).min(initial=np.inf)
+    is_known = joined.is_fitted | is_at_beginning | is_newcomer
+    is_doubtful = ~is_known & (panel.reach == 1) & ~absorbing[panel.sequences.first]
+    if is_doubtful.any():
+        raise ValueError(
+            f"The formula uses {names[0]}, which counts the steps so far. {panel.name_unit(is_doubtful.argmax())} has "
+            f"one row, and the fit does not know what came before. Pass all of its rows, or give at={{{names[0]!r}: "
+            "...} with the value at the first step ahead, which is 1 for a unit that has just started."
+        )
+    return joined.panel

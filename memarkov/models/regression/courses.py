@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.absorption import closed_states
 from memarkov.data.design.lookup import is_time
 from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
@@ -15,6 +16,7 @@ from memarkov.data.design.scenarios import given_track, is_path
 from memarkov.data.design.tracks import Anchors, Track
 from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
+from memarkov.data.states import GAP
 from memarkov.models.regression.step_formula import StepFormula
 from memarkov.numerics.arrays import blocks
 from memarkov.population.remarks import Remark
@@ -70,6 +72,10 @@ class Survey:
         if len(steps):
             for variable in formula.covariates:
                 self._survey(variable, weights)
+        for name in names:
+            if plan.is_calendar(anchors.panel, name) and not plan.steps_on_path(name, anchors).all():
+                text = f"The path of {name!r} lacks some times of the horizon. Those have the fitted data's values."
+                self.remarks.append(Remark(text))
 
     def steps_of(self, variables: Sequence[Variable]) -> Array:
         """The steps at which some variables must be evaluated: one will do if none of them moves."""
@@ -116,7 +122,10 @@ class Survey:
         elif weights is None:
             refused = lacks_ahead
         else:
-            refused = lacks & (weights[lacks].sum() > _MOST_LEFT_OUT * weights.sum())
+            # To leave out those whose rows stop at death would be to average over the survivors.
+            last = panel.sequences.last[self._anchors.units]
+            is_absorbed = (last != GAP) & closed_states(panel)[last]
+            refused = lacks & (is_absorbed | (weights[lacks].sum() > _MOST_LEFT_OUT * weights.sum()))
         if not refused.any():
             return
         member = refused.argmax()

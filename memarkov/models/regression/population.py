@@ -13,7 +13,7 @@ import pandas as pd
 from memarkov.aliases import Array, Scenario
 from memarkov.data.design.motion import check_advance
 from memarkov.data.design.plans import Plan
-from memarkov.data.design.scenarios import is_path
+from memarkov.data.design.scenarios import is_path, is_single
 from memarkov.data.design.sources import table_columns
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.cells import BinaryCells
@@ -26,19 +26,25 @@ from memarkov.models.regression.courses import Block, Courses
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.equations import FIRST_STATE
 from memarkov.models.regression.rows import Rows
-from memarkov.models.regression.starters import from_entry, placed, standardised
+from memarkov.models.regression.standard_start import standardised
+from memarkov.models.regression.starters import from_entry, placed
 from memarkov.numerics import chains
 from memarkov.numerics.arrays import blocks, draw_categories, sum_by
 from memarkov.population.base import Population
 from memarkov.population.ensemble import Ensemble, UnknownRowError, opening_shares
 from memarkov.population.forward import follow
 from memarkov.population.outlook import Outlook
+from memarkov.population.remarks import Remark
 from memarkov.population.walks import Candidates, Cast, draw_shares
 
 T = TypeVar("T")
 
 # A mean over draws and covariate rows uses only as many of the draws as keep it within this many terms.
 _AVERAGED_TERMS = 20_000_000
+_OVER_SPELLS = "This averages over the fitted spells' lengths. Over several steps, everyone begins a new spell."
+_FIRST_STATES = (
+    "The model draws the first state without regard to the covariates. For each unit's own, fit with conditional=True."
+)
 
 
 class RegressionPopulation(Population):
@@ -73,13 +79,30 @@ class RegressionPopulation(Population):
 
     # One step, over the moves that were fitted.
 
-    def _mean_row(self, history: int) -> Array:
+    def _one_step(self) -> Array:
+        plan = self.plan(1)
+        panel = self.model.panel
+        variables = self.model.designs.covariates
+        lagged = {variable.name for variable in variables if variable.lag}
+        at = dict(plan.at)
+        for name, value in plan.at.items():
+            if name in lagged and is_single(value) and plan.rate(panel, name):
+                text = f"This puts the lags of {name} at {value} too. Quantities over time give them earlier values."
+                self.remarks.append(Remark(text))
+            if name not in lagged and is_path(value) and np.shape(value) == (1,):
+                at[name] = value[0]
+        duration = self.model.designs.formula.duration
+        if duration is not None and duration.name not in at:
+            self.remarks.append(Remark(_OVER_SPELLS))
+        return np.array([self._mean_row(history, at) for history in range(self.n_histories)])
+
+    def _mean_row(self, history: int, at: Scenario) -> Array:
         """One row of the matrix, averaged over the moves observed from its origin, and over a stack of `x`."""
         origin = history % self.n_states
         design = np.zeros((1, 1))
         shares = np.ones(1)
         if origin in self.model.equations:
-            designs, shares = self.model.designs.at_risk(origin, self.at)
+            designs, shares = self.model.designs.at_risk(origin, at)
             design = of_history(designs, history)[:, shares > 0]
         stack = np.atleast_2d(self.x)
         draws = stack[:: len(stack) * len(shares) // _AVERAGED_TERMS + 1]
@@ -126,9 +149,10 @@ class RegressionPopulation(Population):
         """The share of the population that opens with each history on each course, (histories, courses)."""
         starters = cohort.starters
         courses = cohort.courses
-        if starters.history is not None:
-            cells = starters.history * len(courses) + courses.index
-            return np.bincount(cells, cohort.weights, self.n_histories * len(courses)).reshape(self.n_histories, -1)
+        if starters.openings is not None:
+            table, kind = starters.openings
+            cells = kind * len(courses) + courses.index
+            return table.T @ np.bincount(cells, cohort.weights, len(table) * len(courses)).reshape(len(table), -1)
         first = self._first_states(self.model.panel.representatives)[starters.anchors.units]
         shares = np.asarray(sum_by(first, courses.index, len(courses), cohort.weights)).T
         for length in range(1, starters.lead + 1):
@@ -168,11 +192,15 @@ class RegressionPopulation(Population):
     def matrix(self, steps: int) -> Array:
         if steps > 1:
             return chains.current_state(self._placed(steps, np.eye(self.n_histories))[-1], self.n_states)
-        return np.array([self._mean_row(history) for history in range(self.n_histories)])
+        return self._one_step()
 
     def passage(self, target: Array, steps: int) -> Array:
         shares = self._placed(steps, np.eye(self.n_histories), target)
         return np.minimum(shares[..., target].sum(axis=-1).cumsum(axis=0), 1).T
+
+    def passage_from(self, start: Array, target: Array, steps: int) -> Array:
+        shares = self._placed(steps, start[None], target)[:, 0]
+        return np.minimum(shares[:, target].sum(axis=-1).cumsum(), 1)
 
     def occupancy(self, steps: int, start: Array | None) -> Array:
         n = self.n_states
@@ -181,6 +209,8 @@ class RegressionPopulation(Population):
         else:
             cohort = self._cohort(steps, is_placed=False)
             opening = self._opening(cohort)
+            if self._ignores_covariates_at_start(cohort):
+                self.remarks.append(Remark(_FIRST_STATES))
             later = self._shares(cohort, np.ones((1, 1, 1)), opening)[:, 0]
             at_start = opening.sum(axis=1)
             before = opening_shares(at_start, n, cohort.starters.lead)
@@ -188,6 +218,12 @@ class RegressionPopulation(Population):
         if np.isnan(table[: steps + 1]).any():
             raise UnknownRowError
         return table[: steps + 1]
+
+    def _ignores_covariates_at_start(self, cohort: Cohort) -> bool:
+        """Whether units with different covariates get the same shares of several first states."""
+        model = self.model
+        is_shared = cohort.starters.openings is None and not model.conditional and model.initial_design is None
+        return is_shared and len(cohort.courses) > 1 and bool(read(self.x, model.initial_slots).max() < 1)
 
     # The long run, with the covariates held.
 
@@ -283,10 +319,11 @@ class RegressionPopulation(Population):
         if any(name not in plan.at for name in table_columns(self.model.panel, self.model.design.variables)):
             self.model.panel.require_units("Simulating with covariates that at= leaves out")
         starters = standardised(self.model, plan) if cast.keeps_positions and start is None else None
-        if starters is not None and starters.history is not None:
+        if starters is not None:
             self.remarks += starters.remarks
-            shares = np.bincount(starters.history, starters.weights / starters.weights.sum())
-            cast = replace(cast, history=draw_shares(shares, len(cast.positions), rng))
+            chosen = draw_shares(starters.weights / starters.weights.sum(), len(cast.positions), rng)
+            observed = Candidates(starters.anchors.panel, None, starters.durations, starters.openings)
+            cast = cast.opening_as(observed, chosen, rng)
         if cast.history is None:
             return super().cast(cast, start, rng)
         return replace(cast, first=cast.history % self.n_states)

@@ -14,7 +14,8 @@ from memarkov.data.states import GAP
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.cohorts import Cohort, counts_spells, first_durations
 from memarkov.models.regression.rows import Rows
-from memarkov.models.regression.starters import from_entry, standardised
+from memarkov.models.regression.standard_start import standardised
+from memarkov.models.regression.starters import from_entry
 from memarkov.numerics.arrays import bounds_of, draw_categories, ranges
 from memarkov.population.ensemble import UnknownRowError
 from memarkov.population.forward import spell_so_far
@@ -31,7 +32,7 @@ def candidates(model: AnyRegression, plan: Plan, is_placed: bool) -> tuple[Candi
         panel = panel.take(units)
     if observed is None:
         return Candidates(panel), starters.remarks
-    return Candidates(panel, elapsed, starters.history), starters.remarks
+    return Candidates(panel, elapsed, starters.durations, starters.openings), starters.remarks
 
 
 def anchors_of(cast: Cast) -> Anchors:
@@ -140,7 +141,7 @@ class _Moves:
             self._tables = formula.tables(columns)
         self._rise = int(counts_spells(formula, plan))
         layer = (spell_so_far(history, self._n, self._order) - 1) * self._rise
-        self._duration = first_durations(formula, plan, anchors, lead)[layer, anchors.units]
+        self._duration = first_durations(formula, plan, anchors, lead, cast.durations)[layer, anchors.units]
         self._state = history % self._n
 
     def next_state(self, units: Array, step: int, history: Array) -> Array:

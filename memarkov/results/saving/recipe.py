@@ -11,6 +11,7 @@ from memarkov.base.interface import ModelInterface
 from memarkov.data.columns import SAVED_ROWS
 from memarkov.data.design.transitions import Transitions
 from memarkov.data.design.variables import Columns, Variable
+from memarkov.data.new_data import Weighting
 from memarkov.data.panel import Panel
 from memarkov.results.findings import Recipe
 from memarkov.results.saving.namespace import names_used
@@ -19,7 +20,10 @@ from memarkov.results.saving.namespace import names_used
 def recipe_of(model: ModelInterface) -> Recipe:
     """A model's recipe, without the columns and rows that it does not read, which may be large or private."""
     covariates = model.panel.covariates
-    needed = [name for name in covariates.frame.columns if name in model.columns_read]
+    # A file has the weights anyway, and their columns say where to find those of other tables.
+    weighting = Weighting.of(model.panel)
+    read = [*model.columns_read, *(weighting.frequencies or []), *(weighting.weights or [])]
+    needed = [name for name in covariates.frame.columns if name in read]
     later = covariates.later
     if later is not None:
         later = later.where(later.elapsed < model.timeline.panel.sequences.lengths[later.units])

@@ -1,0 +1,99 @@
+"""New data that hold only the last rows of fitted units, joined to the states that the fit saw before those rows."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.data.marks import Marks
+from memarkov.data.panel import Panel
+from memarkov.data.sequences import Sequences
+from memarkov.data.states import GAP
+from memarkov.numerics.arrays import bounds_of, ranges
+
+
+class Joined(NamedTuple):
+    """A panel whose fitted units start where they did in the fit.
+
+    Attributes
+    ----------
+    panel : Panel
+    n_earlier : int array (units,)
+        The steps that were put before each unit's first row. They have states, but no covariates and no weight.
+    is_fitted : bool array (units,)
+    """
+
+    panel: Panel
+    n_earlier: Array
+    is_fitted: Array
+
+
+def with_earlier_states(fitted: Panel, panel: Panel, absorbing: Array) -> Joined:
+    """Join a panel to the fitted one, whose states and clock it has. `absorbing` is a mask (states,)."""
+    n_earlier = np.zeros(len(panel.units), dtype=np.int64)
+    has_ids = fitted.has_data and fitted.has_units and fitted.units.is_unique
+    if fitted.clock is None or panel.clock is None or not has_ids:
+        return Joined(panel, n_earlier, n_earlier > 0)
+    place = fitted.units.get_indexer(panel.units)
+    steps = np.round((panel.entry - fitted.entry[place]) / fitted.step).astype(np.int64)
+    is_fitted = (place >= 0) & (steps >= 0)
+    then = np.where(is_fitted, fitted.sequences.histories_at(place, steps, 1), GAP)
+    if _are_unrelated(then[then != GAP], panel.sequences.first[then != GAP], len(panel.states)):
+        is_fitted[:] = False
+    # An id that turns up in another state after its unit was absorbed is another unit's.
+    last = fitted.sequences.last[place]
+    is_fitted &= ~(absorbing[last] & (last != panel.sequences.first) & (steps >= fitted.sequences.lengths[place]))
+    n_earlier[is_fitted] = steps[is_fitted]
+    if n_earlier.any():
+        panel = _prefixed(panel, n_earlier, fitted, place)
+    return Joined(panel, n_earlier, is_fitted)
+
+
+def _are_unrelated(then: Array, now: Array, n_states: int) -> bool:
+    """Whether ids were merely used again, as in a simulated panel. A few revised records do not make them so."""
+    if not len(then):
+        return False
+    agreeing_by_chance = np.bincount(then, minlength=n_states) @ np.bincount(now, minlength=n_states) / len(then)
+    return bool(np.count_nonzero(then != now) > (len(then) - agreeing_by_chance) / 2)
+
+
+def _prefixed(panel: Panel, n_earlier: Array, fitted: Panel, place: Array) -> Panel:
+    sequences = panel.sequences
+    bounds = bounds_of(sequences.lengths + n_earlier)
+    own = ranges(bounds[:-1] + n_earlier, sequences.lengths)
+    n_copied = np.minimum(n_earlier, fitted.sequences.lengths[place])
+    codes = np.full(bounds[-1], GAP, dtype=np.int16)
+    codes[ranges(bounds[:-1], n_copied)] = fitted.sequences.codes[ranges(fitted.sequences.starts[place], n_copied)]
+    codes[own] = sequences.codes
+    longer = Sequences(codes, bounds, sequences.n_states)
+
+    covariates = panel.covariates
+    if not covariates.per_unit:
+        rows = np.full(len(codes), -1)
+        rows[own] = covariates.rows_at(np.arange(len(own)))
+        outside = covariates.later
+        if outside is not None:
+            outside = _moved(outside, n_earlier)
+            is_inside = (outside.elapsed >= 0) & (outside.elapsed < n_earlier[outside.units])
+            rows[(bounds[outside.units] + outside.elapsed)[is_inside]] = outside.values[is_inside]
+            outside = outside.where(~is_inside)
+        covariates = replace(covariates, rows=rows, later=outside)
+    censored = panel.censored
+    if censored is not None:
+        censored = censored.with_marks(_moved(censored.marks, n_earlier))
+    move_weights = panel.move_weights
+    if move_weights is not None:
+        values = np.zeros(len(codes))
+        values[own] = move_weights.values
+        values[bounds[:-1] + n_earlier] = 0
+        values[bounds[:-1]] = move_weights.last(sequences)
+        move_weights = replace(move_weights, values=values)
+    entry = panel.ticks(np.arange(len(sequences)), -n_earlier)
+    return replace(
+        panel, sequences=longer, entry=entry, covariates=covariates, censored=censored, move_weights=move_weights
+    )
+
+
+def _moved(marks: Marks, n_earlier: Array) -> Marks:
+    return replace(marks, elapsed=marks.elapsed + n_earlier[marks.units])

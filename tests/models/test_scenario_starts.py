@@ -1,0 +1,115 @@
+"""Who starts a regression's forecast, with what past, and which scenarios would mislead."""
+
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import memarkov as mm
+from tests.support import long_frame, long_panel, mixed_rows
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*outside the range")
+
+FRAME = long_frame(mixed_rows(400, 6, 3)).assign(u=lambda frame: np.cos(2 * frame["t"]))
+UNION = mm.datasets.load_union()
+
+
+def union_fit(formula, frame=UNION, **options):
+    return mm.RegressionTPM.from_formula(f"union ~ {formula}", frame, unit="nr", time="year", **options).fit()
+
+
+def test_to_advance_a_shared_covariate_chooses_no_start():
+    fit = mm.RegressionTPM(long_panel(FRAME), "u + z").fit()
+    advanced = fit.occupancy(3, at={"u": 0.2}, advance={"u": 0.1})
+    assert_allclose(advanced, fit.occupancy(3, at={"u": [0.2, 0.3, 0.4]}))
+    assert "Standardised" not in repr(advanced)
+
+
+@pytest.mark.parametrize("formula", ["t", "t + lag(y, 2)"])
+def test_the_censored_start_too(formula):
+    is_hidden = (FRAME["y"] > 0) & (FRAME["t"] > 0) & (FRAME["id"] % 5 < 3)
+    frame = FRAME.assign(y=FRAME["y"].mask(is_hidden, 9))
+    fit = mm.RegressionTPM(long_panel(frame, censored={9: [1, 2]}), formula).fit()
+    table = fit.occupancy(1, at={"t": 3})
+    seen = frame.query("t == 2")["y"].value_counts(normalize=True)
+    ill = (1 - seen[0]) * seen[[1, 2]] / seen[[1, 2]].sum()
+    assert table.loc[0, 0] == pytest.approx(seen[0])
+    if formula == "t":
+        assert_allclose(table.loc[0, [1, 2]], ill)
+    assert "all 400 units" in repr(table)
+    drawn = fit.simulate(20_000, 2, at={"t": 3}, rng=0).sequences.codes.reshape(-1, 2)
+    assert_allclose((drawn[..., None] == np.arange(3)).mean(axis=0), table, atol=0.014)
+
+
+def test_a_path_by_time_must_be_reached():
+    fit = mm.RegressionTPM(long_panel(FRAME), "u").fit()
+    later = pd.Series(1.0, pd.RangeIndex(6, 9, name="t"))
+    with pytest.raises(ValueError, match="none of its times is among the 3 step"):
+        fit.first_passage(1, 3, at={"u": later})
+    with pytest.raises(ValueError, match="by step or by time"):
+        fit.predict(steps=3, at={"u": pd.Series([1.0] * 3)})
+    assert "fitted data's values" in repr(fit.occupancy(7, at={"u": later}))
+    assert_allclose(fit.predict(steps=3, at={"u": later}), fit.predict(steps=3, at={"u": 1}))
+    assert_allclose(fit.transition_matrix({"u": [0.5]}), fit.transition_matrix({"u": 0.5}))
+
+
+def test_a_lasting_risk_in_a_free_covariate_does_not_die_with_its_units():
+    rng = np.random.default_rng(0)
+    x = 3.0 * (rng.random((6_000, 1)) < 0.08) + rng.normal(0, 0.3, (6_000, 9))
+    dies = rng.random(x.shape) < special.expit(1.5 * x - 6)
+    dies[:, 0] = False
+    n_deaths = dies.cumsum(axis=1)
+    frame = long_frame(1 * (n_deaths > 0)).assign(x=x.ravel())[(n_deaths - dies == 0).ravel()]
+    fit = mm.RegressionTPM(long_panel(frame), "x", absorbing=[1]).fit()
+    with pytest.raises(ValueError, match="'x' varies in time"):
+        fit.occupancy(8)
+    dead = np.mean([(fit.simulate(rng=seed).sequences.last == 1).mean() for seed in range(4)])
+    assert dead == pytest.approx(dies.any(axis=1).mean(), abs=0.006)
+
+
+@pytest.mark.parametrize("formula", ["elapsed", "np.log(duration) + exper", "duration + lag(union, 2)"])
+def test_the_last_rows_of_fitted_units_have_their_past(formula):
+    fit = union_fit(formula, UNION.query("year <= 1984"))
+    for year in (1983, 1984):
+        whole = fit.predict(UNION.query(f"year <= {year}"), steps=2)
+        assert_allclose(fit.predict(UNION.query(f"year == {year}"), steps=2), whole)
+    after_a_gap = UNION.query("year <= 1984 or year == 1987")
+    assert_allclose(fit.predict(UNION.query("year == 1987")), fit.predict(after_a_gap))
+
+    later = mm.backtest(fit, UNION.query("year >= 1984")).table
+    whole = mm.backtest(fit, UNION).table.query("year > 1984")
+    assert_allclose(later[["actual", "expected"]], whole[["actual", "expected"]])
+
+
+def test_a_revised_record_leaves_the_other_units_their_past():
+    fit = union_fit("elapsed")
+    tape = UNION.query("year >= 1986")
+    revised = tape.assign(union=tape["union"].mask((tape["nr"] == 13) & (tape["year"] == 1986), 1))
+    assert_allclose(fit.predict(revised), fit.predict())
+    # These ids are used again by units whose states have nothing to do with the fitted ones.
+    unrelated = tape.assign(union=np.random.default_rng(0).permutation(tape["union"]))
+    assert_allclose(fit.predict(unrelated), fit.predict(unrelated.assign(nr=tape["nr"] + 100_000)))
+
+
+def test_one_row_is_a_newcomer_only_beside_longer_histories():
+    fit = union_fit("duration")
+    newcomer = UNION.query("nr == 13 and year == 1987").assign(nr=-1)
+    with pytest.raises(ValueError, match="uses duration"):
+        fit.predict(newcomer)
+    expected = fit.predict(newcomer, at={"duration": 1}).loc[-1]
+    assert_allclose(fit.predict(pd.concat([UNION, newcomer])).loc[-1], expected)
+
+
+@pytest.mark.parametrize("option", ["weights", "freq_weights"])
+def test_a_table_gets_the_fits_weights_after_loading_too(option):
+    frame = UNION.assign(w=1 + UNION["nr"] % 3)
+    fit = union_fit("educ", frame, **{option: "w"})
+    file = io.BytesIO()
+    fit.save(file)
+    loaded = mm.load(io.BytesIO(file.getvalue()))
+    assert_allclose(mm.backtest(loaded, frame).totals["actual"], mm.backtest(fit).totals["actual"])
+    assert_allclose(loaded.forecast_totals(frame, steps=2), fit.forecast_totals(steps=2))
+    assert fit.forecast_totals(UNION, steps=1).sum(axis=1).item() == pytest.approx(545)
