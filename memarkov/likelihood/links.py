@@ -146,6 +146,13 @@ class Logit(Link):
         _, total, shift = self._odds(eta)
         return np.log(total) + shift
 
+    def probabilities(self, eta: Array) -> Array:
+        odds, total, shift = self._odds(eta)
+        probabilities = np.empty((*eta.shape[:-2], eta.shape[-2] + 1, eta.shape[-1]))
+        np.divide(odds, total, out=probabilities[..., :-1, :])
+        np.divide(np.exp(-shift), total, out=probabilities[..., -1:, :])
+        return probabilities
+
     def log_probabilities(self, eta: Array) -> Array:
         log_total = self._log_total(eta)
         return np.concatenate([eta - log_total, -log_total], axis=-2)

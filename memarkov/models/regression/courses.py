@@ -1,5 +1,6 @@
 """The distinct ways in which some units pass through a formula's design, a block of them at a time."""
 
+import copy
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -238,10 +239,27 @@ class Courses:
         self._members = members[self.example]
         self._durations = durations[:, self.example]
         self.n_new_layers = formula.telling_durations(self.n_steps - 1) if counts_spells else 0
+        self._lengths = self._spell_lengths()
         self._kept: dict[int, list[Block]] = {}
+
+    def _spell_lengths(self) -> Array:
+        """Every length that a spell may have along the courses, in order. The formula may refuse any other."""
+        under_way = np.unique(self._durations)
+        if not self.counts_spells:
+            return under_way
+        begun_since = np.arange(1, min(self.n_steps - 1, self.n_new_layers) + 1)
+        return np.union1d(under_way[:, None] + np.arange(self.n_steps), begun_since)
 
     def __len__(self) -> int:
         return len(self.example)
+
+    def take(self, courses: Array) -> "Courses":
+        """Some of the courses, each as its own only member."""
+        other = copy.copy(self)
+        vars(other).update(_members=self._members[courses], _durations=self._durations[:, courses], _kept={})
+        other.example = np.arange(len(courses))
+        other.index = other.example
+        return other
 
     def blocks(self, width: int) -> Iterator[Block]:
         """The courses in blocks, for a caller that needs `width` numbers for each layer of each."""
@@ -261,12 +279,14 @@ class Courses:
         survey = self._survey
         members = self._members[courses]
         block = Block(courses, [], [], [])
-        for factor in self._formula.design.factors:
+        for number, factor in enumerate(self._formula.design.factors):
             # Each factor is evaluated on its own distinct values, which are often far fewer than the courses.
             variables = [variable for variable in factor.variables.values() if variable in survey.kinds]
             example, kind = distinct_rows([survey.kinds[v][members] for v in variables], len(members))
             steps = survey.steps_of(variables)
             columns = {v: survey.tracks[v.name].grid(members[example], steps - v.lag) for v in variables}
+            if number in self._formula.of_duration_alone:
+                columns = dict.fromkeys(factor.variables.values(), pd.Series(self._lengths))
             block.tables.append(self._formula.table(factor, columns))
             block.kinds.append(kind.astype(np.int64))
             block.strides.append(len(example) if len(steps) > 1 else 0)
@@ -301,6 +321,8 @@ class Courses:
             rows = []
             for kind, stride in zip(block.kinds, block.strides, strict=True):
                 rows.append(kind + stride * steps if stride else kind[None, None])
+            for number in formula.of_duration_alone:
+                rows[number] = np.searchsorted(self._lengths, durations)
             shape = (len(formula.design.names), len(formula.histories), max(steps.size, durations.shape[1]), size)
             changed = moving if design.shape == shape else None
             if changed is None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.design.transitions import opening_origin
+from memarkov.likelihood.links import Logit
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.equations import Block, Equation
@@ -42,9 +43,12 @@ class Rows:
         probabilities = equation.link.probabilities(self.coefficients.predictors(self.x, block, equation, design))
         if has_lost:
             probabilities[..., is_lost] = np.nan
+        # A logit's are valid whatever its predictors are, and the check costs as much as they do.
+        if not isinstance(equation.link, Logit):
+            probabilities = check_valid(probabilities, equation.link)
         if len(equation.destinations) < table.shape[-2]:
             table[...] = 0
-        table[..., equation.destinations, :] = check_valid(probabilities, equation.link)
+        table[..., equation.destinations, :] = probabilities
         if has_lost:
             table[..., is_lost] = np.nan
 

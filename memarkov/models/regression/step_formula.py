@@ -32,6 +32,8 @@ class StepFormula:
     covariates : list of Variable
         Those that do not follow from the states.
     duration : Variable or None
+    of_duration_alone : list of int
+        The factors that read nothing else.
     histories : int array
         Those that have a design of their own: all, or just one if the formula has no lag of the state.
     """
@@ -44,6 +46,8 @@ class StepFormula:
         self.duration = next((v for v in design.variables if is_duration(panel, v.name)), None)
         past = [v for v in design.variables if v.name == panel.state_name]
         self.covariates = [v for v in design.variables if v not in past and not follows_the_states(panel, v.name)]
+        reads = [set(factor.variables.values()) for factor in design.factors]
+        self.of_duration_alone = [number for number, own in enumerate(reads) if own == {self.duration}]
         self.histories = np.arange(len(self._states) ** order if past else 1)
 
         self._is_seen = np.ones(len(self.histories), dtype=bool)
