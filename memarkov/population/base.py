@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, Self
@@ -156,13 +156,27 @@ class Population(ABC):
 
     def totals(self, panel: Panel, horizons: range, weights: Array) -> Array:
         """The sum of `forecast` under `weights` (units,), as an array (horizons, states)."""
-        totals, has_none = in_total(self.outlook(panel, horizons), weights, (len(horizons), self.n_states))
+        totals, remarks = self.summed(self.outlook(panel, horizons), panel, horizons, weights)
+        self.remarks += remarks
+        return totals
+
+    def summed(
+        self, parts: Iterable[Outlook], panel: Panel, horizons: range, weights: Array
+    ) -> tuple[Array, list[Remark]]:
+        """The `totals` of the parts of an `outlook`, and what must be said of the units that are left out."""
+        totals, has_none = in_total(parts, weights, (len(horizons), self.n_states))
         if has_none[panel.unit_weights > 0].all():
             raise ValueError("No unit has a forecast: each lacks a covariate or a history that the fit allows.")
         if np.isnan(totals).any():
             raise UnknownRowError
-        self.remarks += left_out(panel, np.flatnonzero(has_none & (weights != 0)), "no forecast in predict()")
-        return totals
+        return totals, left_out(panel, np.flatnonzero(has_none & (weights != 0)), "no forecast in predict()")
+
+    def totals_around(self, panel: Panel, horizons: range, weights: Array) -> Callable[["Population"], Array]:
+        """`totals` as a function of this population at other parameters, for a caller that needs it at many.
+
+        It is exact at these parameters. Elsewhere a model may approximate it.
+        """
+        return lambda other: other.totals(panel, horizons, weights)
 
     def outlook(self, panel: Panel, horizons: range) -> Iterable[Outlook]:
         """The forecasts of a panel's units, in parts. By default each is the ratio of two likelihoods."""

@@ -20,6 +20,11 @@ from memarkov.results.resampling import describe_stability
 
 # The step of a central difference, in standard errors.
 _STEP = 1e-4
+# Of more values than this, those that change fastest in nearly the same direction share the ends of one step.
+_MANY_VALUES = 50
+# Such a step is within this angle of a value's own, and moves it as far to within this share.
+_SHARED_ANGLE = 0.04
+_SHARED_SHORTFALL = 0.002
 
 
 @dataclass(frozen=True, repr=False)
@@ -252,11 +257,42 @@ def delta_method(quantity: Quantity, covariance: Covariance, alpha: float) -> Sp
     reach = half_width(covariance.degrees_of_freedom(slopes), alpha)
     # The two ends, and the estimate, which the interval must hold even if the function turns.
     ends = np.tile(np.where(np.isnan(errors), np.nan, quantity.estimate), (3, 1))
-    for i in progress(np.flatnonzero(np.isfinite(errors) & (errors > 0)), "Intervals"):
-        step = reach[i] * (covariance.root @ slopes[i]) / errors[i]
-        ends[0, i] = quantity.toward(partial(quantity.along, -step))[i]
-        ends[1, i] = quantity.toward(partial(quantity.along, step))[i]
+    varying = np.flatnonzero(np.isfinite(errors) & (errors > 0))
+    directions = slopes[varying] / errors[varying, None]
+    for leader, group in progress(_groups(directions, reach[varying]), "Intervals"):
+        step = reach[varying[leader]] * (covariance.root @ directions[leader])
+        own = varying[group]
+        ends[0, own] = quantity.toward(partial(quantity.along, -step))[own]
+        ends[1, own] = quantity.toward(partial(quantity.along, step))[own]
     return Spread(quantity.estimate, errors, ends.min(axis=0), ends.max(axis=0))
+
+
+def _groups(directions: Array, reach: Array) -> list[tuple[int, Array]]:
+    """Values whose step will do for others, each with all those for which it does.
+
+    Neighbours on a curve move together, so a long curve needs few steps. `directions` (values, columns) have length 1.
+    """
+    if len(reach) <= _MANY_VALUES:
+        return [(i, np.array([i])) for i in range(len(reach))]
+    is_open = np.ones(len(reach), dtype=bool)
+
+    def served_by(leader: int) -> Array:
+        # One coordinate rules out most of the values, at far less cost than their angles.
+        sizes = np.abs(directions[:, np.abs(directions[leader]).argmax()])
+        near = np.flatnonzero(is_open & (np.abs(sizes - sizes[leader]) <= _SHARED_ANGLE))
+        cosines = np.abs(directions[near] @ directions[leader])
+        moves_as_far = np.abs(cosines * reach[leader] - reach[near]) <= _SHARED_SHORTFALL * reach[near]
+        return near[(near == leader) | (moves_as_far & (cosines >= np.cos(_SHARED_ANGLE)))]
+
+    groups = []
+    for first in range(len(reach)):
+        while is_open[first]:
+            # The last of its neighbours also serves those that lie as far again along the curve.
+            leader = int(served_by(first)[-1])
+            group = served_by(leader)
+            is_open[group] = False
+            groups.append((leader, group))
+    return groups
 
 
 def _between(start: Array, end: Array, share: float) -> Array:

@@ -1,5 +1,9 @@
 """What a fit says of each unit: its log-probability, and its future from its last visit."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import ClassVar, Self
+
 import numpy as np
 import pandas as pd
 
@@ -11,12 +15,25 @@ from memarkov.data.frames import product_index
 from memarkov.data.new_data import needs_reading
 from memarkov.data.outline import weighting_of
 from memarkov.data.panel import Panel
+from memarkov.population.base import Population
 from memarkov.report.noted import noted
 from memarkov.results.asking import Asking, ModelT
+from memarkov.results.repeats import Repeats
+
+Totals = Callable[[Population], Array]
 
 
 class Forecasts(Asking[ModelT]):
     """Each method takes a panel, or a table laid out as the fitted one was. The default is the fitted data."""
+
+    # Whether an estimate is a mean over many values of the parameters.
+    _averages_draws: ClassVar[bool] = False
+    _repeats: Repeats[Totals] | None = None
+
+    def sharing(self, repeats: Repeats[Totals]) -> Self:
+        """These results, as one of the many that a function in `derive` is given."""
+        self._repeats = repeats
+        return self
 
     def logpmf(self, panel: UserData = None) -> pd.Series:
         """Each unit's log-probability, unweighted, in `panel` or in the fitted data.
@@ -80,14 +97,25 @@ class Forecasts(Asking[ModelT]):
             An amount to sum in place of 1, such as a balance. Of a column, each unit's latest value is taken. The
             panel's own frequency and sampling weights multiply it. A table has those if it has the fit's columns.
         """
+        horizons = range(1, whole_number(steps, "steps") + 1)
+        prepare = partial(self._totals, data, horizons, at, advance, weights)
+        totals = None
+        if self._repeats is not None:
+            totals = self._repeats.find(self.point, (data, horizons, at, advance, weights), partial(prepare, True))
+        table, notes = self._answer(at, advance, totals or prepare(self._averages_draws))
+        index = pd.RangeIndex(1, len(horizons) + 1, name="step")
+        return noted(pd.DataFrame(table, index, self.model.panel.state_index("state")), notes)
+
+    def _totals(
+        self, data: UserData, horizons: range, at: Scenario, advance: Advance, weights: UserData, is_repeated: bool
+    ) -> Totals:
         panel = self._book(data, "forecast_totals")
         if needs_reading(self.model.panel, data) and data is not None:
             panel = weighting_of(self.model.panel).of_units_in(panel).applied_to(panel)
-        horizons = range(1, whole_number(steps, "steps") + 1)
         amounts = panel.unit_weights * _amounts(panel, weights)
-        table, notes = self._answer(at, advance, lambda population: population.totals(panel, horizons, amounts))
-        index = pd.RangeIndex(1, len(horizons) + 1, name="step")
-        return noted(pd.DataFrame(table, index, panel.state_index("state")), notes)
+        if is_repeated:
+            return self.population(at, advance).totals_around(panel, horizons, amounts)
+        return lambda population: population.totals(panel, horizons, amounts)
 
 
 def _amounts(panel: Panel, weights: UserData) -> Array:

@@ -19,6 +19,8 @@ from memarkov.results import boundary
 from memarkov.results.asking import ModelT
 from memarkov.results.derive import Derived, Quantity, Spread, delta_method, flatten, from_draws, widen_at_boundary
 from memarkov.results.estimates import NO_BIC, Estimates
+from memarkov.results.forecasts import Totals
+from memarkov.results.repeats import Repeats
 from memarkov.results.resampling import Bootstrap, Refits, blank_where_open
 from memarkov.statsmodels_bases import ResultsWrapper
 from memarkov.variance.flat import blanked, mixed_direction
@@ -153,7 +155,8 @@ class PanelResults(Estimates[ModelT], ResultsWrapper, kind="likelihood"):
             )
         self._require_estimated()
         check_alpha(alpha)
-        quantity = self._quantity(lambda x: func(self.at_point(x)))
+        repeats: Repeats[Totals] = Repeats(self.point)
+        quantity = self._quantity(lambda x: func(self.at_point(x).sharing(repeats)))
         if method == "delta":
             spread = delta_method(quantity, self.uncertainty.covariance, alpha)
             return quantity.derived(self._finished(func, quantity, spread, alpha), "delta method", alpha)

@@ -25,6 +25,8 @@ from memarkov.report.alerts import progress
 from memarkov.report.summary import Summary
 from memarkov.results.derive import Derived, Quantity, from_draws
 from memarkov.results.findings import Posterior, Snapshot
+from memarkov.results.forecasts import Totals
+from memarkov.results.repeats import Repeats
 
 _AVERAGED_DRAWS = 1_000
 
@@ -79,6 +81,7 @@ class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
     """
 
     converged = True
+    _averages_draws = True
 
     def __init__(self, model: RegressionT, coefficients: Coefficients, mean: Array, posterior: Posterior) -> None:
         super().__init__(model, mean, coefficients.layout)
@@ -207,7 +210,10 @@ class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
             raise ValueError(f"Bayesian results have only method='posterior', not {method!r}.")
         check_alpha(alpha)
         points = self._posterior.draws[: whole_number(nrep, "nrep", 2)]
-        quantity = Quantity(lambda x: func(self._at_point(x)), self.point, self.layout.space, self.model.nearest_valid)
+        repeats: Repeats[Totals] = Repeats(self.point)
+        quantity = Quantity(
+            lambda x: func(self._at_point(x).sharing(repeats)), self.point, self.layout.space, self.model.nearest_valid
+        )
         spread, replicates = from_draws(quantity, progress(points, "Posterior"), alpha / 2)
         return quantity.derived(spread, f"posterior from {len(points):,} draws", alpha, replicates)
 

@@ -1,5 +1,6 @@
 """Members and their courses under a plan: all that a forecast needs apart from the parameters."""
 
+import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -164,6 +165,18 @@ class Book:
         self.course = courses.index[by_course]
         self.history = history[courses.example]
         self.remarks = courses.remarks
+
+    def of_units(self, units: Array) -> "Book":
+        """The book of only some units, which keep their numbers. It must have courses."""
+        assert self.courses is not None
+        other = copy.copy(self)
+        is_kept = np.isin(self.nodes.units, units)
+        other.absorbed = self.absorbed[is_kept[self.absorbed]]
+        other.followed = self.followed[is_kept[self.followed]]
+        courses, other.course = np.unique(self.course[is_kept[self.followed]], return_inverse=True)
+        other.courses = self.courses.take(courses)
+        other.history = self.history[courses]
+        return other
 
 
 def _from_true_starts(model: AnyRegression, plan: Plan, panel: Panel) -> Panel:

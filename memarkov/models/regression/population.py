@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import reduce
-from itertools import repeat
 from typing import Self, TypeVar
 
 import numpy as np
@@ -22,9 +21,9 @@ from memarkov.models.regression import simulation
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.cohorts import Book, Cohort, held_cohort
-from memarkov.models.regression.courses import Block, Courses
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.equations import FIRST_STATE
+from memarkov.models.regression.outlooks import FEW_COURSES, SAMPLED_UNITS, SampledBook, matrices_along, outlooks
 from memarkov.models.regression.rows import Rows
 from memarkov.models.regression.standard_start import standardised
 from memarkov.models.regression.starters import from_entry, placed
@@ -45,6 +44,7 @@ _OVER_SPELLS = "This averages over the fitted spells' lengths. Over several step
 _FIRST_STATES = (
     "The model draws the first state without regard to the covariates. For each unit's own, fit with conditional=True."
 )
+_SAMPLED = f"Every unit is in the totals. How they vary with the parameters is from a sample of {SAMPLED_UNITS:,}."
 
 
 class RegressionPopulation(Population):
@@ -160,17 +160,6 @@ class RegressionPopulation(Population):
             shares = np.where(shares[:, None] > 0, shares[:, None] * rows, 0).reshape(-1, len(courses))
         return shares
 
-    def _path(self, courses: Courses, block: Block) -> Iterator[Array]:
-        """The matrices (histories, states, layers, courses) of each step."""
-        for design in courses.designs(block, self.n_histories * self.n_states):
-            matrices = self.rows.matrices(design)
-            if courses.counts_spells:
-                yield matrices
-            elif courses.is_fixed(block):
-                yield from repeat(matrices, courses.n_steps)
-            else:
-                yield from (matrices[:, :, step : step + 1] for step in range(matrices.shape[2]))
-
     def _shares(self, cohort: Cohort, start: Array, weights: Array, leaving: Array | None = None) -> Array:
         """The shares (steps, starts, histories) of those who open with `start` times `weights`.
 
@@ -180,7 +169,8 @@ class RegressionPopulation(Population):
         totals = np.zeros((courses.n_steps, len(start), self.n_histories))
         for block in courses.blocks(self.n_histories * max(self.n_states, len(start))):
             opening = (start * weights[..., block.courses])[:, :, None] * cohort.layers[..., None]
-            for step, shares in enumerate(follow(opening, self._path(courses, block), courses.n_new_layers, leaving)):
+            path = matrices_along(self.rows, courses, block)
+            for step, shares in enumerate(follow(opening, path, courses.n_new_layers, leaving)):
                 totals[step] += shares.sum(axis=-1)
         return totals
 
@@ -242,7 +232,8 @@ class RegressionPopulation(Population):
         initial = np.zeros((len(courses), self.n_histories))
         all_ones = sum(self.n_states**back for back in range(self.model.order))
         initial[:, all_ones * np.arange(self.n_states)] = first
-        parts = [next(self._path(courses, block)) for block in courses.blocks(self.n_histories * self.n_states)]
+        width = self.n_histories * self.n_states
+        parts = [next(matrices_along(self.rows, courses, block)) for block in courses.blocks(width)]
         matrices = np.moveaxis(np.concatenate(parts, axis=-1)[:, :, 0], -1, 0)
         return Ensemble(weights, initial / weights[:, None], np.ascontiguousarray(matrices))
 
@@ -256,28 +247,28 @@ class RegressionPopulation(Population):
     def outlook(self, panel: Panel, horizons: range) -> Iterator[Outlook]:
         book = self._book(panel, horizons[-1])
         self.remarks += book.remarks
-        nodes = book.nodes
-        chances = nodes.chances(self.x, self.rows.predictors)
-        n = self.n_states
+        return outlooks(self.rows, book, horizons)
 
-        def part(table: Array, own: Array, kinds: Array) -> Outlook:
-            is_possible = chances[own] > 0
-            return Outlook(table, nodes.units[own[is_possible]], kinds[is_possible], chances[own[is_possible]])
+    def totals_around(self, panel: Panel, horizons: range, weights: Array) -> Callable[[Population], Array]:
+        book = self._book(panel, horizons[-1])
+        remarks = list(book.remarks)
+        sample = None
+        if book.courses is not None and len(book.courses) > FEW_COURSES:
+            sample = SampledBook(book, horizons, weights)
+            totals, left_out = self.summed(sample.survey(self.rows), panel, horizons, weights)
+            sample.choose(self.rows, totals)
+            remarks += [*left_out, Remark(_SAMPLED)]
 
-        stays = np.repeat(np.eye(n)[:, None], len(horizons), axis=1)
-        yield part(stays, book.absorbed, nodes.history[book.absorbed] % n)
-        courses = book.courses
-        if courses is None:
-            return
-        for block in courses.blocks(self.n_histories * n):
-            opening = np.eye(self.n_histories)[:, book.history[block.courses]]
-            table = np.empty((len(horizons), n, opening.shape[1]))
-            path = self._path(courses, block)
-            for step, shares in enumerate(follow(opening[:, None], path, courses.n_new_layers), start=1):
-                if step in horizons:
-                    table[step - horizons[0]] = shares.reshape(-1, *table.shape[1:]).sum(axis=0)
-            own = slice(*np.searchsorted(book.course, [block.courses.start, block.courses.stop]))
-            yield part(np.moveaxis(table, -1, 0), book.followed[own], book.course[own] - block.courses.start)
+        def totals_of(other: Population) -> Array:
+            assert isinstance(other, RegressionPopulation)
+            other.remarks += remarks
+            if sample is not None:
+                return sample.totals(other.rows)
+            totals, left_out = other.summed(outlooks(other.rows, book, horizons), panel, horizons, weights)
+            other.remarks += left_out
+            return totals
+
+        return totals_of
 
     def _book(self, panel: Panel, steps: int) -> Book:
         designs = self.model.designs
