@@ -23,6 +23,7 @@ from memarkov.likelihood.structure import Structure
 from memarkov.numerics.arrays import softmax
 from memarkov.population import tables
 from memarkov.population.ensemble import Ensemble, UnknownRowError, opening_shares
+from memarkov.population.openings import StartErrors
 from memarkov.population.outlook import Outlook, by_unit, in_total
 from memarkov.population.remarks import Remark, left_out
 from memarkov.population.walks import Candidates, Cast, draw_shares, draw_within, rows_of, walk
@@ -64,11 +65,14 @@ class Population(ABC):
     ----------
     at : dict or None
         The covariate values of the scenario.
+    start_errors : StartErrors or None
+        Set while `derive` is at work.
     remarks : list of Remark
         What it has had to say of its answers so far.
     """
 
     at: Scenario = None
+    start_errors: StartErrors | None = None
 
     def __init__(self, model: Source, x: Array) -> None:
         self.model = model

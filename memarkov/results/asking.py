@@ -15,6 +15,7 @@ from memarkov.data.frames import product_index
 from memarkov.data.new_data import aligned_with, needs_reading, read_alike
 from memarkov.data.panel import Panel
 from memarkov.population.base import Population
+from memarkov.population.openings import StartErrors
 from memarkov.population.remarks import Remark
 from memarkov.report.alerts import warn
 from memarkov.report.text import listing
@@ -35,6 +36,7 @@ class Asking(ABC, Generic[ModelT]):
     """
 
     point: Array
+    _start_errors: StartErrors | None = None
 
     @property
     @abstractmethod
@@ -43,7 +45,14 @@ class Asking(ABC, Generic[ModelT]):
 
     def population(self, at: Scenario = None, advance: Advance = None) -> Population:
         """The object from which every quantity comes, at the estimate. It gives arrays without labels."""
-        return _moving(self._population(self.point, self._checked(at)), advance)
+        return self._moving(self.point, self._checked(at), advance)
+
+    def _moving(self, x: Array, at: Scenario, advance: Advance) -> Population:
+        population = self._population(x, at)
+        population.start_errors = self._start_errors
+        if advance is None or (isinstance(advance, Mapping) and not advance):
+            return population
+        return population.advancing(advance)
 
     def _population(self, x: Array, at: Scenario) -> Population:
         return self.model.population(x, at).without(self._undetermined)
@@ -74,7 +83,7 @@ class Asking(ABC, Generic[ModelT]):
         remarks: dict[Remark, None] = {}
 
         def answer(x: Array) -> Array:
-            population = _moving(self._population(x, at), advance)
+            population = self._moving(x, at, advance)
             value = question(population)
             remarks.update(dict.fromkeys(population.remarks))
             return value
@@ -144,12 +153,6 @@ class Asking(ABC, Generic[ModelT]):
         panel = aligned_with(fitted, panel, self.model.options["gaps"])
         self.model.check_panel(panel)
         return panel
-
-
-def _moving(population: Population, advance: Advance) -> Population:
-    if advance is None or (isinstance(advance, Mapping) and not advance):
-        return population
-    return population.advancing(advance)
 
 
 def shares_of(start: Start, number_of: Callable[[Label], int | None], size: int) -> Array | None:

@@ -216,7 +216,7 @@ class Quantity:
         return Derived(estimate, error, lower, upper, method, alpha, replicates.failures, stability, labelled)
 
 
-def _slopes(quantity: Quantity, directions: Matrix) -> Array:
+def slopes_along(quantity: Quantity, directions: Matrix) -> Array:
     """Central differences along each column, (values, columns)."""
     slopes = np.zeros((len(quantity.estimate), directions.shape[1]))
     for j in progress(range(directions.shape[1]), "Delta method"):
@@ -232,12 +232,12 @@ def _slopes(quantity: Quantity, directions: Matrix) -> Array:
 
 def delta_errors(quantity: Quantity, covariance: Covariance) -> tuple[Array, Array]:
     """Standard errors, NaN for what the data do not determine, and the slopes along the covariance's root."""
-    slopes = _slopes(quantity, covariance.root)
+    slopes = slopes_along(quantity, covariance.root)
     errors = np.linalg.norm(slopes, axis=1)
     errors[errors < 1e-10 * np.abs(quantity.estimate)] = 0
     flat = dense(covariance.flat)
     sizes = np.abs(flat).max(axis=0, initial=0)
-    drift = np.abs(_slopes(quantity, flat[:, sizes > 0] / sizes[sizes > 0])).max(axis=1, initial=0)
+    drift = np.abs(slopes_along(quantity, flat[:, sizes > 0] / sizes[sizes > 0])).max(axis=1, initial=0)
     is_undetermined = drift > 1e-3 * np.maximum(errors, 1e-2)
     return np.where(is_undetermined, np.nan, errors), slopes
 
@@ -304,7 +304,7 @@ def widen_at_boundary(quantity: Quantity, spread: Spread, edges: Iterable[Array]
 
     A value that only the boundary holds in place has an interval but no standard error.
     """
-    estimate, errors, lower, upper = spread
+    estimate, errors, _, _ = spread
     least = estimate
     most = estimate
     for edge in progress(edges, "Boundaries"):
@@ -312,13 +312,20 @@ def widen_at_boundary(quantity: Quantity, spread: Spread, edges: Iterable[Array]
         least = np.fmin(least, value)
         most = np.fmax(most, value)
     with np.errstate(invalid="ignore"):
+        is_held = (errors < 1e-5 * (most - least)) & (most > least)
+    return widened(spread._replace(std_error=np.where(is_held, np.nan, errors)), least, most)
+
+
+def widened(spread: Spread, least: Array, most: Array) -> Spread:
+    """The spread with an independent move added to each end."""
+    estimate, errors, lower, upper = spread
+    with np.errstate(invalid="ignore"):
         low = estimate - np.hypot(estimate - lower, estimate - least)
         high = estimate + np.hypot(upper - estimate, most - estimate)
-        is_held = (errors < 1e-5 * (most - least)) & (most > least)
     # Two moves that each stay within [0, 1] must not add up to leave it.
     low = np.where((np.minimum(lower, least) >= 0) & (low < 0), 0, low)
     high = np.where((np.maximum(upper, most) <= 1 + 1e-12) & (high > 1), 1, high)
-    return Spread(estimate, np.where(is_held, np.nan, errors), low, high)
+    return Spread(estimate, errors, low, high)
 
 
 def from_draws(quantity: Quantity, points: Iterable[Array | None], tail: float) -> tuple[Spread, Replicates]:

@@ -16,6 +16,7 @@ from memarkov.data.new_data import needs_reading
 from memarkov.data.outline import weighting_of
 from memarkov.data.panel import Panel
 from memarkov.population.base import Population
+from memarkov.population.openings import StartErrors
 from memarkov.report.noted import noted
 from memarkov.results.asking import Asking, ModelT
 from memarkov.results.repeats import Repeats
@@ -30,9 +31,10 @@ class Forecasts(Asking[ModelT]):
     _averages_draws: ClassVar[bool] = False
     _repeats: Repeats[Totals] | None = None
 
-    def sharing(self, repeats: Repeats[Totals]) -> Self:
+    def sharing(self, repeats: Repeats[Totals], start_errors: StartErrors) -> Self:
         """These results, as one of the many that a function in `derive` is given."""
         self._repeats = repeats
+        self._start_errors = start_errors
         return self
 
     def logpmf(self, panel: UserData = None) -> pd.Series:

@@ -1,6 +1,6 @@
 """The results of a maximum likelihood fit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -13,6 +13,7 @@ from memarkov.base.model import AnyModel
 from memarkov.data.design.lessons import Lessons
 from memarkov.likelihood.layout import read
 from memarkov.numerics.arrays import Matrix, Seed
+from memarkov.population.openings import StartErrors
 from memarkov.report.summary import Summary
 from memarkov.report.text import number
 from memarkov.results import boundary
@@ -22,6 +23,7 @@ from memarkov.results.estimates import NO_BIC, Estimates
 from memarkov.results.forecasts import Totals
 from memarkov.results.repeats import Repeats
 from memarkov.results.resampling import Bootstrap, Refits, blank_where_open
+from memarkov.results.start_errors import resample_starts, widen_for_starts
 from memarkov.statsmodels_bases import ResultsWrapper
 from memarkov.variance.flat import blanked, mixed_direction
 
@@ -156,16 +158,24 @@ class PanelResults(Estimates[ModelT], ResultsWrapper, kind="likelihood"):
         self._require_estimated()
         check_alpha(alpha)
         repeats: Repeats[Totals] = Repeats(self.point)
-        quantity = self._quantity(lambda x: func(self.at_point(x).sharing(repeats)))
+        errors = self.uncertainty.errors
+        starts = StartErrors(errors.clusters if errors.moves_by is None else None)
+        quantity = self._quantity(lambda x: func(self.at_point(x).sharing(repeats, starts)))
         if method == "delta":
             spread = delta_method(quantity, self.uncertainty.covariance, alpha)
+            spread = widen_for_starts(quantity, spread, starts, self.model, self.uncertainty.model_based.root, alpha)
             return quantity.derived(self._finished(func, quantity, spread, alpha), "delta method", alpha)
 
         refits = self._refits(nrep, rng)
         # An infinite coefficient still gives probabilities, but a row that a resample does not have gives none.
         is_probability = self.layout.space.bounded
-        points = (blank_where_open(refit, is_probability) if refit.converged else None for refit in refits)
-        spread, replicates = from_draws(quantity, points, refits.tail(alpha))
+
+        def points() -> Iterator[Array | None]:
+            for refit in refits:
+                resample_starts(starts, refits.change)
+                yield blank_where_open(refit, is_probability) if refit.converged else None
+
+        spread, replicates = from_draws(quantity, points(), refits.tail(alpha))
         spread = self._finished(func, quantity, spread._replace(estimate=quantity.estimate), alpha)
         return quantity.derived(spread, f"bootstrap with {nrep} resamples", alpha, replicates, refits.stability)
 

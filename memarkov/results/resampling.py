@@ -79,11 +79,14 @@ class Refits:
         self.draws = Draws(model.panel, errors.clusters)
         self.nrep = whole_number(nrep, "nrep", 2)
         self.effort = Effort(np.random.default_rng(rng))
+        # How the units' weights in the latest resample differ from their own.
+        self.change = np.zeros(len(model.panel.units))
         self._agreements: list[pd.Series] = []
 
     def __iter__(self) -> Iterator[Optimum]:
         for _ in progress(range(self.nrep), "Bootstrap"):
             weights = self.draws.resample(self.effort.rng)
+            self.change = weights - self.draws.weight
             optimum, agreement = self.model.refit(weights, self.x, self.effort)
             if optimum.converged and agreement is not None:
                 self._agreements.append(agreement)

@@ -113,3 +113,44 @@ def test_a_table_gets_the_fits_weights_after_loading_too(option):
     assert_allclose(mm.backtest(loaded, frame).totals["actual"], mm.backtest(fit).totals["actual"])
     assert_allclose(loaded.forecast_totals(frame, steps=2), fit.forecast_totals(steps=2))
     assert fit.forecast_totals(UNION, steps=1).sum(axis=1).item() == pytest.approx(545)
+
+
+@pytest.mark.parametrize("weights", [{}, {"weights": "w"}, {"freq_weights": "w"}])
+@pytest.mark.parametrize("is_clustered", [False, True])
+def test_the_error_of_a_start_is_the_jackknifes(weights, is_clustered):
+    frame = long_frame(mixed_rows(60, 4)).assign(w=lambda f: 1 + f["id"] % 3, site=lambda f: f["id"] // 3)
+    groups = frame["site" if is_clustered else "id"]
+    options = {"cov_type": "cluster" if is_clustered else "robust", "cov_kwds": {"use_correction": False}}
+    if is_clustered:
+        options["cov_kwds"]["groups"] = "site"
+
+    def shares(results):
+        return pd.concat([results.occupancy(1, at={"t": t})[1] for t in (2, 3)]).to_numpy()
+
+    def fit(table, **options):
+        return mm.RegressionTPM(long_panel(table, **options), "t")
+
+    derived = fit(frame, **weights).fit(**options).derive(shares)
+    # The infinitesimal jackknife: how the answers move with the weight of each draw.
+    base = frame["w"] * 1.0 if weights else 1.0 + 0 * frame["w"]
+    influence = []
+    for group in groups.unique():
+        nudged = frame.assign(w=base * (1 + 1e-4 * (groups == group)))
+        copies = frame["w"][groups == group].iloc[0] if "freq_weights" in weights and not is_clustered else 1
+        influence.append((shares(fit(nudged, weights="w").fit()) - derived.estimate) / 1e-4 / np.sqrt(copies))
+    assert_allclose(derived.std_error, np.linalg.norm(influence, axis=0), rtol=2e-3)
+
+
+def test_the_bootstrap_and_the_posterior_have_the_error_of_a_start():
+    model = mm.RegressionTPM(long_panel(long_frame(mixed_rows(200, 4))), "t")
+
+    def share(results):
+        return results.occupancy(0, at={"t": 3}).loc[0, 1]
+
+    delta = model.fit().derive(share)
+    assert delta.std_error == pytest.approx(np.sqrt(delta.estimate * (1 - delta.estimate) / 200))
+    for drawn in (
+        model.fit().derive(share, method="bootstrap", nrep=100, rng=0),
+        model.fit_bayes().derive(share, nrep=200),
+    ):
+        assert drawn.std_error == pytest.approx(delta.std_error, rel=0.2)

@@ -20,6 +20,7 @@ from memarkov.models.regression.reports import RegressionReports, RegressionT
 from memarkov.models.regression.results import RegressionResults
 from memarkov.numerics.arrays import dense
 from memarkov.population.base import Population
+from memarkov.population.openings import StartErrors
 from memarkov.population.walks import Cast
 from memarkov.report.alerts import progress
 from memarkov.report.summary import Summary
@@ -27,6 +28,7 @@ from memarkov.results.derive import Derived, Quantity, from_draws
 from memarkov.results.findings import Posterior, Snapshot
 from memarkov.results.forecasts import Totals
 from memarkov.results.repeats import Repeats
+from memarkov.results.start_errors import with_drawn_starts
 
 _AVERAGED_DRAWS = 1_000
 
@@ -211,10 +213,13 @@ class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
         check_alpha(alpha)
         points = self._posterior.draws[: whole_number(nrep, "nrep", 2)]
         repeats: Repeats[Totals] = Repeats(self.point)
-        quantity = Quantity(
-            lambda x: func(self._at_point(x).sharing(repeats)), self.point, self.layout.space, self.model.nearest_valid
-        )
-        spread, replicates = from_draws(quantity, progress(points, "Posterior"), alpha / 2)
+        starts = StartErrors(None)
+
+        def value_at(x: Array) -> UserValue:
+            return func(self._at_point(x).sharing(repeats, starts))
+
+        quantity = Quantity(value_at, self.point, self.layout.space, self.model.nearest_valid)
+        spread, replicates = from_draws(quantity, with_drawn_starts(progress(points, "Posterior"), starts), alpha / 2)
         return quantity.derived(spread, f"posterior from {len(points):,} draws", alpha, replicates)
 
     def _prior_note(self) -> str:

@@ -152,7 +152,11 @@ class RegressionPopulation(Population):
         if starters.openings is not None:
             table, kind = starters.openings
             cells = kind * len(courses) + courses.index
-            return table.T @ np.bincount(cells, cohort.weights, len(table) * len(courses)).reshape(len(table), -1)
+            shares = table.T @ np.bincount(cells, cohort.weights, len(table) * len(courses)).reshape(len(table), -1)
+            if self.start_errors is not None and starters.key is not None:
+                panel, units, _ = starters.anchors
+                shares *= self.start_errors.factors(starters.key, starters.openings, panel, units)[:, None]
+            return shares / shares.sum()
         first = self._first_states(self.model.panel.representatives)[starters.anchors.units]
         shares = np.asarray(sum_by(first, courses.index, len(courses), cohort.weights)).T
         for length in range(1, starters.lead + 1):

@@ -57,7 +57,9 @@ def standardised(model: AnyRegression, plan: Plan) -> Starters | None:
     if not is_reached:
         text += f" Nobody was observed at {wanted:g}, just before the first step. Give start= to choose another."
     durations = None if model.designs.formula.duration is None else _spells(chosen)
-    return Starters(chosen, _openings(model, chosen), durations, remarks=[Remark(text, not is_reached)])
+    return Starters(
+        chosen, _openings(model, chosen), durations, remarks=[Remark(text, not is_reached)], key=(name, centre)
+    )
 
 
 def _set_clock(model: AnyRegression, plan: Plan) -> tuple[Hashable, float, float] | None:

@@ -1,5 +1,6 @@
 """Who is followed, and from where: a population from its start, or each unit from its last visit."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -32,6 +33,8 @@ class Starters:
     lead : int
         The steps that the opening history takes up after step 0, before the formula acts.
     remarks : list of Remark
+    key : hashable
+        What names a standardised start, whose shares have a sampling error. None for any other.
     """
 
     anchors: Anchors
@@ -39,6 +42,7 @@ class Starters:
     durations: Array | None = None
     lead: int = 0
     remarks: list[Remark] = field(default_factory=list)
+    key: Hashable = None
 
     @property
     def weights(self) -> Array:
