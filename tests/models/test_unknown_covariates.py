@@ -333,3 +333,16 @@ def test_a_row_before_the_first_state_lends_its_covariates(options):
 )
 def test_unsigned_and_rounded_ages_and_terms_are_clocks(age):
     assert fit("age", WHOLE.assign(age=age).dropna()).llf == pytest.approx(fit("age", WHOLE).llf, abs=0.01)
+
+
+def test_a_constant_that_is_blank_at_entry_serves_the_first_state_and_the_classes():
+    is_first = ~VISITS["id"].duplicated() & VISITS["id"].duplicated(keep="last") & (VISITS["id"] % 2 == 0)
+    blank = VISITS.assign(text=VISITS["text"].mask(is_first), free=VISITS["free"].mask(is_first))
+    assert fit("1", blank, initial="text").llf == pytest.approx(fit("1", VISITS, initial="text").llf)
+    models = [
+        mm.FiniteMarkovMixture.from_formula("y ~ text", table, unit="id", time="t", n_components=2)
+        for table in (blank, VISITS)
+    ]
+    assert models[0].loglike(models[1].start_params) == pytest.approx(models[1].loglike(models[1].start_params))
+    with pytest.raises(ValueError, match="'free', which is missing"):
+        fit("1", blank, initial="free")

@@ -184,7 +184,7 @@ def latest_values(panel: Panel, name: Hashable, role: str) -> pd.Series:
 
 
 def unit_columns(panel: Panel, variables: Sequence[Variable], role: str, constant: bool) -> dict[Variable, pd.Series]:
-    """Each variable at every unit's first observation, where none may be missing.
+    """Each variable at every unit's first observation. A blank is refused, unless the unit's value is constant.
 
     Parameters
     ----------
@@ -204,8 +204,11 @@ def unit_columns(panel: Panel, variables: Sequence[Variable], role: str, constan
     if any(variable.lag or follows_the_states(panel, variable.name) for variable in variables):
         raise ValueError(f"{role} cannot use lag(), duration or the state itself.")
     columns = read_columns(panel, variables, panel.sequences.starts)
-    for (name, _), column in columns.items():
-        missing = np.flatnonzero(column.isna())
+    for variable, column in columns.items():
+        name = variable.name
+        if column.hasnans and _unit_that_varies(panel, name) is None:
+            columns[variable] = latest_values(panel, name, role)
+        missing = np.flatnonzero(columns[variable].isna())
         if len(missing):
             raise ValueError(
                 f"{role} uses {name!r}, which is missing for {len(missing):,} unit(s), first for unit "
