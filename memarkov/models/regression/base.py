@@ -148,23 +148,19 @@ class RegressionModel(RegressionForm[ResultsT]):
             ruled_out = transitions.units_that_make(~self.structure.allowed)
         return RegressionLikelihood(self.blocks, observed, rows, cases, self.initial_slots, first, ruled_out)
 
-    def likelihood_of(self, timeline: Timeline, rules: MoveRules) -> RegressionLikelihood:
-        """The likelihood of any timeline whose moves are read by these rules."""
+    def likelihood_of(self, timeline: Timeline, rules: MoveRules, opening: Panel | None = None) -> RegressionLikelihood:
+        """The likelihood of any timeline whose moves are read by these rules. `opening` gives other first states."""
         transitions = read_transitions(timeline, rules, self.exact_entry)
         cases = Cases.of(timeline.panel, transitions, self.structure.moves)
         rows = CovariateRows.of(self.design, self.design.evaluate(cases.columns), len(cases))
-        return self._observe(timeline.panel, cases, rows)
+        return self._observe(timeline.panel if opening is None else opening, cases, rows)
 
     def likelihood_along(self, timeline: Timeline) -> RegressionLikelihood:
         return self.likelihood_of(timeline, self.rules)
 
     def likelihood_on(self, panel: Panel) -> RegressionLikelihood:
         likelihood = self.likelihood_along(self.timeline_of(replace(panel, frequencies=None)))
-        n_lost = likelihood.transitions.left_out.get(MISSING_COVARIATE, 0)
-        if n_lost:
-            warn(
-                f"{n_lost:,} {MISSING_COVARIATE} are left out of these log-probabilities, as they would be from a fit."
-            )
+        warn_of_lost(likelihood.transitions.left_out.get(MISSING_COVARIATE, 0))
         return likelihood
 
     def with_rules(self, rules: MoveRules) -> Self:
@@ -263,6 +259,12 @@ class RegressionModel(RegressionForm[ResultsT]):
                 entries = solver.block.entries
                 x[entries] = solver.to_theta(restore(solver.region, solver.to_whitened(x[entries])))
         return x
+
+
+def warn_of_lost(n_lost: int) -> None:
+    """Say how many moves of new data have no probability for want of a covariate, if any."""
+    if n_lost > 0:
+        warn(f"{n_lost:,} {MISSING_COVARIATE} are left out of these log-probabilities, as they would be from a fit.")
 
 
 AnyRegression = RegressionModel[Predicts]

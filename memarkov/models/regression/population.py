@@ -23,6 +23,7 @@ from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.cohorts import Book, Cohort, held_cohort
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.equations import FIRST_STATE
+from memarkov.models.regression.later_rows import likelihood_to_score
 from memarkov.models.regression.outlooks import FEW_COURSES, SAMPLED_UNITS, SampledBook, matrices_along, outlooks
 from memarkov.models.regression.rows import Rows
 from memarkov.models.regression.standard_start import standardised
@@ -282,8 +283,7 @@ class RegressionPopulation(Population):
     def logpmf(self, panel: Panel) -> Array:
         """For a stack of `x`, the log of the mean probability."""
         model = self.model
-        # The model's own likelihood has left out the units of frequency zero.
-        likelihood = model.likelihood if panel is model.panel and panel.copies.all() else model.likelihood_on(panel)
+        likelihood = likelihood_to_score(model, panel)
         stack = np.atleast_2d(self.x)
         with np.errstate(invalid="ignore"):
             logs = reduce(np.logaddexp, (likelihood.logpmf(x, self.rows.predictors) for x in stack)) - np.log(
