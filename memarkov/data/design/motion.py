@@ -103,6 +103,16 @@ class _Values:
         return inside if len(units) else None
 
 
+def _from_own_rows(panel: Panel, name: Hashable, units: Array, elapsed: Array) -> pd.Series | None:
+    """A column at some steps if each has a row with a value, which spares a search through the whole panel."""
+    sequences = panel.sequences
+    if not ((elapsed >= 0) & (elapsed < sequences.lengths[units])).all():
+        return None
+    column = tidy(get_column(panel.covariates.frame, name, "a covariate"))
+    values = panel.covariates.lookup(column, sequences.starts[units] + elapsed)
+    return None if values.hasnans else values
+
+
 def _times(panel: Panel, units: Array, elapsed: Array) -> Array:
     """Ticks that are equal where the times are, whatever the rounding in fractional steps."""
     ticks = panel.ticks(units, elapsed)
@@ -345,6 +355,9 @@ class Motions:
             Missing where it stays unknown.
         """
         motion = self[name]
+        own = _from_own_rows(panel, name, units, elapsed)
+        if own is not None:
+            return own
         found = _Values(panel, name)
         if motion.kind in (Moving.CONSTANT, Moving.CLOCK):
             values, steps_back = found.nearest(units, elapsed, either_side=True)

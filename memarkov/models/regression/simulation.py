@@ -103,6 +103,17 @@ def _require_shared(plan: Plan, panel: Panel, columns: Columns) -> None:
             raise ValueError(f"{name!r} is unknown at some of the times that at= sets. Give it in at= too.")
 
 
+def _distinct_among(columns: Columns, is_kept: Array) -> tuple[Columns, int, Array]:
+    """The distinct rows among those that are kept, their number, and each row's place among them or -1."""
+    kept = np.flatnonzero(is_kept)
+    if len(kept) < len(is_kept):
+        columns = select_rows(columns, kept)
+    example, index = distinct_columns(columns, len(kept))
+    places = np.full(len(is_kept), -1)
+    places[kept] = index
+    return select_rows(columns, example), len(example), places
+
+
 class _Moves:
     """The chances of every move after the opening, which ends `lead` steps into each sequence with `history`."""
 
@@ -118,26 +129,27 @@ class _Moves:
         units = np.repeat(anchors.units, n_moves)
         steps = ranges(lead + 1, n_moves)
         tracks = {name: plan.track(name, anchors) for name in dict.fromkeys(v.name for v in formula.covariates)}
-        columns = {v: tracks[v.name].at(units, steps - v.lag) for v in formula.covariates}
-
+        self._observed = cast.positions.codes[cast.positions.starts[units] + steps]
+        # If no covariate moves, a unit's first move stands for all of its moves.
+        ahead = np.arange(lead + 1, steps.max(initial=lead + 1) + 1)
+        is_fixed = all(tracks[name].is_fixed(ahead - lag) for name, lag in formula.covariates)
+        read = self._first_move[n_moves > 0] if is_fixed else slice(None)
+        columns: Columns = {v: tracks[v.name].at(units[read], steps[read] - v.lag) for v in formula.covariates}
         if plan.sets_time(cast.units):
             _require_shared(plan, cast.units, columns)
 
         # Where a covariate stays unknown the likelihood takes the next observed state as given, and so does this.
-        self._observed = cast.positions.codes[cast.positions.starts[units] + steps]
-        is_modelled = complete_rows(columns, len(units))
-        is_modelled[1:] &= is_modelled[:-1] | (self._observed[:-1] != GAP) | (steps[1:] == lead + 1)
-        modelled = np.flatnonzero(is_modelled)
-        columns = select_rows(columns, modelled)
-        example, index = distinct_columns(columns, len(modelled))
-        self._row_of_move = np.full(len(units), -1)
-        self._row_of_move[modelled] = index
-        columns = select_rows(columns, example)
+        is_modelled = complete_rows(columns, len(units[read]))
+        if not is_fixed:
+            is_modelled[1:] &= is_modelled[:-1] | (self._observed[:-1] != GAP) | (steps[1:] == lead + 1)
+        columns, n_rows, self._row_of_move = _distinct_among(columns, is_modelled)
+        if is_fixed:
+            self._row_of_move = np.repeat(self._row_of_move, n_moves[n_moves > 0])
 
         self._matrices = None
-        if formula.duration is None and len(example):
-            self._matrices = np.moveaxis(rows.matrices(formula.by_history(columns, len(example))), -1, 0).copy()
-        elif len(example):
+        if formula.duration is None and n_rows:
+            self._matrices = np.moveaxis(rows.matrices(formula.by_history(columns, n_rows)), -1, 0).copy()
+        elif n_rows:
             self._tables = formula.tables(columns)
         self._rise = int(counts_spells(formula, plan))
         layer = (spell_so_far(history, self._n, self._order) - 1) * self._rise
@@ -153,7 +165,7 @@ class _Moves:
             self._duration[units] = np.where(state == self._state[units], self._duration[units] + 1, 1)
             self._state[units] = state
         if self._matrices is not None:
-            chances = self._matrices[row, history]
+            chances = self._matrices.reshape(-1, self._n).take(row * self._matrices.shape[1] + history, axis=0)
         else:
             chances = self._by_spell(row, history, self._duration[units])
         forced = np.flatnonzero(row < 0)
