@@ -13,6 +13,7 @@ from memarkov.data.covariates import Covariates
 from memarkov.data.design.lookup import is_time, read_columns
 from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
+from memarkov.data.read.times import read_times
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import Seed
 from memarkov.population.base import Population
@@ -132,9 +133,13 @@ def _simulated_entry(population: Population, cast: Cast, changed: list[Hashable]
     """The time of each simulated unit's first state."""
     panel = cast.units
     name = panel.time_name
-    counts_in_numbers = panel.clock is not None and panel.clock.kind == "number"
-    if name in changed and is_time(panel, name) and counts_in_numbers:
-        return population.covariate(cast, name).to_numpy()[cast.positions.starts]
+    if name in changed and is_time(panel, name) and panel.clock is not None:
+        times = population.covariate(cast, name).iloc[cast.positions.starts]
+        if panel.clock.kind == "number":
+            return times.to_numpy()
+        # One step before the first of some named waves there is no time.
+        if not times.hasnans:
+            return read_times(times, name, panel.clock).ticks
     if cast.elapsed is None:
         return panel.entry
     return panel.ticks(np.arange(len(cast.elapsed)), cast.elapsed)

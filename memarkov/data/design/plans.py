@@ -12,9 +12,10 @@ from memarkov.data.design.lookup import is_duration, is_time, read_columns
 from memarkov.data.design.motion import Motion, Motions, Moving
 from memarkov.data.design.rows import distinct_rows
 from memarkov.data.design.scenarios import given_track, is_by_time, is_path, transformed
-from memarkov.data.design.tracks import Anchors, Calendar, Linear, Listed, Recorded, Spliced, Times, Track
+from memarkov.data.design.tracks import Anchors, Calendar, Dates, Linear, Listed, Recorded, Spliced, Times, Track
 from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
+from memarkov.data.read.times import read_times
 
 # A shared covariate that rises at each of at least so many times is taken for a function of time, such as its square.
 _TELLING_TIMES = 6
@@ -101,6 +102,9 @@ class Plan:
         given = given_track(panel, anchors.units, name, value, self.horizon)
         if isinstance(given, Listed):
             return self._after_past(given, name, anchors)
+        if is_dated(panel, name) and name not in self.advance:
+            ticks, _, clock = read_times(given.values, name, panel.clock)
+            return Dates(Linear(pd.Series(ticks), panel.step, given.step), clock)
         given = self._moving_on(given, name, panel)
         if self.is_personal and not given.rate:
             return self._after_past(given, name, anchors)
@@ -138,17 +142,17 @@ class Plan:
                     "or 0 to hold it, or give a list with a value for each step."
                 )
             return track
-        is_dated = is_time(panel, name) and name == panel.time_name and (panel.clock or Clock()).kind != "number"
-        if not is_dated and track.values.isna().all():
+        if is_dated(panel, name):
+            raise ValueError(
+                f"{name!r} moves on by the panel's own step, so advance= can only hold it, with 0. For other times, "
+                f"give at[{name!r}] as a list with the time of each step."
+            )
+        if track.values.isna().all():
             # A column without any value cannot tell that it holds numbers.
             return track
-        if track.values.dtype.kind in "if" and not is_dated:
-            return replace(track, rate=rate)
-        if not is_dated:
+        if track.values.dtype.kind not in "if":
             raise ValueError(f"{name!r} moves on by {rate:g} a step, so it must hold numbers.")
-        if self.horizon > 1 or track.step == 0:
-            raise ValueError(f"Give at[{name!r}] as a list with the time of each step.")
-        return track
+        return replace(track, rate=rate)
 
     def _after_past(self, ahead: Track, name: Hashable, anchors: Anchors) -> Track:
         """A scenario's values, with those of the data before them."""
@@ -232,6 +236,11 @@ class Plan:
             paths = [*paths, shared.set_axis(pd.Index(clock.times(shared.index.to_numpy())))]
         times = self.track(panel.time_name, anchors) if self.sets_time(panel) else Times(anchors)
         return Calendar(times, clock, paths)
+
+
+def is_dated(panel: Panel, name: Hashable) -> bool:
+    """Whether a name stands for the panel's time, and that holds dates, periods or anything else but numbers."""
+    return is_time(panel, name) and name == panel.time_name and (panel.clock or Clock()).kind != "number"
 
 
 def _always_rises(by_time: pd.Series | None) -> bool:

@@ -170,6 +170,20 @@ class Times(Track):
 
 
 @dataclass(frozen=True, eq=False)
+class Dates(Track):
+    """Times that are not numbers, which move on as their `ticks` do."""
+
+    ticks: Linear
+    clock: Clock
+
+    def at(self, members: Array, steps: Array) -> pd.Series:
+        return pd.Series(self.clock.times(self.ticks.at(members, steps).to_numpy()))
+
+    def keys(self, steps: Array) -> list[Array]:
+        return self.ticks.keys(steps)
+
+
+@dataclass(frozen=True, eq=False)
 class Calendar(Track):
     """Values by calendar time. Of several `paths`, Series indexed by time, the first that has a value gives it."""
 

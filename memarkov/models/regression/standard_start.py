@@ -10,11 +10,13 @@ import pandas as pd
 from memarkov.aliases import Array
 from memarkov.data.design.lookup import is_time, spell_lengths
 from memarkov.data.design.motion import Moving
-from memarkov.data.design.plans import Plan
+from memarkov.data.design.plans import Plan, is_dated
 from memarkov.data.design.rows import distinct_rows
-from memarkov.data.design.scenarios import is_path
+from memarkov.data.design.scenarios import is_path, is_single
 from memarkov.data.design.tracks import Anchors
+from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
+from memarkov.data.read.times import read_times
 from memarkov.data.states import GAP
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.starters import Starters
@@ -28,19 +30,34 @@ _SETTLED = 1e-12
 _MOST_ITERATIONS = 10_000
 
 
+def _as_observed(plan: Plan, name: Hashable, seen: Anchors) -> Array:
+    """A clock's own values (members,), as ticks if they are dates."""
+    if is_dated(seen.panel, name):
+        return seen.panel.ticks(seen.units, seen.elapsed).astype(float)
+    track = replace(plan, at={}, advance={}, follows_rows=True).track(name, seen)
+    return np.asarray(track.grid(np.arange(seen.size), np.zeros(1, dtype=np.int64)), dtype=float)
+
+
+def _shown(panel: Panel, name: Hashable, value: float) -> str:
+    if panel.clock is None or not is_dated(panel, name):
+        return f"{value:g}"
+    time = plain(pd.Index(panel.clock.times(np.array([value], dtype=np.int64)))[0])
+    return str(time).removesuffix(" 00:00:00")
+
+
 def standardised(model: AnyRegression, plan: Plan) -> Starters | None:
     """Those starters, or None if the scenario sets no clock."""
     clock = _set_clock(model, plan)
     if clock is None:
         return None
     name, wanted, size = clock
-    model.panel.require_data(f"finding who was observed at {name} = {wanted:g}", "Give start=, a state or shares.")
+    when = _shown(model.panel, name, wanted)
+    model.panel.require_data(f"finding who was observed at {name} = {when}", "Give start=, a state or shares.")
     panel = model.timeline.panel
     if not is_time(panel, name):
-        panel.require_units(f"Without start=, finding who was observed at {name} = {wanted:g}")
+        panel.require_units(f"Without start=, finding who was observed at {name} = {when}")
     seen = _visits_of_the_living(model)
-    as_observed = replace(plan, at={}, advance={}, follows_rows=True).track(name, seen)
-    values = as_observed.grid(np.arange(seen.size), np.zeros(1, dtype=np.int64)).to_numpy(dtype=float)
+    values = _as_observed(plan, name, seen)
     if np.isnan(values).all():
         raise ValueError(f"Nobody outside the absorbing states was observed at any {name!r}. Give start=.")
 
@@ -52,10 +69,10 @@ def standardised(model: AnyRegression, plan: Plan) -> Starters | None:
     number = count(round(panel.copies[chosen.units].sum()))
     text = (
         f"{STANDARDISED}: whatever else at= sets, the start is that of all {number} units that were observed at "
-        f"{name} = {centre:g}, outside any absorbing state."
+        f"{name} = {_shown(panel, name, centre)}, outside any absorbing state."
     )
     if not is_reached:
-        text += f" Nobody was observed at {wanted:g}, just before the first step. Give start= to choose another."
+        text += f" Nobody was observed at {when}, just before the first step. Give start= to choose another."
     durations = None if model.designs.formula.duration is None else _spells(chosen)
     return Starters(
         chosen, _openings(model, chosen), durations, remarks=[Remark(text, not is_reached)], key=(name, centre)
@@ -71,6 +88,8 @@ def _set_clock(model: AnyRegression, plan: Plan) -> tuple[Hashable, float, float
         value = plan.at[name]
         if is_path(value) and not isinstance(value, pd.DataFrame) and len(value):
             value = value[0]
+        if is_dated(panel, name) and is_single(value) and not pd.isna(value):
+            value = read_times(pd.Series([value]), name, panel.clock).ticks[0]
         rate = plan.rate(panel, name) or plan.motion(panel, name).rate
         if rate and isinstance(value, Real) and np.isfinite(float(value)) and _tells_time(plan, panel, name):
             return name, float(value) - rate, abs(rate)
