@@ -18,6 +18,7 @@ from memarkov.data.panel import Panel
 from memarkov.population.base import Population
 from memarkov.population.openings import StartErrors
 from memarkov.report.noted import noted
+from memarkov.report.text import count
 from memarkov.results.asking import Asking, ModelT
 from memarkov.results.repeats import Repeats
 
@@ -56,6 +57,19 @@ class Forecasts(Asking[ModelT]):
         require_panel(panel, purpose)
         return panel
 
+    def _follow_up_notes(self, data: UserData) -> list[str]:
+        """The fitted units may be known to have survived beyond the visits from which their forecasts start."""
+        model = self.model
+        if data is not None or model.exact_entry is None:
+            return []
+        is_followed = model.timeline.panel.sequences.lengths > model.panel.reach
+        if not is_followed.any():
+            return []
+        number = count(round(model.panel.copies[is_followed].sum()))
+        return [
+            f"Each forecast starts at the last visit. It does not use the later follow-up that {number} unit(s) had."
+        ]
+
     def predict(
         self, panel: UserData = None, *, steps: int = 1, at: Scenario = None, advance: Advance = None
     ) -> pd.DataFrame:
@@ -65,10 +79,11 @@ class Forecasts(Asking[ModelT]):
         varies in time: a value, a list by step, or a Series by unit or by time. A unit gets NaN if it lacks a
         covariate or a history, if its history is impossible under the fit, or if its next move has no estimate.
         """
-        panel = self._book(panel, "predict")
+        book = self._book(panel, "predict")
         steps = whole_number(steps, "steps")
-        table, notes = self._answer(at, advance, lambda population: population.forecast(panel, range(steps, steps + 1)))
-        return noted(pd.DataFrame(table[:, 0], panel.units, panel.state_index("state")), notes)
+        table, notes = self._answer(at, advance, lambda population: population.forecast(book, range(steps, steps + 1)))
+        notes += self._follow_up_notes(panel)
+        return noted(pd.DataFrame(table[:, 0], book.units, book.state_index("state")), notes)
 
     def forecast(
         self, data: UserData = None, *, steps: int, at: Scenario = None, advance: Advance = None
@@ -77,6 +92,7 @@ class Forecasts(Asking[ModelT]):
         panel = self._book(data, "forecast")
         horizons = range(1, whole_number(steps, "steps") + 1)
         table, notes = self._answer(at, advance, lambda population: population.forecast(panel, horizons))
+        notes += self._follow_up_notes(data)
         index = product_index([panel.units, horizons], [panel.units.name or panel.unit_name, "step"])
         return noted(pd.DataFrame(table.reshape(len(index), -1), index, panel.state_index("state"), copy=False), notes)
 
@@ -105,6 +121,7 @@ class Forecasts(Asking[ModelT]):
         if self._repeats is not None:
             totals = self._repeats.find(self.point, (data, horizons, at, advance, weights), partial(prepare, True))
         table, notes = self._answer(at, advance, totals or prepare(self._averages_draws))
+        notes += self._follow_up_notes(data)
         index = pd.RangeIndex(1, len(horizons) + 1, name="step")
         return noted(pd.DataFrame(table, index, self.model.panel.state_index("state")), notes)
 
@@ -112,7 +129,7 @@ class Forecasts(Asking[ModelT]):
         self, data: UserData, horizons: range, at: Scenario, advance: Advance, weights: UserData, is_repeated: bool
     ) -> Totals:
         panel = self._book(data, "forecast_totals")
-        if needs_reading(self.model.panel, data) and data is not None:
+        if data is not None and needs_reading(self.model.panel, data):
             panel = weighting_of(self.model.panel).of_units_in(panel).applied_to(panel)
         amounts = panel.unit_weights * _amounts(panel, weights)
         if is_repeated:

@@ -268,3 +268,10 @@ def test_the_audit_and_the_plot_show_censored_states():
     assert "Gaps: 1 " in text
     image = mm.graphics.plot_sequences(panel).axes[0].images[0].get_array()
     assert image.tolist() == [[0, 4, 5, 1, 4], [1, 3, 2, 2, 2]]
+
+
+def test_a_forecast_says_that_it_leaves_out_later_follow_up():
+    frame = pd.DataFrame([[0, 0, None], [0, 1, None], [0, 0, 0], [0, 0, 1]])
+    fit = mm.MarkovChain(mm.Panel.from_wide(frame), exact_entry=[1], followed_until=2).fit()
+    for table in (fit.predict(), fit.forecast(steps=2), fit.forecast_totals(steps=2)):
+        assert "follow-up that 1 unit(s) had" in table.attrs["notes"][0]

@@ -23,8 +23,8 @@ from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.cohorts import Book, Cohort, held_cohort
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.equations import FIRST_STATE
-from memarkov.models.regression.later_rows import likelihood_to_score
 from memarkov.models.regression.outlooks import FEW_COURSES, SAMPLED_UNITS, SampledBook, matrices_along, outlooks
+from memarkov.models.regression.resumed import likelihood_to_score
 from memarkov.models.regression.rows import Rows
 from memarkov.models.regression.standard_start import standardised
 from memarkov.models.regression.starters import from_entry, placed

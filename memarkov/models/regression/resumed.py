@@ -13,7 +13,7 @@ from memarkov.models.regression.base import AnyRegression, warn_of_lost
 from memarkov.models.regression.likelihood import Predictors, RegressionLikelihood
 
 
-class LaterRows:
+class ResumedLikelihood:
     """A unit's first row opens it as usual. Its moves are those of its whole history, given the ones before that row.
 
     Attributes
@@ -44,7 +44,7 @@ class LaterRows:
         return np.where(np.isfinite(first), first + moves, first)
 
 
-def likelihood_to_score(model: AnyRegression, panel: Panel) -> RegressionLikelihood | LaterRows:
+def likelihood_to_score(model: AnyRegression, panel: Panel) -> RegressionLikelihood | ResumedLikelihood:
     """What gives the log-probability of each of a panel's units."""
     if panel is model.panel:
         # The model's own likelihood has left out the units of frequency zero.
@@ -52,5 +52,5 @@ def likelihood_to_score(model: AnyRegression, panel: Panel) -> RegressionLikelih
     if counting_from_start(panel, model.covariate_names):
         joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
         if joined.n_earlier.any():
-            return LaterRows(model, panel, joined)
+            return ResumedLikelihood(model, panel, joined)
     return model.likelihood_on(panel)
