@@ -84,6 +84,7 @@ class ModelInterface(GenericLikelihoodModel):
     layout: Layout
     df_model: float
     df_resid: float
+    recalled: Lessons | None = None
 
     def __init__(
         self,
@@ -103,7 +104,8 @@ class ModelInterface(GenericLikelihoodModel):
         absorbing = _as_states(absorbing)
         exact_entry = _as_states(exact_entry)
         forbidden = [] if forbidden is None else list(forbidden)
-        self.recalled = panel.lessons if isinstance(panel, Outline) else None
+        if self.recalled is None:
+            panel.require_data("a new model", "Give it a panel that has its data.")
         self._learned = {} if self.recalled is None else self.recalled.arrays
         self.panel = panel.truncated() if gaps == "truncate" and panel.has_data else panel
         self._check_exact_entry(bool(exact_entry), followed_until, gaps)
@@ -125,6 +127,16 @@ class ModelInterface(GenericLikelihoodModel):
             self.options |= {"exact_entry": exact_entry, "followed_until": followed_until}
         super().__init__(self.panel.sequences.codes if panel.has_data else np.zeros(0))
         self.data.ynames = str(panel.state_name)
+
+    @classmethod
+    def built_again(cls, panel: Panel, options: dict[str, UserValue]) -> Self:
+        """The model that had these `options`, on its panel or on the `Outline` of that, which suits no other model."""
+        if not isinstance(panel, Outline):
+            return cls(panel, **options)
+        model = cls.__new__(cls)
+        model.recalled = panel.lessons
+        cls.__init__(model, panel, **options)
+        return model
 
     def _own_structure(self) -> Structure:
         if self.recalled is not None:

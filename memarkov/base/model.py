@@ -259,4 +259,4 @@ def _is_constant(value: object) -> bool:
 
 
 def _rebuild(cls: type[AnyModel], panel: Panel, options: dict[str, UserValue]) -> AnyModel:
-    return cls(panel, **options)
+    return cls.built_again(panel, options)

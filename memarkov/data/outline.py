@@ -1,7 +1,7 @@
 """A panel without its units. A model whose data were removed has one in place of its panel."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import NoReturn
 
@@ -112,6 +112,13 @@ class StandIns(Panel):
             )
         return super().ticks(units, elapsed)
 
+    def as_panel(self) -> Panel:
+        """An ordinary panel, once a simulation has given the units their data. Without a start, it counts in steps."""
+        panel = Panel(**{field.name: getattr(self, field.name) for field in fields(self)})
+        if np.isnan(self.entry).any():
+            return replace(panel, entry=np.zeros(len(self.entry), dtype=np.int64), clock=None)
+        return panel
+
 
 class Outline(Panel):
     """The heading of a panel, and what a model learned from its units. Whatever asks for a unit is refused.
@@ -206,6 +213,7 @@ class Outline(Panel):
             time_name=self.time_name,
             sampling_weights=heading.first_shares[first],
             is_count_table=self.is_count_table,
+            ordered_states=self.ordered_states,
         )
 
     def __repr__(self) -> str:

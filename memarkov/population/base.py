@@ -226,7 +226,7 @@ class Population(ABC):
 
     def candidates(self, length: int, is_placed: bool) -> Candidates:
         """Whom a simulation of complete sequences chooses from. `is_placed` says if their first states are given."""
-        return Candidates(self.model.panel)
+        return Candidates(self.model.panel.representatives)
 
     def covariate(self, cast: Cast, name: Hashable) -> pd.Series:
         """The value that a simulation gives a covariate at each of the cast's positions."""

@@ -83,7 +83,8 @@ class Fitted(Quantities[ModelT], Summarised):
 
     def _rebuilt(self, recipe: Recipe) -> ModelT:
         """The model of a recipe, checked against the saved fit."""
-        model = cast(ModelT, model_named(self.facts.model)(recipe.panel, **recipe.options)).sized_for(self.point)
+        model = cast(ModelT, model_named(self.facts.model).built_again(recipe.panel, recipe.options))
+        model = model.sized_for(self.point)
         is_same = self._layout_under(model).names == self.layout.names
         if is_same and recipe.panel.has_data:
             is_same = bool(np.isclose(self._llf_under(model), self.llf, rtol=1e-7))

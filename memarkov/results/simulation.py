@@ -12,6 +12,7 @@ from memarkov.data.absorption import stopping_states
 from memarkov.data.covariates import Covariates
 from memarkov.data.design.lookup import is_time, read_columns
 from memarkov.data.design.variables import Variable
+from memarkov.data.outline import StandIns
 from memarkov.data.panel import Panel
 from memarkov.data.read.times import read_times
 from memarkov.data.states import GAP
@@ -52,7 +53,6 @@ class Simulation(Asking[ModelT]):
             As in `occupancy`, whose step 0 is the first position.
         rng : Generator or int, optional
         """
-        self.model.panel.require_data("simulate()", "forecast() gives the distribution of any units that you pass.")
         generator = np.random.default_rng(rng)
         at = self._checked(at)
         model = self.model
@@ -82,12 +82,16 @@ class Simulation(Asking[ModelT]):
             return schedule.recorded(drawn)
         if cast.keeps_positions:
             return drawn
+        if isinstance(drawn, StandIns):
+            return drawn.as_panel()
         return replace(drawn, move_weights=None)
 
     def _cast(
         self, population: Population, n_units: int | None, length: int | None, is_placed: bool, rng: np.random.Generator
     ) -> Cast:
         model = self.model
+        if n_units is None or length is None:
+            model.panel.require_data("simulating a panel like the fitted one", "Give both n_units and length.")
         if n_units is None and length is None:
             return Cast.as_observed(model.panel)
         if n_units is not None:

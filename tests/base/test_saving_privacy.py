@@ -272,6 +272,14 @@ def test_what_must_be_kept_of_one_unit_is_named_in_a_warning(build, message):
         fit.remove_data()
 
 
+@pytest.mark.filterwarnings("ignore:Separation")
+def test_an_origin_that_one_unit_left_is_named_in_a_warning():
+    frame = FRAME.assign(y=FRAME["y"].mask((FRAME["id"] == 3) & (FRAME["t"] == 2), 2))
+    fit = mm.RegressionTPM(long_panel(frame), "x").fit()
+    with pytest.warns(UserWarning, match="the one unit seen to move from 2"):
+        fit.remove_data()
+
+
 def test_a_spline_with_stated_knots_keeps_no_value():
     fit = mm.RegressionTPM(long_panel(FRAME), "bs(x, knots=[0], lower_bound=-5, upper_bound=5, degree=1)").fit()
     assert not np.isin(FRAME["x"], numbers_in(fit)).any()

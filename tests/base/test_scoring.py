@@ -92,6 +92,7 @@ def test_classes_of_new_units(conditional):
     at = {"z": 2, "g": "a"}
     bare = in_memory(fit)
     assert_same(fit, bare, lambda r: r.posterior(new), lambda r: r.classify(new), lambda r: r.class_shares(at))
+    assert_same(fit, bare, lambda r: r.transition_matrix(steps=2, component=1))
     with pytest.raises(ValueError, match=r"own values of 'g'\. State every covariate"):
         bare.class_shares({"z": 2})
 
@@ -131,10 +132,12 @@ def test_covariates_move_as_they_did_in_the_fit(strip):
         (lambda r, at: r.occupancy(3, at=at), "who was observed at age = 39.*Give start="),
         (lambda r, at: r.predict(), "needs a table or a panel"),
         (lambda r, at: mm.backtest(r, None), "needs a table or a panel"),
-        (lambda r, at: r.simulate(5, 3, start=0, at=at), "simulate"),
+        (lambda r, at: r.simulate(length=3, start=0, at=at), "Give both n_units and length"),
+        (lambda r, at: r.simulate(5, 4, start=0, at={"age": 40, "rate": 0}), "own values of 'g'"),
+        (lambda r, at: mm.RegressionTPM(r.model.panel, "age"), "a new model needs the fitted units"),
         (lambda r, at: r.marginal_effects(at), "needs the fitted units"),
         (lambda r, at: r.bootstrap(3), "needs the fitted units"),
-        (lambda r, at: r.groups(), "data were removed|Groups need"),
+        (lambda r, at: r.effect_curve("age", at=at), "needs the fitted units"),
         (lambda r, at: r.endog, "needs the fitted units"),
         (lambda r, at: r.model.fit(), "model.clone"),
         (lambda r, at: r.model.loglike(r.params), "needs the fitted units"),
@@ -150,6 +153,16 @@ def test_an_average_over_the_fitted_units_is_refused(question, message):
 @cache
 def moving_without_data():
     return reloaded(moving())
+
+
+@pytest.mark.parametrize("name", ["second order", "beta", "membership", "probit"])
+def test_a_simulation_follows_the_occupancy(name):
+    fit = MODELS[name][1](long_panel(table()), conditional=True).fit()
+    at = scenario(fit)
+    drawn = reloaded(fit).simulate(20_000, 4, at=at, rng=0)
+    assert type(drawn) is mm.Panel
+    shares = drawn.to_long().groupby("t")["y"].mean()
+    assert_allclose(shares, fit.occupancy(3, at=at)[1], atol=0.012)
 
 
 def test_a_lag_before_a_path_is_not_made_up():
@@ -191,6 +204,15 @@ def test_a_formula_means_the_same_on_new_data(formula):
     bare = reloaded(fit)
     assert_same(fit, bare, lambda r: r.logpmf(new))
     assert bare.model.design.names == fit.model.design.names
+
+
+@pytest.mark.parametrize("formula", ["I(grade >= 'B')", "I(grade.cat.codes)", "own(grade)"])
+def test_a_grade_that_no_fitted_unit_had_keeps_its_place(formula):
+    frame = table()
+    frame["grade"] = pd.Categorical(frame["g"].str.upper(), list("ABCD"), ordered=True)
+    names = {"own": lambda grade: grade.cat.codes}
+    fit = mm.RegressionTPM(long_panel(frame), formula, namespace=names).fit()
+    assert_same(fit, reloaded(fit, namespace=names), lambda r: r.transition_matrix({"grade": "D"}))
 
 
 def test_your_own_function_is_passed_again_and_checked():
@@ -324,6 +346,8 @@ def test_an_interval_at_a_constraint_keeps_its_room():
 def test_the_model_can_be_fitted_to_other_data():
     panel = long_panel(table(seed=1))
     again = moving_without_data().model.clone(panel)
+    pickled = pickle.loads(pickle.dumps(moving_without_data().model))
+    assert pickled.fix(moving().params).logpmf(panel).equals(moving().logpmf(panel))
     assert again.fit().llf == pytest.approx(moving().model.clone(panel).fit().llf)
 
 

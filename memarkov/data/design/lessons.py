@@ -123,23 +123,25 @@ def _with_fewest_labels(factor: Factor, fitted: Columns) -> dict[str, Dtype]:
     """The factor's dtypes, whose categoricals list no labels unless their order or their codes matter."""
     dtypes = dict(factor.dtypes)
     for key, dtype in factor.dtypes.items():
-        if not isinstance(dtype, pd.CategoricalDtype):
+        if not isinstance(dtype, pd.CategoricalDtype) or f"{key}.cat." in factor.code.code:
             continue
-        variable = factor.variables[key]
-        example, _ = distinct_columns({variable: fitted[variable]}, len(fitted[variable]))
-        rows = select_rows({own: fitted[own] for own in factor.variables.values()}, example)
-        wanted = factor.evaluate(rows)
-        used = dtype.categories[dtype.categories.isin(list(rows[variable]))]
-        # Other data may have the labels in any order, which an expression that reads their codes would show.
-        rows[variable] = rows[variable].astype("category").cat.set_categories(used[::-1])
-        for labels in (used[:0], used):
-            fewer = dtypes | {key: pd.CategoricalDtype(labels, dtype.ordered)}
-            # An ordered categorical takes no new label, so it would refuse those that were left out.
-            may_omit = len(labels) == len(used) or (len(used) > 1 and not dtype.ordered)
-            if may_omit and _gives(replace(factor, dtypes=fewer), rows, wanted):
-                dtypes = fewer
-                break
+        fewer = dtypes | {key: pd.CategoricalDtype(dtype.categories[:0])}
+        if _ignores_codes(factor, replace(factor, dtypes=fewer), factor.variables[key], fitted):
+            dtypes = fewer
     return dtypes
+
+
+def _ignores_codes(factor: Factor, without_labels: Factor, variable: Variable, fitted: Columns) -> bool:
+    """Whether a factor that does not know a variable's labels gives the same values, in whatever order they come."""
+    example, _ = distinct_columns({variable: fitted[variable]}, len(fitted[variable]))
+    rows = select_rows({own: fitted[own] for own in factor.variables.values()}, example)
+    wanted = factor.evaluate(rows)
+    column = rows[variable].astype("category").cat.remove_unused_categories()
+    labels = list(column.cat.categories)
+    for order in (labels, labels[1:] + labels[:1]):
+        if not _gives(without_labels, rows | {variable: column.cat.reorder_categories(order)}, wanted):
+            return False
+    return len(labels) > 1
 
 
 def _probe(factor: Factor, sample: Sample) -> Probe | None:
@@ -160,7 +162,7 @@ def _probe(factor: Factor, sample: Sample) -> Probe | None:
 def _made_up(variable: Variable, sample: Sample) -> pd.Series:
     """Numbers spread over the rounded range, or the commonest labels that several units hold."""
     column = sample.columns[variable]
-    if column.dtype.kind in "if":
+    if column.dtype.kind in "iuf":
         low, high = sample.extent(variable)
         numbers = low + _PROBE_SHARES * (high - low)
         return pd.Series(numbers.round() if (column % 1 == 0).all() else numbers)

@@ -19,6 +19,7 @@ from memarkov.models.classes.slots import ClassSlots
 from memarkov.numerics.arrays import draw_categories, safe_log, softmax
 from memarkov.population.base import Source
 from memarkov.population.chains import ChainPopulation
+from memarkov.population.ensemble import Ensemble
 from memarkov.population.outlook import Outlook
 from memarkov.population.walks import Cast, draw_within, rows_of, walk
 
@@ -62,6 +63,12 @@ class ClassPopulation(ChainPopulation):
         if self.model.conditional:
             return np.array([np.bincount(panel.sequences.first, own, minlength=self.n_states) for own in members])
         return members.sum(axis=1, keepdims=True) * read(self.x, self.chains.opening)
+
+    def class_matrix(self, member: int, steps: int) -> Array:
+        """One class's matrix of some steps, (states, states). It does not depend on who belongs to the class."""
+        everywhere = np.full(self.chains.opening.shape, 1 / self.n_states)
+        classes = Ensemble(np.ones(len(everywhere)), everywhere, self.matrices(), self.informed())
+        return classes.member(member).matrix(steps)
 
     def posterior(self, panel: Panel) -> Array:
         """Each unit's class probabilities, (units, classes), NaN for a unit that no class can produce."""

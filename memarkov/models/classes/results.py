@@ -87,11 +87,13 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         A class's row is NaN if none of its members is expected to have left that state, and the mean is then
         over the other classes.
         """
-        table = super().transition_matrix(at, steps=steps, advance=advance)
         if component is None:
-            return table
+            return super().transition_matrix(at, steps=steps, advance=advance)
         member = self._class_number(component)
-        return self._by_origin(self._ask(at, lambda population: population.ensemble().member(member).matrix(steps)))
+        steps = whole_number(steps, "steps")
+        # A class's own matrix depends on neither `at` nor `advance`, which are only checked.
+        self.population(at, advance)
+        return self._by_origin(self._evaluate(lambda x: self._population(x).class_matrix(member, steps)))
 
     def occupancy(
         self, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None, component: Label = None

@@ -41,7 +41,7 @@ def add_moves(lessons: Lessons, panel: Panel, design: Design, cases: Cases, moti
         if variable.name == panel.state_name:
             states = panel.state_index()
             lessons.extents[variable] = pd.Series(states[states.isin(list(column.unique()))])
-        elif column.dtype.kind in "if":
+        elif column.dtype.kind in "iuf":
             lessons.extents[variable] = pd.Series(sample.extent(variable))
 
 

@@ -312,7 +312,7 @@ class RegressionPopulation(Population):
     def cast(self, cast: Cast, start: Array | None, rng: np.random.Generator) -> Cast:
         plan = self.plan(1)
         if any(name not in plan.at for name in table_columns(self.model.panel, self.model.design.variables)):
-            self.model.panel.require_units("Simulating with covariates that at= leaves out")
+            self.model.panel.representatives.require_units("Simulating with covariates that at= leaves out")
         starters = standardised(self.model, plan) if cast.keeps_positions and start is None else None
         if starters is not None:
             self.remarks += starters.remarks

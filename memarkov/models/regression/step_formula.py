@@ -65,7 +65,7 @@ class StepFormula:
         """The least and greatest value of each numeric variable in the moves that were fitted."""
         ranges: dict[Hashable, tuple[float, float]] = {}
         for (name, _), column in self._fitted.items():
-            if column.dtype.kind in "if":
+            if column.dtype.kind in "iuf":
                 low, high = ranges.get(name, (np.inf, -np.inf))
                 ranges[name] = (min(low, column.min()), max(high, column.max()))
         return ranges
