@@ -29,7 +29,7 @@ class Covariates:
     interleaved : bool
         Whether the units' rows were mixed, and the ids not in ascending order. An array with a value for each unit
         could then be in either of two orders.
-    later : Marks or None
+    outside : Marks or None
         The rows of a long table that come before their unit's first state, or after its last.
     """
 
@@ -39,7 +39,7 @@ class Covariates:
     n_supplied: int
     rank: Array | None = None
     interleaved: bool = False
-    later: Marks | None = None
+    outside: Marks | None = None
 
     @classmethod
     def none(cls, n_units: int) -> "Covariates":
@@ -50,15 +50,20 @@ class Covariates:
         """The covariates of some units, which occupy `positions`. With `lengths`, they end after so many steps."""
         rows = self.rows_at(units if self.per_unit else positions)
         rank = units if self.rank is None else self.rank[units]
-        later = None if self.later is None else self.later.take(units, lengths)
-        return replace(self, rows=rows, rank=rank, later=later)
+        outside = None if self.outside is None else self.outside.take(units, lengths)
+        return replace(self, rows=rows, rank=rank, outside=outside)
 
     @property
     def earlier(self) -> Marks | None:
         """The rows that come before their unit's first state."""
-        if self.later is None:
+        if self.outside is None:
             return None
-        return self.later.where(self.later.elapsed < 0)
+        return self.outside.where(self.outside.elapsed < 0)
+
+    def with_later(self, later: Marks | None) -> "Covariates":
+        """The same, with other rows after the units' last states."""
+        found = [part for part in (self.earlier, later) if part is not None]
+        return replace(self, outside=Marks.joined(found) if found else None)
 
     def lookup(self, column: pd.Series, index: Array) -> pd.Series:
         """A column's values at some units or positions.

@@ -72,13 +72,13 @@ def _prefixed(panel: Panel, n_earlier: Array, fitted: Panel, place: Array) -> Pa
     if not covariates.per_unit:
         rows = np.full(len(codes), -1)
         rows[own] = covariates.rows_at(np.arange(len(own)))
-        outside = covariates.later
+        outside = covariates.outside
         if outside is not None:
             outside = _moved(outside, n_earlier)
             is_inside = (outside.elapsed >= 0) & (outside.elapsed < n_earlier[outside.units])
             rows[(bounds[outside.units] + outside.elapsed)[is_inside]] = outside.values[is_inside]
             outside = outside.where(~is_inside)
-        covariates = replace(covariates, rows=rows, later=outside)
+        covariates = replace(covariates, rows=rows, outside=outside)
     censored = panel.censored
     if censored is not None:
         censored = censored.with_marks(_moved(censored.marks, n_earlier))

@@ -281,8 +281,8 @@ class PanelData:
             return covariates.rows_at(units)
         is_later = elapsed >= self.sequences.lengths[units]
         rows = covariates.rows_at(np.where(is_later, -1, self.sequences.starts[units] + elapsed))
-        if covariates.later is not None:
-            rows[is_later] = covariates.later.at(units[is_later], elapsed[is_later])
+        if covariates.outside is not None:
+            rows[is_later] = covariates.outside.at(units[is_later], elapsed[is_later])
         return rows
 
     def require_units(self, purpose: str) -> None:

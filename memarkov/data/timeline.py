@@ -263,7 +263,7 @@ def lengthened(panel: Panel, lengths: Array) -> Panel:
     covariates = panel.covariates
     if not covariates.per_unit:
         rows = panel.rows_at(longer.owners(), longer.elapsed())
-        covariates = replace(covariates, rows=rows, later=covariates.earlier)
+        covariates = replace(covariates, rows=rows, outside=covariates.earlier)
     move_weights = panel.move_weights
     if move_weights is not None:
         values = np.repeat(np.nan_to_num(move_weights.last(sequences)), lengths)
@@ -282,9 +282,7 @@ def shortened(panel: Panel) -> Panel:
     covariates = cut.covariates
     if not covariates.per_unit:
         rows = Marks(owners, elapsed, panel.rows_at(owners, elapsed))
-        parts = [covariates.earlier, rows.where((elapsed >= lengths[owners]) & (rows.values >= 0))]
-        found = [part for part in parts if part is not None]
-        covariates = replace(covariates, later=Marks.joined(found) if found else None)
+        covariates = covariates.with_later(rows.where((elapsed >= lengths[owners]) & (rows.values >= 0)))
     return replace(cut, covariates=covariates, censored=panel.censored)
 
 

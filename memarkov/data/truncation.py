@@ -34,7 +34,7 @@ def cut_at_first_gap(panel: P) -> P:
             marks = censored.marks
             rows = Marks(marks.units, marks.elapsed, panel.rows_at(marks.units, marks.elapsed))
             later = rows.where(marks.elapsed >= lengths[marks.units])
-            cut = replace(cut, covariates=replace(cut.covariates, later=later))
+            cut = replace(cut, covariates=cut.covariates.with_later(later))
     lost = {AFTER_A_GAP: round(panel.copies @ (panel.n_visits() - n_kept))}
     return replace(cut, left_out=panel.left_out | lost)
 

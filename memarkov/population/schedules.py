@@ -155,5 +155,5 @@ def _ended_in(panel: Panel, stops: Array) -> Panel:
     cut = panel.take(everyone, lengths)
     # The other units keep the censored visits and the rows that follow their last state.
     censored = None if panel.censored is None else panel.censored.take(everyone, reach)
-    later = None if panel.covariates.later is None else panel.covariates.later.take(everyone, reach)
-    return replace(cut, censored=censored, covariates=replace(cut.covariates, later=later))
+    outside = None if panel.covariates.outside is None else panel.covariates.outside.take(everyone, reach)
+    return replace(cut, censored=censored, covariates=replace(cut.covariates, outside=outside))

@@ -200,7 +200,7 @@ def test_a_file_holds_later_rows_only_as_far_as_the_model_follows():
     file = io.BytesIO()
     mm.MarkovChain(panel_of(frame), exact_entry=[DEAD], followed_until=END + 1).fit().save(file)
     file.seek(0)
-    assert mm.load(file).model.panel.covariates.later.elapsed.max() == END + 1
+    assert mm.load(file).model.panel.covariates.outside.elapsed.max() == END + 1
 
 
 def test_mixtures_take_membership_selection_and_a_bootstrap_test():

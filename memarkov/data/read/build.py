@@ -73,7 +73,7 @@ def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.Dat
     if str(units[-1]).strip().casefold() in TOTALS:
         raise ValueError(f"The last unit is called {units[-1]!r}, as a row of totals is. Drop it, or rename it.")
     rows = placed.kept if per_unit else placed.rows
-    later = None if per_unit else _later_rows(placed, arranged)
+    outside = None if per_unit else _outside_rows(placed, arranged)
     censored, lost = _censored(codes, coded, placed, arranged)
     n_empty = n_supplied - len(units) - lost.get(_ONLY_CENSORED, 0)
     unit_name = "unit" if units.name is None else units.name
@@ -83,7 +83,7 @@ def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.Dat
         ordered_states=coded.ordered,
         units=units,
         entry=placed.entry,
-        covariates=Covariates(frame, rows, per_unit, n_supplied, placed.kept, arranged.interleaved, later),
+        covariates=Covariates(frame, rows, per_unit, n_supplied, placed.kept, arranged.interleaved, outside),
         censored=censored,
         clock=arranged.clock,
         state_name=unused_name("state", frame),
@@ -145,7 +145,7 @@ def _as_marks(places: Array, units: Array, values: Array, placed: _Placed, arran
     return Marks(units, arranged.offsets[places] - arranged.offsets[first], values)
 
 
-def _later_rows(placed: _Placed, arranged: Arrangement) -> Marks | None:
+def _outside_rows(placed: _Placed, arranged: Arrangement) -> Marks | None:
     """The rows before each unit's first state and after its last. A model may need their covariates."""
     if placed.first is None or placed.last is None:
         return None

@@ -59,8 +59,8 @@ class CovariatesRecord(TypedDict):
     rank: np.ndarray | None
     # Whether the units' rows were mixed, and the ids not ascending.
     interleaved: bool
-    # The rows after a unit's last state, as far as the model follows it.
-    later: MarksRecord | None
+    # The rows before a unit's first state, and those after its last as far as the model follows it.
+    outside: MarksRecord | None
 
 
 class PeriodsRecord(TypedDict):

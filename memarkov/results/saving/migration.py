@@ -233,7 +233,7 @@ def _panel(old: Old) -> data_records.PanelRecord:
 
 def _covariates(panel: Old) -> data_records.CovariatesRecord:
     """In version 1 `duration` could only be a column. A panel from a Dask frame now says so by a blank one."""
-    covariates = panel["covariates"] | {"later": None}
+    covariates = panel["covariates"] | {"outside": None}
     source = panel["source"]
     is_covariate = "duration" not in (panel["state_name"], panel["unit_name"], panel["time_name"])
     if source is not None and is_covariate and any(name == "duration" for name, _ in source["columns"]):

@@ -151,7 +151,7 @@ def _covariates_record(covariates: Covariates) -> CovariatesRecord:
         n_supplied=covariates.n_supplied,
         rank=covariates.rank,
         interleaved=covariates.interleaved,
-        later=None if covariates.later is None else _marks_record(covariates.later),
+        outside=None if covariates.outside is None else _marks_record(covariates.outside),
     )
 
 
@@ -163,7 +163,7 @@ def _covariates_from(record: CovariatesRecord) -> Covariates:
         n_supplied=record["n_supplied"],
         rank=record["rank"],
         interleaved=record["interleaved"],
-        later=None if record["later"] is None else _marks_from(record["later"]),
+        outside=None if record["outside"] is None else _marks_from(record["outside"]),
     )
 
 

@@ -24,10 +24,10 @@ def recipe_of(model: ModelInterface) -> Recipe:
     weighting = Weighting.of(model.panel)
     read = [*model.columns_read, *(weighting.frequencies or []), *(weighting.weights or [])]
     needed = [name for name in covariates.frame.columns if name in read]
-    later = covariates.later
-    if later is not None:
-        later = later.where(later.elapsed < model.timeline.panel.sequences.lengths[later.units])
-    covariates = replace(covariates, frame=covariates.frame[needed], later=later)
+    outside = covariates.outside
+    if outside is not None:
+        outside = outside.where(outside.elapsed < model.timeline.panel.sequences.lengths[outside.units])
+    covariates = replace(covariates, frame=covariates.frame[needed], outside=outside)
     panel = replace(model.panel, source=model.saved_source(), covariates=covariates)
     return Recipe(panel, model.options)
 
@@ -77,8 +77,8 @@ def _saved_frame(panel: Panel) -> pd.DataFrame:
         index = pd.RangeIndex(len(frame), name=SAVED_ROWS)
     if covariates.rows is not None:
         used = covariates.rows[covariates.rows >= 0]
-        if covariates.later is not None:
-            used = np.append(used, covariates.later.values)
+        if covariates.outside is not None:
+            used = np.append(used, covariates.outside.values)
         # Such rows become copies of a used one. That keeps the dtypes, and each row's place in the user's table.
         source = np.full(len(frame), used.max(initial=0))
         source[used] = used
