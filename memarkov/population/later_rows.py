@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.design.filling import Motions
 from memarkov.data.design.lookup import tidy
-from memarkov.data.design.motion import Motion, Motions, Moving
+from memarkov.data.design.motion import Motion, Moving
 from memarkov.data.marks import Marks
 from memarkov.data.panel import Panel
 from memarkov.population.loans import Unlikeness

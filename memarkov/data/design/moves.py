@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
+from memarkov.data.design.filling import Motions
 from memarkov.data.design.lookup import follows_the_states, is_duration, read_columns, spell_lengths
-from memarkov.data.design.motion import Motions
 from memarkov.data.design.rows import select_rows
 from memarkov.data.design.transitions import (
     ACROSS_GAP,

@@ -8,8 +8,9 @@ import pandas as pd
 
 from memarkov.aliases import Array, UserValue
 from memarkov.data.clock import Clock
+from memarkov.data.design.filling import Motions
 from memarkov.data.design.lookup import is_duration, is_time, read_columns
-from memarkov.data.design.motion import Motion, Motions, Moving
+from memarkov.data.design.motion import Motion, Moving
 from memarkov.data.design.rows import distinct_rows
 from memarkov.data.design.scenarios import given_track, is_by_time, is_path, transformed
 from memarkov.data.design.tracks import Anchors, Calendar, Dates, Linear, Listed, Recorded, Spliced, Times, Track

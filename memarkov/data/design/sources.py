@@ -8,9 +8,10 @@ from typing import NamedTuple, TypeVar
 import pandas as pd
 
 from memarkov.aliases import UserValue
+from memarkov.data.design.filling import UnknownMotionError
 from memarkov.data.design.lookup import ELAPSED, follows_the_states, is_duration, is_time
 from memarkov.data.design.merging import as_given, count_lost, lost_positions, merge_parts, merge_units
-from memarkov.data.design.motion import Trace, UnknownMotionError, motion_of, trace_motion
+from memarkov.data.design.motion import Trace, motion_of, trace_motion
 from memarkov.data.design.moves import MoveRules, read_moves
 from memarkov.data.design.transitions import Counting, Transitions
 from memarkov.data.design.variables import DURATION, Kind, Variable

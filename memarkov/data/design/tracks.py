@@ -14,8 +14,8 @@ import pandas as pd
 
 from memarkov.aliases import Array
 from memarkov.data.clock import DATED, Clock
+from memarkov.data.design.filling import Motions
 from memarkov.data.design.lookup import tidy, time_values
-from memarkov.data.design.motion import Motions
 from memarkov.data.panel import Panel
 
 

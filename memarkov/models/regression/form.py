@@ -8,9 +8,10 @@ from memarkov.aliases import Label, Scenario, UserValue
 from memarkov.arguments import check_size
 from memarkov.base.model import PanelModel, ResultsT
 from memarkov.data.design.factors import FORMAT_1
+from memarkov.data.design.filling import Motions, check_advance
 from memarkov.data.design.formulas import Design, as_term_list
 from memarkov.data.design.lookup import unit_columns
-from memarkov.data.design.motion import Motion, Motions, Moving, check_advance
+from memarkov.data.design.motion import Motion, Moving
 from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.scenarios import unit_scenario
 from memarkov.data.design.sources import column_names, table_columns

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from memarkov.data.design.filling import Motions
 from memarkov.data.design.formulas import Design
 from memarkov.data.design.lessons import Lessons
 from memarkov.data.design.lookup import read_columns
-from memarkov.data.design.motion import Motion, Motions
+from memarkov.data.design.motion import Motion
 from memarkov.data.design.samples import ENOUGH_UNITS, Sample
 from memarkov.data.design.sources import table_columns
 from memarkov.data.design.variables import Variable

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Scenario
-from memarkov.data.design.motion import check_advance
+from memarkov.data.design.filling import check_advance
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.scenarios import is_path, is_single
 from memarkov.data.design.sources import table_columns
