@@ -18,6 +18,7 @@ from memarkov.data.follow_up import ExactEntry, read_followed_until
 from memarkov.data.outline import Outline
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline, build_timeline
+from memarkov.data.weights import check_closing_weights
 from memarkov.estimation.search import Effort, Search
 from memarkov.likelihood.layout import Layout
 from memarkov.likelihood.rows import Likelihood
@@ -115,6 +116,8 @@ class ModelInterface(GenericLikelihoodModel):
             if panel.has_data:
                 followed_until = read_followed_until(self.panel, followed_until)
             self.exact_entry = ExactEntry(self._declared.exact_entry, self._declared.absorbing, followed_until)
+            if panel.has_data:
+                check_closing_weights(self.panel, self.exact_entry.states)
         self.conditional = bool(conditional) or panel.is_count_table
         self.structure = self._own_structure()
         self.options: dict[str, UserValue] = {
@@ -224,6 +227,10 @@ class ModelInterface(GenericLikelihoodModel):
         """The columns that the model's formulas read."""
         return []
 
+    def follows_calendar(self) -> bool:
+        """Whether some covariate may go by calendar time, so that `at` can set the time though no formula has it."""
+        return False
+
     @property
     def needs_units(self) -> bool:
         """Whether units with the same sequence can differ in their likelihood."""
@@ -312,6 +319,11 @@ class ModelInterface(GenericLikelihoodModel):
     def evidence(self, x: Array, root: Matrix, draws: Draws) -> Evidence:
         """What robust errors rest on, given a root of the model's own covariance."""
         return from_scores(self.likelihood.scores(x), root, self.draws_along_timeline(draws))
+
+    def loss_along(self, x: Array, direction: Array) -> Callable[[float], float]:
+        """The log-likelihood that is lost at some distance from the estimate, along one of its covariance's edges."""
+        highest = self.objective.value(x)
+        return lambda distance: highest - self.objective.value(x + distance * direction)
 
     def unit_terms(self, x: Array) -> Array:
         """Each unit's term (units,) of the log-likelihood, with any move weights but without its own weight."""

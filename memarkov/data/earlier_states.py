@@ -1,5 +1,6 @@
 """New data that hold only the last rows of fitted units, joined to the states that the fit saw before those rows."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import bounds_of, ranges
+from memarkov.report.alerts import warn
+from memarkov.report.text import listing
 
 
 class Joined(NamedTuple):
@@ -21,20 +24,36 @@ class Joined(NamedTuple):
     panel : Panel
     n_earlier : int array (units,)
         The steps that were put before each unit's first row. They have states, but no covariates and no weight.
-    is_fitted : bool array (units,)
+    may_be_cut : bool array (units,)
+        The living units whose past the fit does not know, and whose rows begin later than the fitted data do.
     """
 
     panel: Panel
     n_earlier: Array
-    is_fitted: Array
+    may_be_cut: Array
+
+    def warn_if_cut(self, names: list[Hashable]) -> None:
+        """Warn if most units begin together in mid-history, as when the table is a window. `names` count steps."""
+        entry = self.panel.entry
+        n_together = np.count_nonzero(self.may_be_cut & (entry == entry[self.may_be_cut].min(initial=entry.max())))
+        if n_together > len(entry) / 2:
+            warn(
+                f"{n_together:,} units begin together, later than the fitted data, so the formula counts "
+                f"{listing(names)} from that row. If they began earlier, pass their earlier rows too."
+            )
 
 
 def with_earlier_states(fitted: Panel, panel: Panel, absorbing: Array) -> Joined:
     """Join a panel to the fitted one, whose states and clock it has. `absorbing` is a mask (states,)."""
     n_earlier = np.zeros(len(panel.units), dtype=np.int64)
     has_ids = fitted.has_data and fitted.has_units and fitted.units.is_unique
-    if fitted.clock is None or panel.clock is None or not has_ids:
-        return Joined(panel, n_earlier, n_earlier > 0)
+    if fitted.clock is None or panel.clock is None:
+        return Joined(panel, n_earlier, np.zeros(len(n_earlier), dtype=bool))
+    # Without the data, that beginning is NaN unless all the units shared it.
+    is_at_beginning = panel.entry <= fitted.representatives.entry.min()
+    may_be_cut = ~is_at_beginning & ~absorbing[panel.sequences.first]
+    if not has_ids:
+        return Joined(panel, n_earlier, may_be_cut)
     place = fitted.units.get_indexer(panel.units)
     steps = np.round((panel.entry - fitted.entry[place]) / fitted.step).astype(np.int64)
     is_fitted = (place >= 0) & (steps >= 0)
@@ -47,7 +66,7 @@ def with_earlier_states(fitted: Panel, panel: Panel, absorbing: Array) -> Joined
     n_earlier[is_fitted] = steps[is_fitted]
     if n_earlier.any():
         panel = _prefixed(panel, n_earlier, fitted, place)
-    return Joined(panel, n_earlier, is_fitted)
+    return Joined(panel, n_earlier, may_be_cut & ~is_fitted)
 
 
 def _are_unrelated(then: Array, now: Array, n_states: int) -> bool:

@@ -1,5 +1,6 @@
 """The options `exact_entry` and `followed_until`: which entries are recorded when they happen, and for how long."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, UserValue
-from memarkov.data.clock import Clock
+from memarkov.data.clock import DATED, Clock
 from memarkov.data.columns import per_unit
 from memarkov.data.frames import describe_columns, plain
 from memarkov.data.panel_data import PanelData
@@ -18,6 +19,7 @@ LAST_VISIT = "last_visit"
 _ROLE = "followed_until="
 # A time that rounding has put this share of a step short of the grid is on it.
 _SLACK = 1e-6
+_PERIOD = re.compile(r"\d{4}(Q\d|-\d\d|-\d\d-\d\d)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +73,15 @@ class ExactEntry:
             ticks, is_blank = _ticks(times.reset_index(drop=True), panel.clock or Clock())
         except (ValueError, TypeError, OverflowError) as error:
             raise self._unreadable(panel, times) from error
-        steps = np.floor((ticks - panel.entry) / panel.step + _SLACK)
+        slack = 0 if panel.clock is not None and panel.clock.kind in DATED else _SLACK
+        steps = np.floor((ticks - panel.entry) / panel.step + slack)
         return np.where(is_blank, np.nan, steps)
 
     def _unreadable(self, panel: PanelData, times: pd.Series) -> ValueError:
         example = plain(pd.Index((panel.clock or Clock()).times(panel.entry[:1]))[0])
         shown = listing(repr(plain(time)) for time in times.dropna().unique()[:3])
+        if times.isin([np.inf, -np.inf]).any():
+            shown = "an infinite time"
         message = f"{_ROLE} has {shown}, but takes a time like the panel's own, such as {example}"
         message += f", a column of such times, or {LAST_VISIT!r}."
         if isinstance(self.followed_until, str) and self.column_in(panel) is None:
@@ -108,6 +113,8 @@ def _ticks(times: pd.Series, clock: Clock) -> tuple[Array, Array]:
     """Times, which need not lie on the grid, as the last ticks that are not after them; and which are blank."""
     if clock.kind == "period":
         times = _as_periods(times, clock.detail)
+    elif clock.kind in DATED:
+        times = _to_ends(times)
     has_coarse_ticks = clock.kind == "business" or (clock.kind == "month" and clock.periods is None)
     # A date between two such ticks must be rounded down, which the reader of observed times does not do.
     reading_clock = clock
@@ -124,6 +131,19 @@ def _ticks(times: pd.Series, clock: Clock) -> tuple[Array, Array]:
         return read_times(weekdays, _ROLE, replace(clock, zone=None)).ticks, is_blank
     months = days.astype("datetime64[M]").astype(np.int64)
     return np.where(clock.times(months) > days, months - 1, months), is_blank
+
+
+def _names_a_period(time: UserValue) -> bool:
+    return isinstance(time, pd.Period) or (isinstance(time, str) and _PERIOD.fullmatch(time) is not None)
+
+
+def _to_ends(times: pd.Series) -> pd.Series:
+    """A period, or text such as "2020-05" or "2020-05-31" that names one, is followed to its last moment."""
+    codes, distinct = pd.factorize(times)
+    if not len(distinct) or not all(map(_names_a_period, distinct)):
+        return times
+    ends = pd.DatetimeIndex([pd.Period(time).end_time.floor("s") for time in distinct])
+    return pd.Series(ends.array.take(codes, allow_fill=True))
 
 
 def _as_periods(times: pd.Series, frequency: str) -> pd.Series:

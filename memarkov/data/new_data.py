@@ -1,6 +1,6 @@
 """Other tables, read as a panel's own was."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, UserData
+from memarkov.data.design.lookup import counting_from_start
 from memarkov.data.frames import as_frame
 from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
 from memarkov.data.read.square import square_as_tidy
 from memarkov.data.read.wave_labels import label_form
 from memarkov.data.weights import with_move_weights
+from memarkov.report.alerts import warn
+from memarkov.report.text import listing
 
 
 class Weighting(NamedTuple):
@@ -101,8 +104,19 @@ def needs_reading(panel: Panel, data: UserData) -> bool:
     return not isinstance(data, Panel) and bool(panel.reading or not panel.covariates.per_unit)
 
 
-def aligned_with(fitted: Panel, panel: Panel, gaps: str) -> Panel:
-    """Another panel in the states and on the clock of the fitted one, and cut as the model's `gaps=` cut that."""
+def aligned_with(fitted: Panel, panel: Panel, gaps: str, names: Sequence[Hashable]) -> Panel:
+    """Another panel in the states and on the clock of the fitted one, and cut as the model's `gaps=` cut that.
+
+    The `names` of the model's covariates mean what they did in the fit, where a column may have hidden a formula word.
+    """
+    counted = counting_from_start(fitted, names)
+    for name in counting_from_start(panel, names):
+        if name not in counted:
+            raise ValueError(f"The fit read {name!r} from a column, and these data have no such column.")
+    frame = panel.covariates.frame
+    if frame.columns.isin(counted).any():
+        covariates = replace(panel.covariates, frame=frame.drop(columns=counted, errors="ignore"))
+        panel = replace(panel, covariates=covariates)
     if fitted.clock and panel.clock:
         panel = replace(panel, clock=panel.clock.in_step_with(fitted.clock))
     if gaps == "truncate":
@@ -151,8 +165,13 @@ def _waves(frame: pd.DataFrame, reading: Reading) -> list[Hashable]:
     fitted = reading["columns"]
     others = reading["all_but"]
     form = label_form(fitted[0])
-    if others is not None and "#" in form:
-        alike = [text for text in label_of if label_form(text) == form and text not in others]
-        if alike and set(alike) != set(fitted):
-            return [label_of[text] for text in alike]
+    alike = [text for text in label_of if "#" in form and label_form(text) == form and text not in (others or [])]
+    if others is not None and alike and set(alike) != set(fitted):
+        return [label_of[text] for text in alike]
+    unread = [text for text in alike if text not in fitted]
+    if unread:
+        warn(
+            f"Only the waves that were fitted are read, so {listing(unread)} are not. To use other waves, read the "
+            "table with Panel.from_wide and pass that."
+        )
     return [label_of.get(text, text) for text in fitted]

@@ -15,6 +15,7 @@ from memarkov.data.move_weights import MoveWeights, weighing_positions
 from memarkov.data.panel_data import PanelData
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import ranges
+from memarkov.report.alerts import warn
 
 P = TypeVar("P", bound=PanelData)
 
@@ -103,6 +104,23 @@ def _check_entries(panel: PanelData, name: Hashable, ends: Array, weights: Array
             f"move_weights= ({name!r}) is 0 in all {n_entries[erased[0]]:,} row(s) where a unit enters "
             f"{panel.states[erased[0]]!r}, so a fit would give that no chance. A move takes the weight of the row "
             f"where it ends. For the row where it starts, write move_weights='lag({name})'."
+        )
+
+
+def check_closing_weights(panel: PanelData, exact_entry: Array) -> None:
+    """Warn if the weight of a gap depends on its outcome. `exact_entry` is a mask (states,)."""
+    weights = panel.move_weights
+    sequences = panel.sequences
+    if weights is None or weights.is_lagged:
+        return
+    closing = sequences.bounds[1:] - 1
+    ends_early = exact_entry[sequences.codes[closing]] & (sequences.lengths > 2) & (sequences.codes[closing - 1] == GAP)
+    least = np.minimum.reduceat(weights.values, sequences.starts)
+    varies = least < np.maximum.reduceat(weights.values, sequences.starts)
+    if ends_early.any() and varies.any():
+        warn(
+            f"A gap takes the move_weights= of the row that closes it, and an exact entry closes it early. If "
+            f"{weights.column!r} has a trend, that biases the risk. move_weights='lag({weights.column})' does not."
         )
 
 

@@ -26,6 +26,14 @@ def smoothed_proportions(layout: Layout, counts: Array) -> Array:
     return layout.space.normalise(counts + 0.1)
 
 
+def _stays(likelihood: ChainLikelihood, layout: Layout) -> Array:
+    """1 at each probability of staying. A matrix has several roots, and the natural one mostly stays put."""
+    n = likelihood.events.sequences.n_states
+    n_histories = likelihood.events.width // (n + 1)
+    is_stay = np.arange(n_histories)[:, None] % n == np.arange(n)
+    return add_up(likelihood.slots, np.append(np.zeros(n_histories), is_stay), len(layout))
+
+
 def best_chain(
     likelihood: ChainLikelihood, layout: Layout, weights: Array | None, effort: Effort, start: Array | None = None
 ) -> Optimum:
@@ -46,6 +54,10 @@ def best_chain(
         return search.finish()
     search.climb(smoothed_proportions(layout, counts))
     is_thin = (layout.space.sums(counts) < _FEW_MOVES).any() or n_unseen > counts.sum() / 4
+    if is_thin:
+        search.climb(
+            smoothed_proportions(layout, counts + _stays(likelihood, layout) * (layout.space.sums(counts) + 1))
+        )
     if is_thin and len(counts) < _FEW_COORDINATES:
         for _ in range(_EXTRA_STARTS):
             search.climb(smoothed_proportions(layout, counts + effort.rng.exponential(3, len(counts))))

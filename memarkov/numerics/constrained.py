@@ -14,7 +14,7 @@ from memarkov.aliases import Array
 from memarkov.numerics.newton import SUFFICIENT_GAIN, Objective, Optimum, tolerance
 
 # The longest first step along any one direction. Callers scale their variables to make this large.
-_RADIUS = 8.0
+RADIUS = 8.0
 # A point within this distance of a constraint is on it.
 _ACTIVE_SLACK = 1e-7
 # A constraint that pushes with less force than this holds nothing in place.
@@ -113,7 +113,7 @@ def active_set(slack: Array, normals: Array, gradient: Array) -> tuple[Array, Ar
 
 
 def maximize_constrained(
-    objective: Objective, constraints: Constraints | None, start: Array, maxiter: int = 200
+    objective: Objective, constraints: Constraints | None, start: Array, maxiter: int = 200, radius: float = RADIUS
 ) -> Optimum:
     """Maximise from a feasible start through feasible points.
 
@@ -124,6 +124,8 @@ def maximize_constrained(
     constraints : Constraints or None
     start : array (variables,)
     maxiter : int
+    radius : float
+        The longest step along any one direction.
 
     Returns
     -------
@@ -149,7 +151,7 @@ def maximize_constrained(
         if not (np.isfinite(value) and np.isfinite(hessian).all()):
             return Optimum(x, value, converged=False, iterations=iteration, residual=np.inf)
 
-        step = _plan_step(constraints, x, value, gradient, hessian, binding)
+        step = _plan_step(constraints, x, value, gradient, hessian, binding, radius)
         binding = step.binding
         gain = step.gain
         residual = abs(gain)
@@ -183,7 +185,13 @@ def _step_back(objective: Objective, constraints: Constraints, start: Array, end
 
 
 def _plan_step(
-    constraints: Constraints | None, x: Array, value: float, gradient: Array, hessian: Array, before: _Binding
+    constraints: Constraints | None,
+    x: Array,
+    value: float,
+    gradient: Array,
+    hessian: Array,
+    before: _Binding,
+    radius: float,
 ) -> _Step:
     """The best step from `x`, taking the constraints that bound the step `before` as a first guess."""
     if constraints is None:
@@ -198,7 +206,7 @@ def _plan_step(
 
     negligible = tolerance(value)
     for floor in _CURVATURE_FLOORS:
-        root = _inverse_root(-hessian, lagrangian_slope, normals[before.rows], slack[before.rows], floor)
+        root = _inverse_root(-hessian, lagrangian_slope, normals[before.rows], slack[before.rows], floor, radius)
         change, binding = _solve_model(root, gradient, slack, normals, before.rows)
         gain = float(gradient @ change)
         # The programme loses accuracy if some direction has almost no curvature. That shows as a loss, or as
@@ -211,11 +219,11 @@ def _plan_step(
     return _Step(change, gain, binding, slack, normals, root)
 
 
-def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array, floor: float) -> Array:
+def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array, floor: float, radius: float) -> Array:
     """R such that R R' inverts a positive definite stand-in for the information.
 
     Each eigenvalue is replaced by its size, so that upward curvature too gives a step uphill. It is then raised
-    until the step along its vector is within `_RADIUS`. `normals` and `slack` are those of the binding constraints.
+    until the step along its vector is within `radius`. `normals` and `slack` are those of the binding constraints.
     """
     if len(normals):
         # Curvature added across the binding constraints leaves the step along them unchanged.
@@ -226,7 +234,7 @@ def _inverse_root(information: Array, slope: Array, normals: Array, slack: Array
         information = information + typical_curvature * unit_normals.T @ unit_normals
     values, vectors = np.linalg.eigh(information)
     curvatures = np.abs(values)
-    least = np.abs(slope @ vectors) / _RADIUS + floor * (curvatures.max(initial=0) + 1)
+    least = np.abs(slope @ vectors) / radius + floor * (curvatures.max(initial=0) + 1)
     return vectors / np.sqrt(np.maximum(curvatures, least))
 
 

@@ -104,7 +104,7 @@ class Asking(ABC, Generic[ModelT]):
             raise TypeError(f"at= takes a dict of covariate values, not {at!r}.{hint}")
         names = self.model.covariate_names
         for name in at:
-            if name not in names:
+            if name not in names and not (name == self.model.panel.time_name and self.model.follows_calendar()):
                 uses = f"uses only {listing(map(repr, names))}" if names else "has no covariates"
                 raise ValueError(f"at= names {name!r}, but this model {uses}.")
         return dict(at) or None
@@ -150,7 +150,7 @@ class Asking(ABC, Generic[ModelT]):
             panel = read_alike(fitted, panel)
         require_panel(panel, None if self.model.takes_count_tables else type(self.model).__name__)
         panel.require_units("A result for each unit")
-        panel = aligned_with(fitted, panel, self.model.options["gaps"])
+        panel = aligned_with(fitted, panel, self.model.options["gaps"], self.model.covariate_names)
         self.model.check_panel(panel)
         return panel
 

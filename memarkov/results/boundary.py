@@ -136,14 +136,14 @@ def _interpolated(x: Array, kept: Array, alpha: float) -> Array:
 
 
 def _inside_constraints(model: ModelInterface, x: Array, edges: Array, alpha: float) -> Iterator[Array]:
-    floor = _floor(model, x, alpha)
+    allowed = -np.log(alpha / 2) * _kish(model)
 
-    def is_plausible(direction: Array, distance: float) -> bool:
-        point = x + distance * direction
-        return model.layout.is_valid(point) and model.objective.value(point) >= floor
+    def is_plausible(direction: Array, loss: Callable[[float], float], distance: float) -> bool:
+        return model.layout.is_valid(x + distance * direction) and loss(distance) <= allowed
 
     for direction in edges.T:
-        yield model.nearest_valid(x + _farthest(partial(is_plausible, direction)) * direction)
+        distance = _farthest(partial(is_plausible, direction, model.loss_along(x, direction)))
+        yield model.nearest_valid(x + distance * direction)
 
 
 def _farthest(holds: Callable[[float], bool]) -> float:

@@ -15,8 +15,10 @@ from memarkov.data.frames import product_index
 from memarkov.data.new_data import needs_reading
 from memarkov.data.outline import weighting_of
 from memarkov.data.panel import Panel
+from memarkov.data.read.build import ONLY_CENSORED
 from memarkov.population.base import Population
 from memarkov.population.openings import StartErrors
+from memarkov.report.alerts import warn
 from memarkov.report.noted import noted
 from memarkov.report.text import count
 from memarkov.results.asking import Asking, ModelT
@@ -55,6 +57,9 @@ class Forecasts(Asking[ModelT]):
     def _book(self, data: UserData, purpose: str) -> Panel:
         panel = self._new_panel(data)
         require_panel(panel, purpose)
+        n_unknown = panel.left_out.get(ONLY_CENSORED)
+        if n_unknown and data is not None:
+            warn(f"Left out: {count(n_unknown)} {ONLY_CENSORED}. Pass their rows from their last known state on.")
         return panel
 
     def _follow_up_notes(self, data: UserData) -> list[str]:
@@ -143,7 +148,7 @@ def _amounts(panel: Panel, weights: UserData) -> Array:
     if isinstance(weights, dict):
         weights = pd.Series(weights)
     if isinstance(weights, pd.Series):
-        if is_by_row(panel, weights.index):
+        if is_by_row(panel, weights.index) or not weights.index.isin(panel.units).any():
             raise ValueError("A Series in weights= must be indexed by unit, not by row. Or give the column's name.")
         values = tidy(weights.reindex(panel.units))
     elif np.ndim(weights) == 0:

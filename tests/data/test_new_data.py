@@ -85,7 +85,8 @@ def test_wide_tables_and_lists():
     skipping = frame.drop(columns=["n", "y1992", "y1996"]).assign(note="new")
     assert_allclose(fit.logpmf(skipping), fit.logpmf(frame.assign(y1992=None, y1996=None)))
     uneven = reloaded(mm.MarkovChain(mm.Panel.from_wide(frame, ["y1990", "y1992", "y1994"], times=[1, 2, 5])).fit())
-    assert uneven.logpmf(frame.iloc[:, ::-1]).equals(uneven.logpmf())
+    with pytest.warns(UserWarning, match="y1998, y1996 are not"):
+        assert uneven.logpmf(frame.iloc[:, ::-1]).equals(uneven.logpmf())
     listed = reloaded(mm.MarkovChain(mm.Panel.from_sequences(ROWS.tolist())).fit())
     assert listed.logpmf(ROWS.tolist()).equals(listed.logpmf())
 

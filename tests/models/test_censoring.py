@@ -275,3 +275,29 @@ def test_a_forecast_says_that_it_leaves_out_later_follow_up():
     fit = mm.MarkovChain(mm.Panel.from_wide(frame), exact_entry=[1], followed_until=2).fit()
     for table in (fit.predict(), fit.forecast(steps=2), fit.forecast_totals(steps=2)):
         assert "follow-up that 1 unit(s) had" in table.attrs["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("frequency", "start", "until"),
+    [
+        ("ME", "2020-01-31", "2020-04"),
+        ("ME", "2020-01-31", pd.Period("2020-04")),
+        ("D", "2020-01-01 09:00", "2020-01-04"),
+        ("D", pd.Timestamp("2020-01-01 09:00", tz="Asia/Tokyo"), "2020-01-04"),
+        ("28D", "2020-01-01", "2020-04-21"),
+    ],
+)
+def test_follow_up_includes_the_whole_of_a_named_period(frequency, start, until):
+    times = pd.date_range(start, periods=4, freq=frequency)
+    frame = pd.DataFrame({"id": [0, 0, 0, 1, 1], "t": times[[0, 1, 2, 0, 3]], "y": [0, 0, 0, 0, 1]})
+    fit = mm.MarkovChain.from_formula("y ~ 1", frame, unit="id", time="t", exact_entry=[1], followed_until=until).fit()
+    assert fit.transition_matrix().loc[0, 1] == pytest.approx(1 / 6)
+
+
+def test_an_entry_that_closes_a_weighted_gap_early_warns():
+    frame = pd.DataFrame({"id": [0, 0, 0, 1, 1, 1], "t": [0, 1, 4, 0, 1, 3], "y": [0, 0, 0, 0, 0, 1]})
+    frame["w"] = 1.0 + frame["t"]
+    options = {"unit": "id", "time": "t", "exact_entry": [1], "followed_until": 4}
+    mm.MarkovChain.from_formula("y ~ 1", frame, move_weights="lag(w)", **options)
+    with pytest.warns(UserWarning, match="closes it early"):
+        mm.MarkovChain.from_formula("y ~ 1", frame, move_weights="w", **options)

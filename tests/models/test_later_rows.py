@@ -29,6 +29,7 @@ def test_the_log_probability_of_later_rows_is_the_rest_of_the_whole(df, fit, fir
     pd.testing.assert_frame_equal(fit.predict(later), fit.predict(df))
 
 
+@pytest.mark.filterwarnings("ignore:.*units begin together")
 def test_later_rows_open_with_their_own_covariates_and_lose_no_move(df):
     df = df.assign(noise=np.random.default_rng(0).normal(size=len(df)))
     fit = mm.RegressionTPM.from_formula(f"{FORMULA} + noise", df, unit="nr", time="year", initial="~ noise").fit()

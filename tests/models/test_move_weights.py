@@ -148,6 +148,7 @@ def loans():
 
 @pytest.mark.parametrize("build", [mm.MarkovChain, mm.RegressionTPM])
 @pytest.mark.parametrize("is_lagged", [False, True])
+@pytest.mark.filterwarnings("ignore:.*closes it early")
 def test_follow_up_takes_the_weight_in_the_last_row(build, is_lagged):
     frame = loans()
     panel = long_panel(frame, move_weights="lag(w)" if is_lagged else "w")

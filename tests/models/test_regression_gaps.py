@@ -293,3 +293,23 @@ def test_groups_that_a_gap_ties_together_are_refused():
     frame, options, _ = visits("probit", "gaps")
     with pytest.raises(ValueError, match="pass through several groups"):
         model_of(frame, "t", options).fit_bayes(by_group=True)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+@pytest.mark.parametrize(("seed", "n"), [(27, 3), (13, 4)])
+def test_visits_that_are_mostly_two_steps_apart_find_the_root_that_stays(seed, n):
+    rng = np.random.default_rng(seed)
+    matrices = np.array([0.3 * rng.dirichlet(np.full(n, 0.7), n) + 0.7 * np.eye(n) for _ in range(2)])
+    z = rng.integers(0, 2, 400)
+    rows = np.zeros((400, 10), dtype=int)
+    rows[:, 0] = rng.integers(0, n, 400)
+    for t in range(1, 10):
+        rows[:, t] = (rng.random((400, 1)) > matrices[z, rows[:, t - 1]].cumsum(axis=1)[:, :-1]).sum(axis=1)
+    is_seen = np.isin(np.arange(10), [0, 2, 4, 6, 9]) & (rng.random(rows.shape) > 0.1)
+    frame = as_long(np.where(is_seen, rows, np.nan), z=z[:, None]).dropna()
+    options = {"unit": "id", "time": "t", "step": 1, "conditional": True}
+    chains = [mm.MarkovChain.from_formula("y ~ 1", part, **options).fit() for _, part in frame.groupby("z")]
+    for chain, matrix in zip(chains, matrices, strict=True):
+        assert_allclose(chain.transition_matrix(), matrix, atol=0.1)
+    joint = mm.RegressionTPM.from_formula("y ~ z", frame, **options).fit()
+    assert joint.llf == pytest.approx(sum(chain.llf for chain in chains), abs=1e-4)

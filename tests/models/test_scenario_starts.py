@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import memarkov as mm
+from memarkov.models.regression import counts
 from tests.support import long_frame, long_panel, mixed_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the range")
@@ -84,6 +85,7 @@ def test_the_last_rows_of_fitted_units_have_their_past(formula):
     assert_allclose(later[["actual", "expected"]], whole[["actual", "expected"]])
 
 
+@pytest.mark.filterwarnings("ignore:.*units begin together")
 def test_a_revised_record_leaves_the_other_units_their_past():
     fit = union_fit("elapsed")
     tape = UNION.query("year >= 1986")
@@ -154,3 +156,87 @@ def test_the_bootstrap_and_the_posterior_have_the_error_of_a_start():
         model.fit_bayes().derive(share, nrep=200),
     ):
         assert drawn.std_error == pytest.approx(delta.std_error, rel=0.2)
+
+
+def test_a_standardised_start_when_survivors_miss_the_last_visit():
+    is_last = UNION["year"] == 1987
+    frame = UNION.assign(union=UNION["union"].mask(is_last & (UNION["nr"] % 20 == 0), 2))
+    frame = frame[~(is_last & (UNION["nr"] % 20 == 8))]
+    fit = union_fit("exper + married", frame, exact_entry=[2], followed_until=1987)
+    seen = frame.query("exper == 3")["union"].mean()
+    assert fit.occupancy(2, at={"exper": 4, "married": 0}).loc[0, 1] == pytest.approx(seen)
+    with pytest.raises(ValueError, match="'married' varies in time"):
+        fit.occupancy(9)
+
+
+@pytest.mark.parametrize("word", ["duration", "elapsed"])
+def test_the_fit_decides_whether_a_word_is_a_column(word):
+    fit = union_fit(word)
+    other = UNION.assign(**{word: 360})
+    assert_allclose(fit.logpmf(other), fit.logpmf())
+    assert_allclose(fit.predict(other), fit.predict())
+    assert_allclose(mm.backtest(fit, other).totals["expected"], mm.backtest(fit).totals["expected"])
+    with pytest.raises(ValueError, match="from a column"):
+        union_fit(word, UNION.assign(**{word: UNION["educ"]})).predict(UNION)
+
+
+def test_a_window_of_unknown_units_warns():
+    fit = union_fit("duration")
+    window = UNION.query("year >= 1985").assign(nr=lambda frame: -frame["nr"])
+    for call in (fit.predict, fit.logpmf, lambda data: mm.backtest(fit, data)):
+        with pytest.warns(UserWarning, match="545 units begin together"):
+            call(window)
+
+
+@pytest.mark.parametrize("remove_data", [False, True])
+def test_the_time_in_at_dates_a_staggered_population(remove_data):
+    frame = FRAME.assign(t=FRAME["t"] + 3 * (FRAME["id"] % 2)).assign(u=lambda frame: np.cos(2 * frame["t"]))
+    fit = mm.RegressionTPM(long_panel(frame), "u").fit()
+    path = pd.Series([0.3, 0.1, -0.5], pd.RangeIndex(5, 8, name="t"))
+    expected = fit.first_passage(1, 3, at={"u": list(path)})
+    with pytest.warns(UserWarning, match="Some units never reach it"):
+        fit.first_passage(1, 3, at={"u": path})
+    if remove_data:
+        fit.remove_data()
+    assert_allclose(fit.first_passage(1, 3, at={"u": path, "t": 5}), expected)
+    lagged = mm.RegressionTPM(long_panel(frame), "lag(u)").fit()
+    if remove_data:
+        lagged.remove_data()
+    first_step = lagged.first_passage(1, 3, at={"u": path, "t": 5}).loc[1]
+    assert_allclose(first_step, lagged.transition_matrix({"u": np.cos(8)})[1])
+    assert_allclose(fit.first_passage(1, 2, at={"t": 2}), fit.first_passage(1, 2, at={"u": np.cos([4, 6])}))
+
+
+def test_a_function_in_at_leaves_a_units_past_alone():
+    fit = mm.RegressionTPM(long_panel(FRAME), "lag(u)").fit()
+    early = FRAME.query("t <= 2")
+    assert_allclose(fit.predict(early, at={"u": lambda u: u + 1}), fit.predict(early))
+
+
+def test_units_that_new_data_cannot_place_are_counted():
+    frame = FRAME.assign(y=FRAME["y"].mask((FRAME["y"] > 0) & (FRAME["t"] == 5), 9))
+    fit = mm.MarkovChain(long_panel(frame, censored={9: [1, 2]})).fit()
+    with pytest.warns(UserWarning, match=f"Left out: {(frame['y'] == 9).sum()} units with only censored"):
+        fit.predict(frame.query("t == 5"))
+    wide = UNION.pivot(index="nr", columns="year", values="union")
+    fit = mm.MarkovChain(mm.Panel.from_wide(wide, [1980, 1981, 1982, 1983, 1984, 1985])).fit()
+    with pytest.warns(UserWarning, match="1986, 1987 are not"):
+        fit.predict(wide)
+
+
+@pytest.mark.filterwarnings("ignore:Separation")
+def test_a_few_rows_bound_a_move_that_was_never_seen(monkeypatch):
+    rows = mixed_rows(3_000, 6, 3)
+    for step in range(1, 6):
+        rows[:, step] = np.where((rows[:, step - 1] == 0) & (rows[:, step] == 2), 0, rows[:, step])
+    panel = long_panel(long_frame(rows))
+
+    def upper():
+        fit = mm.RegressionTPM(panel, "x + z").fit()
+        return fit.derive(lambda r: r.transition_matrix().loc[0, 2]).upper
+
+    monkeypatch.setattr(counts, "_FEW_ROWS", 10**6)
+    exact = upper()
+    monkeypatch.setattr(counts, "_FEW_ROWS", 500)
+    assert upper() == pytest.approx(exact, rel=0.2)
+    assert exact == pytest.approx(-np.log(0.025) / (rows[:, :-1] == 0).sum(), rel=0.05)

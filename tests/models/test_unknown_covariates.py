@@ -346,3 +346,15 @@ def test_a_constant_that_is_blank_at_entry_serves_the_first_state_and_the_classe
     assert models[0].loglike(models[1].start_params) == pytest.approx(models[1].loglike(models[1].start_params))
     with pytest.raises(ValueError, match="'free', which is missing"):
         fit("1", blank, initial="free")
+
+
+@pytest.mark.parametrize("visits", [[0, 1, 2, 4, 6], [0, 3, 6]])
+def test_whole_units_that_lack_a_constant_lose_their_deaths_too(visits):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        n_deaths = (rng.random((60, LENGTH)) < 0.04 * (STEPS > 0)).cumsum(axis=1).clip(0, 1).cumsum(axis=1)
+        is_recorded = (n_deaths == 1) | ((n_deaths == 0) & np.isin(STEPS, visits))
+        age = np.where(rng.random((60, 1)) < 0.3, np.nan, rng.normal(size=(60, 1)))
+        frame = as_long(np.where(is_recorded, n_deaths, np.nan), age=age).dropna(subset="y")
+        options = {"exact_entry": [1], "followed_until": 6, "step": 1}
+        assert fit("age", frame, **options).llf == pytest.approx(fit("age", frame.dropna(), **options).llf)

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from memarkov.data.design.lookup import read_columns
 from memarkov.data.design.variables import Variable
@@ -49,6 +50,20 @@ def drift_of(panel: Panel, name: Hashable) -> Drift:
     rate = rises.sum() / steps.sum()
     by_unit = np.bincount(units[1:][follows], rises - rate * steps)
     return Drift(n_units, n_changing, float(rate), float(np.linalg.norm(by_unit) / steps.sum()))
+
+
+def power_of(panel: Panel, name: Hashable, other: Hashable) -> int | None:
+    """2 or 3 if a column is a multiple of that power of another variable, as a ready-made square of age is."""
+    variables = [Variable(name), Variable(other)]
+    columns = read_columns(panel, variables, np.arange(len(panel.sequences.codes)))
+    if any(column.dtype.kind not in "iuf" for column in columns.values()):
+        return None
+    values, base = pd.DataFrame(columns).dropna().to_numpy(dtype=float).T
+    for power in (2, 3):
+        powers = base**power
+        if powers.any() and np.allclose(values, powers * (values @ powers) / (powers @ powers), rtol=1e-3):
+            return power
+    return None
 
 
 def check_rate(panel: Panel, name: Hashable, rate: float) -> None:

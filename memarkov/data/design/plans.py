@@ -112,11 +112,11 @@ class Plan:
         return given
 
     def steps_on_path(self, name: Hashable, anchors: Anchors) -> Array:
-        """For each step ahead of the members' distinct calendars, whether the path by time in `at` has a value."""
+        """Whether the path by time in `at` has a value, (steps ahead, the members' distinct calendars)."""
         path = self._by_time(name, anchors, [pd.Series(self.at[name])], falls_back=False)
         steps = np.arange(1, self.horizon + 1)
         example, _ = distinct_rows(path.keys(steps), anchors.size)
-        return path.grid(example, steps).notna().to_numpy()
+        return path.grid(example, steps).notna().to_numpy().reshape(len(steps), -1)
 
     def _require_reached(self, name: Hashable, anchors: Anchors) -> None:
         """The fitted values stand in where a path by time has none, which must not hide a path that does nothing."""
@@ -127,10 +127,11 @@ class Plan:
                 f"at[{name!r}] could be by step or by time. Give a list by step, or name its index {time_name!r}."
             )
         if self.horizon and not self.steps_on_path(name, anchors).any():
-            begins = "last visit" if self.is_personal else "first observation, unless at= sets the time"
+            begins = "last visit" if self.is_personal else "first observation"
             raise ValueError(
                 f"at[{name!r}] is a path by {time_name!r}, but none of its times is among the {self.horizon} step(s) "
-                f"ahead, which begin at each unit's {begins}. Give a list by step, or other times."
+                f"ahead, which begin at each unit's {begins}. Give a list by step, or date the first step "
+                f"with at[{time_name!r}]."
             )
 
     def _moving_on(self, track: Linear, name: Hashable, panel: Panel) -> Linear:
@@ -160,6 +161,9 @@ class Plan:
         panel = anchors.panel
         if is_time(panel, name):
             return Spliced(ahead, self._time(name, anchors))
+        if not self.is_personal and self.sets_time(panel) and self.motion(panel, name).kind is Moving.SHARED:
+            # The members have left their own dates.
+            return Spliced(ahead, self._by_time(name, anchors, []), is_strict=False)
         if panel.has_units and (self.is_personal or name in panel.covariates.frame.columns):
             return Spliced(ahead, self._recorded(name, anchors), self.is_personal)
         return ahead
@@ -171,7 +175,8 @@ class Plan:
         steps = np.arange(-self.longest_lag, self.horizon + 1)
         if self.motion(anchors.panel, name).kind is Moving.CONSTANT and own.is_fixed(steps[steps > 0]):
             return Linear(transformed(self.at[name], own.grid(members, steps[-1:])))
-        return Listed(transformed(self.at[name], own.grid(members, steps)), anchors.size, int(steps[0]))
+        changed = Listed(transformed(self.at[name], own.grid(members, steps)), anchors.size, int(steps[0]))
+        return Spliced(changed, own) if self.is_personal else changed
 
     def _time(self, name: Hashable, anchors: Anchors) -> Track:
         if name == anchors.panel.time_name:

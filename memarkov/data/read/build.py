@@ -20,7 +20,7 @@ from memarkov.numerics.arrays import bounds_of, ranges
 
 # What spreadsheets call a row of sums, in lower case.
 TOTALS = {"total", "totals", "grand total"}
-_ONLY_CENSORED = "units with only censored states"
+ONLY_CENSORED = "units with only censored states"
 _CENSORED_FIRST = "censored states before a unit's first known state"
 
 
@@ -75,7 +75,7 @@ def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.Dat
     rows = placed.kept if per_unit else placed.rows
     outside = None if per_unit else _outside_rows(placed, arranged)
     censored, lost = _censored(codes, coded, placed, arranged)
-    n_empty = n_supplied - len(units) - lost.get(_ONLY_CENSORED, 0)
+    n_empty = n_supplied - len(units) - lost.get(ONLY_CENSORED, 0)
     unit_name = "unit" if units.name is None else units.name
     return PanelData(
         sequences=placed.sequences,
@@ -177,7 +177,7 @@ def _censored(
     has_a_state = units >= 0
     is_usable = has_a_state & (places > placed.first[units])
     counts = {
-        _ONLY_CENSORED: len(np.unique(supplied[~has_a_state])),
+        ONLY_CENSORED: len(np.unique(supplied[~has_a_state])),
         _CENSORED_FIRST: int(np.count_nonzero(has_a_state & ~is_usable)),
     }
     lost = {reason: number for reason, number in counts.items() if number}

@@ -28,14 +28,16 @@ def read_panel(model: AnyModel, data: UserData) -> Panel:
     panel.require_units("backtest")
     if panel is fitted:
         return fitted
-    return aligned_with(fitted, panel, model.options["gaps"])
+    return aligned_with(fitted, panel, model.options["gaps"], model.covariate_names)
 
 
 def from_true_starts(model: AnyModel, panel: Panel) -> tuple[Panel, Array]:
     """The panel with the fitted units' earlier states if the formula counts steps, and how many (units,) those are."""
-    if panel is model.panel or not counting_from_start(panel, model.covariate_names):
+    names = counting_from_start(panel, model.covariate_names)
+    if panel is model.panel or not names:
         return panel, np.zeros(len(panel.units), dtype=np.int64)
     joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
+    joined.warn_if_cut(names)
     return joined.panel, joined.n_earlier
 
 

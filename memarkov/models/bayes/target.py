@@ -163,7 +163,7 @@ class Target:
     def _approximation(self) -> tuple[Array, Array]:
         """A centre and a root of a covariance: the Laplace approximation, with a barrier to keep off the edges."""
         objective = _Penalised(self, self._inside)
-        mode = maximize_constrained(objective, None, np.zeros(len(self._inside)), 200).x
+        mode = maximize_constrained(objective, None, np.zeros(len(self._inside)), 200, objective.radius).x
         _, _, hessian = objective.derivatives(mode)
         values, vectors = np.linalg.eigh(-hessian)
         values = np.maximum(values, 1e-14 * values.max())
@@ -288,6 +288,7 @@ class _Penalised:
         self._likelihood = BlockObjective(target.equations)
         if target.unseen is not None:
             self._likelihood = CoupledObjective(target.equations, target.unseen)
+        self.radius = self._likelihood.radius
         # An exponential prior has no curvature. That of the barrier at zero takes its place.
         prior_scale = start if target.prior.positive else target.prior.scale
         roots = [target.prior.standardise / prior_scale[:, None]]

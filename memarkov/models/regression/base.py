@@ -1,5 +1,6 @@
 """A regression's likelihood and maximum."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from typing import Self
@@ -236,6 +237,13 @@ class RegressionModel(RegressionForm[ResultsT]):
             entries = solver.block.entries
             parts.append((entries, solver.covariance(solver.to_whitened(x[entries]))))
         return combine(len(x), parts)
+
+    def loss_along(self, x: Array, direction: Array) -> Callable[[float], float]:
+        moved = [solver for solver in self.solvers if direction[solver.block.entries].any()]
+        if len(moved) != 1:
+            return super().loss_along(x, direction)
+        entries = moved[0].block.entries
+        return moved[0].loss_along(x[entries], direction[entries])
 
     def unit_terms(self, x: Array) -> Array:
         return self.likelihood.logpmf(x, weighs_moves=True)

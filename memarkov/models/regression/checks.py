@@ -90,6 +90,8 @@ def check_any_moves(panel: Panel, transitions: Transitions) -> None:
         )
     if ACROSS_GAP in transitions.left_out:
         raise ValueError("gaps='pairs' leaves no move to fit, as each crosses or follows a gap. Use gaps='exact'.")
+    if len(panel.states) < 2:
+        raise ValueError("The panel has only one state, so there is no move to explain.")
     raise ValueError(
         f"No move is left to fit: the longest sequence has {panel.max_length} states, too few for the formula's lags."
     )

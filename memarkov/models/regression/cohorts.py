@@ -186,21 +186,18 @@ def _from_true_starts(model: AnyRegression, plan: Plan, panel: Panel) -> Panel:
     """
     names = counting_from_start(panel, model.covariate_names)
     names = [name for name in names if name not in plan.at or callable(plan.at[name])]
-    fitted = model.panel
-    if not names or fitted.clock is None or panel.clock is None:
+    if not names:
         return panel
-    absorbing = model.structure.absorbing
-    joined = with_earlier_states(fitted, panel, absorbing)
-    # Without the data, that beginning is NaN unless all the units shared it.
-    is_at_beginning = panel.entry <= fitted.representatives.entry.min()
-    # A table that has earlier histories of others would have had this unit's too.
-    is_newcomer = panel.entry > panel.entry[panel.reach > 1].astype(float).min(initial=np.inf)
-    is_known = joined.is_fitted | is_at_beginning | is_newcomer
-    is_doubtful = ~is_known & (panel.reach == 1) & ~absorbing[panel.sequences.first]
+    joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
+    is_doubtful = joined.may_be_cut & (panel.reach == 1)
+    if is_doubtful.mean() < 0.5:
+        # A table that has the earlier histories of others would have had a newcomer's too.
+        is_doubtful &= panel.entry <= panel.entry[panel.reach > 1].astype(float).min(initial=np.inf)
     if is_doubtful.any():
         raise ValueError(
             f"The formula uses {names[0]}, which counts the steps so far. {panel.name_unit(is_doubtful.argmax())} has "
             f"one row, and the fit does not know what came before. Pass all of its rows, or give at={{{names[0]!r}: "
             "...} with the value at the first step ahead, which is 1 for a unit that has just started."
         )
+    joined.warn_if_cut(names)
     return joined.panel

@@ -1,7 +1,8 @@
 """The log-likelihood of one block, from each equation's counts of outcomes at its design rows."""
 
+import copy
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,11 +10,13 @@ from memarkov.aliases import Array
 from memarkov.likelihood.linear import kron_gram
 from memarkov.likelihood.links import Link
 from memarkov.numerics.arrays import blocks
+from memarkov.numerics.constrained import RADIUS
 
 # From this many columns on, matrix products dominate the work, and they are faster on longer chunks.
 _WIDE_DESIGN = 20
 # With more rows than this, nearly every trial point is accepted, so its derivatives would come next anyway.
 _EAGER_DERIVATIVES_ABOVE = 5_000
+_FEW_ROWS = 2_000
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,19 @@ class EquationCounts:
         design = np.ascontiguousarray(self.design[:, ::step])
         return replace(self, design=design, counts=self.counts[:, ::step] * float(step))
 
+    def with_extremes(self, size: int) -> "EquationCounts":
+        """The `size` rows of most leverage as they are, and as many evenly spaced ones that stand for the rest."""
+        if self.n_rows <= 2 * size:
+            return self
+        inverse = np.linalg.pinv(self.design @ self.design.T, hermitian=True)
+        leverage = (self.design * (inverse @ self.design)).sum(axis=0)
+        is_extreme = leverage > np.partition(leverage, -size)[-size]
+        others = np.flatnonzero(~is_extreme)
+        spaced = others[:: len(others) // size]
+        rows = np.append(np.flatnonzero(is_extreme), spaced)
+        counts = self.counts[:, rows] * np.where(is_extreme[rows], 1, len(others) / len(spaced))
+        return replace(self, design=self.design[:, rows], counts=counts)
+
 
 class Derivatives(NamedTuple):
     """A log-likelihood, its gradient (variables,) and its Hessian (variables, variables)."""
@@ -85,6 +101,9 @@ class BlockObjective:
     It remembers its last derivatives, which are often asked for again.
     """
 
+    # The longest step that a search may take in a whitened direction.
+    radius = RADIUS
+
     def __init__(self, equations: list[EquationCounts]) -> None:
         self.equations = equations
         self.n_rows = sum(equation.n_rows for equation in equations)
@@ -93,9 +112,19 @@ class BlockObjective:
     def value(self, point: Array) -> float:
         if self.n_rows > _EAGER_DERIVATIVES_ABOVE:
             return self.derivatives(point).value
-        return self._seen_value(point)
+        return self.lone_value(point)
 
-    def _seen_value(self, point: Array) -> float:
+    def on_few_rows(self) -> Self:
+        """An objective that loses about as much when a move that was never seen gets a chance, at far less cost.
+
+        That chance rises first at the most unusual covariates, so those rows are all kept.
+        """
+        other = copy.copy(self)
+        BlockObjective.__init__(other, [data.with_extremes(_FEW_ROWS) for data in self.equations])
+        return other
+
+    def lone_value(self, point: Array) -> float:
+        """The value at a point whose derivatives will not be asked for."""
         return sum(float(data.link.values(data.predictors(point), data.counts)) for data in self.equations)
 
     def derivatives(self, point: Array) -> Derivatives:

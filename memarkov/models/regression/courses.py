@@ -18,6 +18,7 @@ from memarkov.data.design.tracks import Anchors, Track
 from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.data.states import GAP
+from memarkov.data.timeline import shortened
 from memarkov.models.regression.step_formula import StepFormula
 from memarkov.numerics.arrays import blocks
 from memarkov.population.remarks import Remark
@@ -74,9 +75,8 @@ class Survey:
             for variable in formula.covariates:
                 self._survey(variable, weights)
         for name in names:
-            if plan.is_calendar(anchors.panel, name) and not plan.steps_on_path(name, anchors).all():
-                text = f"The path of {name!r} lacks some times of the horizon. Those have the fitted data's values."
-                self.remarks.append(Remark(text))
+            if plan.is_calendar(anchors.panel, name) and plan.horizon:
+                self.remarks += _off_path(name, anchors.panel.time_name, plan.steps_on_path(name, anchors))
 
     def steps_of(self, variables: Sequence[Variable]) -> Array:
         """The steps at which some variables must be evaluated: one will do if none of them moves."""
@@ -125,7 +125,7 @@ class Survey:
         else:
             # To leave out those whose rows stop at death would be to average over the survivors.
             last = panel.sequences.last[self._anchors.units]
-            is_absorbed = (last != GAP) & closed_states(panel)[last]
+            is_absorbed = (last != GAP) & closed_states(shortened(panel))[last]
             refused = lacks & (is_absorbed | (weights[lacks].sum() > _MOST_LEFT_OUT * weights.sum()))
         if not refused.any():
             return
@@ -137,6 +137,17 @@ class Survey:
             f"{step[member]}. Give at={{{name!r}: ...}} with a value, a list by step, {by_time}a Series by unit, or a "
             f"frame of units by steps. Or advance={{{name!r}: 0}} holds each unit's own value, and 1 adds 1 a step."
         )
+
+
+def _off_path(name: Hashable, time_name: Hashable, is_on_path: Array) -> list[Remark]:
+    """What must be said if a path by time lacks some of the (steps, calendars) that the members pass."""
+    if is_on_path.all():
+        return []
+    text = f"The path of {name!r} lacks some times of the horizon. Those have the fitted data's values."
+    if is_on_path.any(axis=0).all():
+        return [Remark(text)]
+    text += f" Some units never reach it. To start them all at one date, give at[{time_name!r}] for the first step."
+    return [Remark(text, is_warning=True)]
 
 
 def beyond_range(formula: StepFormula, name: Hashable, low: float, high: float) -> list[Remark]:

@@ -10,7 +10,7 @@ from memarkov.base.model import PanelModel, ResultsT
 from memarkov.data.design.factors import FORMAT_1
 from memarkov.data.design.filling import Motions, check_advance
 from memarkov.data.design.formulas import Design, as_term_list
-from memarkov.data.design.lookup import unit_columns
+from memarkov.data.design.lookup import is_time, unit_columns
 from memarkov.data.design.motion import Motion, Moving
 from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.scenarios import unit_scenario
@@ -164,6 +164,11 @@ class RegressionForm(PanelModel[ResultsT]):
         if self.initial_design:
             variables += self.initial_design.variables
         return list(dict.fromkeys(variable.name for variable in variables if variable.name != self.panel.state_name))
+
+    def follows_calendar(self) -> bool:
+        columns = self.panel.covariates.frame.columns
+        kinds = {self.motions[variable.name].kind for variable in self.design.variables if variable.name in columns}
+        return is_time(self.panel, self.panel.time_name) and bool(kinds & {Moving.SHARED, Moving.FREE})
 
     @property
     def needs_units(self) -> bool:

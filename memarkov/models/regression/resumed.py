@@ -49,8 +49,10 @@ def likelihood_to_score(model: AnyRegression, panel: Panel) -> RegressionLikelih
     if panel is model.panel:
         # The model's own likelihood has left out the units of frequency zero.
         return model.likelihood if panel.copies.all() else model.likelihood_on(panel)
-    if counting_from_start(panel, model.covariate_names):
+    names = counting_from_start(panel, model.covariate_names)
+    if names:
         joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
+        joined.warn_if_cut(names)
         if joined.n_earlier.any():
             return ResumedLikelihood(model, panel, joined)
     return model.likelihood_on(panel)

@@ -13,6 +13,7 @@ from scipy import special
 
 from memarkov.aliases import Array
 from memarkov.data.design.lookup import follows_the_states
+from memarkov.data.design.motion import Moving
 from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.design.variables import Variable
 from memarkov.estimation.search import Effort
@@ -33,6 +34,8 @@ _NO_MOVES = 0.01
 _NO_INFORMATION = 1e-6
 # A probability that falls below this share of itself has lost all its moves.
 _EMPTIED = 1e-4
+# Gaps that are lost so many times as often as direct moves are lost for being gaps.
+_TIMES_AS_OFTEN = 3
 
 
 def check_losses(model: AnyRegression) -> None:
@@ -60,7 +63,7 @@ def check_losses(model: AnyRegression) -> None:
     is_emptied = without < _EMPTIED * with_all
     chances[is_emptied] = np.minimum(chances, lost_share ** (means.exposure * with_all))[is_emptied]
     is_overall = np.array([subset.variable is None for subset, _, _ in means.cells])
-    if _n_stretches(kept) < _n_stretches(whole):
+    if not all(_is_constant(model, name) for name in unknown) and _loses_gaps_alone(whole, kept):
         # An exact entry is never in a gap's middle, so to lose gaps is to lose survivors. That is no chance.
         chances[is_overall & whole.structure.exact_entry[[state for _, _, state in means.cells]]] = 0
     n_tests = np.where(is_overall, is_overall.sum(), _FINER_LEVELS * (~is_overall).sum())
@@ -81,14 +84,30 @@ def check_losses(model: AnyRegression) -> None:
     )
 
 
-def _n_stretches(model: AnyRegression) -> float:
-    gaps = model.likelihood.transitions.gaps
-    if gaps is None:
-        return 0
-    return len(gaps) if gaps.counts is None else float(gaps.counts.sum())
+def _is_constant(model: AnyRegression, name: Hashable) -> bool:
+    return name in model.panel.covariates.frame.columns and model.motions[name].kind is Moving.CONSTANT
+
+
+def _loses_gaps_alone(whole: AnyRegression, kept: AnyRegression) -> bool:
+    """Whether gaps are lost far more often than direct moves. If whole units are lost, their deaths go too."""
+    of_whole = _sizes(whole.likelihood.transitions)
+    direct_share, gap_share = divide(of_whole - _sizes(kept.likelihood.transitions), of_whole)
+    return bool(gap_share > _TIMES_AS_OFTEN * direct_share)
+
+
+def _sizes(transitions: Transitions) -> Array:
+    """The numbers of direct moves and of gaps."""
+    sizes = np.zeros(2)
+    sizes[0] = len(transitions.origin) if transitions.counts is None else transitions.counts.sum()
+    gaps = transitions.gaps
+    if gaps is not None:
+        sizes[1] = len(gaps) if gaps.counts is None else gaps.counts.sum()
+    return sizes
 
 
 def _remedies(model: AnyRegression, name: Hashable) -> str:
+    if _is_constant(model, name):
+        return "Some units have no value at all. Fill it in, or pass missing='drop' to leave them out all the same."
     remedies = [near_miss(model, name)]
     if Variable(name) in model.design.variables:
         remedies.append(f"If its value before each move is known, write lag({name}).")

@@ -49,8 +49,9 @@ def separation_note(model: AnyRegression, x: Array) -> SeparationNote | None:
     if model.panel.is_weighted:
         remedy = "pooled= terms (fit_bayes takes no sampling or move weights)"
     verb = "is" if len(cells) == 1 else "are"
+    directly = "" if model.likelihood.unseen is None else " in one step"
     text = (
-        f"Separation: never seen, and fitted with probability 0, {verb} {listing(cells, 6)}. "
+        f"Separation: never seen{directly}, and fitted with probability 0, {verb} {listing(cells, 6)}. "
         "Some coefficients are therefore infinite and have no errors; the others keep theirs. "
         f"Use {remedy} for finite estimates, or forbidden= if a move cannot happen."
     )

@@ -5,6 +5,7 @@ linear transform of them, in which a unit step in any direction moves the predic
 and correlations of the covariates. All searching and all judging of sizes is done on whitened points.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -165,6 +166,19 @@ class BlockSolver:
             return None
         return region.in_terms_of(self.transform, self.start)
 
+    def loss_along(self, theta: Array, direction: Array) -> Callable[[float], float]:
+        """The log-likelihood that is lost at some distance from a maximum, along one of its covariance's edges."""
+        # Without constraints every edge leads back from a separation, and moves only the cells that it emptied.
+        objective = self._on_few_rows if self.region is None else self.objective
+        start = self.to_whitened(theta)
+        step = self.to_whitened(direction)
+        highest = objective.lone_value(start)
+        return lambda distance: highest - objective.lone_value(start + distance * step)
+
+    @cached_property
+    def _on_few_rows(self) -> BlockObjective:
+        return self.objective.on_few_rows()
+
     def maximize(self, theta: Array | None, effort: Effort) -> Optimum:
         """The optimum, whose `x` is whitened. `theta` may give the estimate from a similar sample, to start near."""
         if theta is None:
@@ -193,12 +207,12 @@ class BlockSolver:
     def _climb(self, objective: BlockObjective, start: Array, maxiter: int) -> Optimum:
         region = self.region
         if region is None:
-            return maximize_constrained(objective, None, start, maxiter)
+            return maximize_constrained(objective, None, start, maxiter, objective.radius)
         # Few rows can bind, so solve on some, and add any others that the solution breaks.
         rows = np.union1d(region.outermost, region.tightest(region.slack(start)))
         iterations = 0
         while True:
-            optimum = maximize_constrained(objective, region.on(rows), start, maxiter)
+            optimum = maximize_constrained(objective, region.on(rows), start, maxiter, objective.radius)
             iterations += optimum.iterations
             slack = region.slack(optimum.x)
             if slack.min() > -1e-12:

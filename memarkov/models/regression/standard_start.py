@@ -124,7 +124,7 @@ def _openings(model: AnyRegression, anchors: Anchors) -> Openings:
     example, kind = distinct_rows([symbols], anchors.size)
     sets = timeline.sets[symbols[example]] & ~structure.absorbing
     # Where this visit cannot tell two states apart, they keep the proportion that they have in the whole panel.
-    usual = timeline.panel.counts.observations + 0.5
+    usual = model.panel.counts.observations + 0.5
     shares = usual
     is_possible = sets[:, 0]
     for step in range(1, model.order):

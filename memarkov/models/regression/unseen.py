@@ -278,13 +278,19 @@ class Posterior:
 class CoupledObjective(BlockObjective):
     """The log-likelihood of the moves that were seen, and of those that were not."""
 
+    # A long step can leap from a good start to the slopes of a lower peak.
+    radius = 1.0
+
     def __init__(self, equations: list[EquationCounts], unseen: UnseenObjective) -> None:
         super().__init__(equations)
         self.unseen = unseen
 
     def value(self, point: Array) -> float:
         # The derivatives across gaps cost far more than the value, so they are never computed in advance.
-        return self._seen_value(point) + self.unseen.value(point)
+        return self.lone_value(point)
+
+    def lone_value(self, point: Array) -> float:
+        return super().lone_value(point) + self.unseen.value(point)
 
     def _compute(self, point: Array) -> Derivatives:
         seen = super()._compute(point)

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.data.design.drift import drift_of
+from memarkov.data.design.drift import drift_of, power_of
 from memarkov.data.design.lookup import is_duration
 from memarkov.data.design.motion import Moving
 from memarkov.data.design.transitions import Gaps, Transitions
@@ -90,6 +90,9 @@ def near_miss(model: AnyRegression, name: Hashable) -> str:
             f"{name} is constant in all but {count(drift.n_changing)} unit(s). Correct those, or hold it with "
             f"advance={{{name!r}: 0}}."
         )
+    for other in dict.fromkeys(variable.name for variable in model.design.variables):
+        if other != name and (power := power_of(panel, name, other)):
+            return f"{name} is made from {other}, so write I({other} ** {power}) in the formula in its place."
     if drift.n_changing > _MOST_UNITS * drift.n_units and abs(drift.rate) > _STEADY * drift.error * drift.n_units**0.5:
         return f"{name} is nearly a clock. If it is one, pass advance={{{name!r}: {drift.rate:.2g}}}."
     return ""
