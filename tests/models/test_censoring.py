@@ -280,8 +280,8 @@ def test_a_forecast_says_that_it_leaves_out_later_follow_up():
 @pytest.mark.parametrize(
     ("frequency", "start", "until"),
     [
-        ("ME", "2020-01-31", "2020-04"),
-        ("ME", "2020-01-31", pd.Period("2020-04")),
+        (pd.offsets.MonthEnd(), "2020-01-31", "2020-04"),
+        (pd.offsets.MonthEnd(), "2020-01-31", pd.Period("2020-04")),
         ("D", "2020-01-01 09:00", "2020-01-04"),
         ("D", pd.Timestamp("2020-01-01 09:00", tz="Asia/Tokyo"), "2020-01-04"),
         ("28D", "2020-01-01", "2020-04-21"),

@@ -38,9 +38,9 @@ def test_later_rows_open_with_their_own_covariates_and_lose_no_move(df):
     np.testing.assert_allclose(fit.logpmf(df[df["year"] >= 1984]), moves + first.to_numpy())
 
 
-@pytest.mark.parametrize("frequency", ["MS", "ME", "7D", "periods"])
+@pytest.mark.parametrize("frequency", ["MS", pd.offsets.MonthEnd(), "7D", "periods"])
 def test_one_date_moves_on_by_the_step(df, frequency):
-    if frequency == "periods":
+    if str(frequency) == "periods":
         times = pd.period_range("2020-01", periods=8, freq="M")
     else:
         times = pd.date_range("2020-01-01", periods=8, freq=frequency)

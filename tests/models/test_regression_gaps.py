@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import integrate, special
 
 import memarkov as mm
 from tests.models.brute_force import as_long, duration_of, opening_row, row_of, simulate, sum_over_paths
@@ -274,7 +274,7 @@ def test_the_posterior_across_gaps_matches_quadrature():
     density = likelihood * np.exp(-((grid / 5) ** 2) / 2) / (5 * np.sqrt(2 * np.pi))
     for by_group in (False, True):
         posterior = model.fit_bayes(by_group=by_group)
-        assert posterior.log_marginal_likelihood == pytest.approx(np.log(np.trapezoid(density, grid)), abs=0.01)
+        assert posterior.log_marginal_likelihood == pytest.approx(np.log(integrate.trapezoid(density, grid)), abs=0.01)
         assert posterior.params.iloc[0] == pytest.approx(grid @ density / density.sum(), abs=0.01)
 
 
