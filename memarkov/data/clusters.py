@@ -11,6 +11,7 @@ from memarkov.data.design.lookup import ELAPSED, is_time
 from memarkov.data.frames import factorize
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP, check_labels
+from memarkov.numerics.arrays import last_marked
 
 # As for the groups of units, more labels than this are ids, and are not searched for look-alikes.
 _CHECKED_FOR_SPELLING = 1_000
@@ -90,9 +91,7 @@ def _codes(panel: Panel, given: UserValue) -> Array:
     if isinstance(given, str | int) and is_time(panel, given):
         steps = sequences.elapsed()
         if given != ELAPSED:
-            # Rounding keeps fractional steps from splitting one time in two.
-            offsets = np.round((panel.entry - panel.entry.min()) / panel.step, 6)
-            steps = np.round(offsets[sequences.owners()] + steps, 6)
+            steps = panel.calendar_steps(sequences.owners(), steps)
         return pd.factorize(steps)[0]
     column = _by_row(panel, given)
     if column is None:
@@ -108,4 +107,4 @@ def _codes(panel: Panel, given: UserValue) -> Array:
     if len(labels) <= _CHECKED_FOR_SPELLING and not pd.api.types.is_numeric_dtype(labels.dtype):
         check_labels(list(labels), "groups", "pass numeric codes instead")
     # A step without a value keeps the one before it. Every unit's first position has one.
-    return codes[np.maximum.accumulate(np.where(codes < 0, 0, positions))]
+    return codes[last_marked(codes >= 0)]

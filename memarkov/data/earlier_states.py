@@ -1,12 +1,13 @@
 """New data that hold only the last rows of fitted units, joined to the states that the fit saw before those rows."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from memarkov.aliases import Array
+from memarkov.data.design.lookup import counting_from_start
 from memarkov.data.marks import Marks
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
@@ -26,34 +27,41 @@ class Joined(NamedTuple):
         The steps that were put before each unit's first row. They have states, but no covariates and no weight.
     may_be_cut : bool array (units,)
         The living units whose past the fit does not know, and whose rows begin later than the fitted data do.
+    counted : list
+        The formula's words that count steps. Without any, nothing is joined.
     """
 
     panel: Panel
     n_earlier: Array
     may_be_cut: Array
+    counted: list[Hashable]
 
-    def warn_if_cut(self, names: list[Hashable]) -> None:
-        """Warn if most units begin together in mid-history, as when the table is a window. `names` count steps."""
+    def warn_if_cut(self) -> None:
+        """Warn if most units begin together in mid-history, as when the table is a window."""
         entry = self.panel.entry
         n_together = np.count_nonzero(self.may_be_cut & (entry == entry[self.may_be_cut].min(initial=entry.max())))
         if n_together > len(entry) / 2:
             warn(
                 f"{n_together:,} units begin together, later than the fitted data, so the formula counts "
-                f"{listing(names)} from that row. If they began earlier, pass their earlier rows too."
+                f"{listing(self.counted)} from that row. If they began earlier, pass their earlier rows too."
             )
 
 
-def with_earlier_states(fitted: Panel, panel: Panel, absorbing: Array) -> Joined:
-    """Join a panel to the fitted one, whose states and clock it has. `absorbing` is a mask (states,)."""
+def with_earlier_states(fitted: Panel, panel: Panel, absorbing: Array, names: Sequence[Hashable]) -> Joined:
+    """Join a panel to the fitted one, whose states and clock it has, if any of some covariates' `names` counts steps.
+
+    `absorbing` is a mask (states,).
+    """
+    counted = counting_from_start(panel, names)
     n_earlier = np.zeros(len(panel.units), dtype=np.int64)
-    has_ids = fitted.has_data and fitted.has_units and fitted.units.is_unique
-    if fitted.clock is None or panel.clock is None:
-        return Joined(panel, n_earlier, np.zeros(len(n_earlier), dtype=bool))
+    if panel is fitted or not counted or fitted.clock is None or panel.clock is None:
+        return Joined(panel, n_earlier, np.zeros(len(n_earlier), dtype=bool), counted)
     # Without the data, that beginning is NaN unless all the units shared it.
     is_at_beginning = panel.entry <= fitted.representatives.entry.min()
     may_be_cut = ~is_at_beginning & ~absorbing[panel.sequences.first]
+    has_ids = fitted.has_data and fitted.has_units and fitted.units.is_unique
     if not has_ids:
-        return Joined(panel, n_earlier, may_be_cut)
+        return Joined(panel, n_earlier, may_be_cut, counted)
     place = fitted.units.get_indexer(panel.units)
     steps = np.round((panel.entry - fitted.entry[place]) / fitted.step).astype(np.int64)
     is_fitted = (place >= 0) & (steps >= 0)
@@ -66,7 +74,7 @@ def with_earlier_states(fitted: Panel, panel: Panel, absorbing: Array) -> Joined
     n_earlier[is_fitted] = steps[is_fitted]
     if n_earlier.any():
         panel = _prefixed(panel, n_earlier, fitted, place)
-    return Joined(panel, n_earlier, may_be_cut & ~is_fitted)
+    return Joined(panel, n_earlier, may_be_cut & ~is_fitted, counted)
 
 
 def _are_unrelated(then: Array, now: Array, n_states: int) -> bool:

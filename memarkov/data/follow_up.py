@@ -78,7 +78,7 @@ class ExactEntry:
         return np.where(is_blank, np.nan, steps)
 
     def _unreadable(self, panel: PanelData, times: pd.Series) -> ValueError:
-        example = plain(pd.Index((panel.clock or Clock()).times(panel.entry[:1]))[0])
+        example = panel.time_at(0, 0)
         shown = listing(repr(plain(time)) for time in times.dropna().unique()[:3])
         if times.isin([np.inf, -np.inf]).any():
             shown = "an infinite time"

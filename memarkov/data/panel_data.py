@@ -263,6 +263,11 @@ class PanelData:
         """The times, as numbers, at some steps after each unit's first observation."""
         return self.entry[units] + elapsed * self.step
 
+    def calendar_steps(self, units: Array, elapsed: Array) -> Array:
+        """The steps since the first entry of all. They are rounded, so that fractions do not split one time in two."""
+        offsets = np.round((self.entry - self.entry.min()) / self.step, 6)
+        return np.round(offsets[units] + elapsed, 6)
+
     def time_at(self, unit: int, elapsed: int) -> Label:
         """The time at some steps after one unit's first observation, for a message."""
         ticks = self.ticks(np.array([unit]), np.array([elapsed]))

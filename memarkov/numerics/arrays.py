@@ -133,6 +133,11 @@ def row_sums(matrix: Matrix) -> Array:
     return matrix @ np.ones(matrix.shape[1])
 
 
+def last_marked(is_marked: Array) -> Array:
+    """For each entry of a mask, the index of the last one up to it that is set, or -1 if none is."""
+    return np.maximum.accumulate(np.where(is_marked, np.arange(len(is_marked)), -1))
+
+
 def sum_by(matrix: Matrix, groups: Array, n_groups: int, weights: Array) -> Matrix:
     """Weighted sums of the rows of `matrix` within groups.
 

@@ -31,9 +31,9 @@ def _kish(model: ModelInterface) -> float:
     return float(of_units * Draws(model.timeline.panel).move_kish_factor)
 
 
-def _floor(model: ModelInterface, x: Array, alpha: float) -> float:
-    """The log-likelihood at the end of an interval of level 1 - alpha."""
-    return model.objective.value(x) + np.log(alpha / 2) * _kish(model)
+def _allowed_loss(model: ModelInterface, alpha: float) -> float:
+    """The log-likelihood that is lost at the end of an interval of level 1 - alpha."""
+    return float(-np.log(alpha / 2) * _kish(model))
 
 
 def zero_costs(model: ModelInterface, x: Array) -> Array:
@@ -86,7 +86,7 @@ def matched_costs(model: ModelInterface, x: Array, costs: Array, entries: Array)
     zeros = entries[x[entries] == 0]
     if not len(zeros):
         return costs
-    floor = _floor(model, x, alpha)
+    floor = model.objective.value(x) - _allowed_loss(model, alpha)
     room = room_above_zero(costs, alpha)
     slope, bend = _loss_shape(costs)
 
@@ -136,7 +136,7 @@ def _interpolated(x: Array, kept: Array, alpha: float) -> Array:
 
 
 def _inside_constraints(model: ModelInterface, x: Array, edges: Array, alpha: float) -> Iterator[Array]:
-    allowed = -np.log(alpha / 2) * _kish(model)
+    allowed = _allowed_loss(model, alpha)
 
     def is_plausible(direction: Array, loss: Callable[[float], float], distance: float) -> bool:
         return model.layout.is_valid(x + distance * direction) and loss(distance) <= allowed

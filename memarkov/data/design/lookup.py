@@ -13,7 +13,7 @@ from memarkov.data.frames import factorize, get_column, is_text, plain
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP, sort_labels
-from memarkov.numerics.arrays import ranges
+from memarkov.numerics.arrays import last_marked, ranges
 
 # In a formula, the steps since a unit's first observation.
 ELAPSED = "elapsed"
@@ -56,7 +56,7 @@ def spell_lengths(sequences: Sequences) -> Array:
     begins[sequences.starts] = True
     start_is_seen = np.append(True, codes[:-1] != GAP)
     start_is_seen[sequences.starts] = True
-    spell_start = np.maximum.accumulate(np.where(begins, positions, 0))
+    spell_start = last_marked(begins)
     return np.where((codes != GAP) & start_is_seen[spell_start], positions - spell_start + 1, 0)
 
 

@@ -21,7 +21,7 @@ from memarkov.data.design.transitions import (
     distinct_stretches,
     stacked_columns,
 )
-from memarkov.data.design.variables import Kind, conform, label_type
+from memarkov.data.design.variables import Kind, conform, label_type, names_of
 from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import bounds_of
 
@@ -65,7 +65,7 @@ def _total_losses(parts: Sequence[Transitions]) -> Losses:
         filled.update(part.losses.filled)
         unknown.update(part.losses.unknown)
     # The order of the formula does not depend on how the frame is partitioned.
-    names = dict.fromkeys(variable.name for variable in parts[0].columns)
+    names = names_of(parts[0].columns)
     return Losses({name: filled[name] for name in names if filled[name]}, [name for name in names if name in unknown])
 
 

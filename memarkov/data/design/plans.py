@@ -74,6 +74,10 @@ class Plan:
         motion = self.motion(panel, name)
         return bool(motion.rate) or motion.rises or _always_rises(motion.by_time)
 
+    def reads_own(self, name: Hashable) -> bool:
+        """Whether the units' own values of a variable are needed: the scenario leaves it out, or transforms it."""
+        return name not in self.at or callable(self.at[name])
+
     def is_calendar(self, panel: Panel, name: Hashable) -> bool:
         """Whether the scenario gives a covariate by calendar time."""
         value = self.at.get(name)

@@ -14,7 +14,7 @@ from memarkov.data.design.merging import as_given, count_lost, lost_positions, m
 from memarkov.data.design.motion import Trace, motion_of, trace_motion
 from memarkov.data.design.moves import MoveRules, read_moves
 from memarkov.data.design.transitions import Counting, Transitions
-from memarkov.data.design.variables import DURATION, Kind, Variable
+from memarkov.data.design.variables import DURATION, Kind, Variable, names_of
 from memarkov.data.follow_up import LAST_VISIT, ExactEntry
 from memarkov.data.panel import Panel
 from memarkov.data.read.partitions import Source
@@ -47,7 +47,7 @@ def column_names(panel: Panel) -> dict[Hashable, Kind]:
 
 def table_columns(panel: Panel, variables: Sequence[Variable]) -> list[Hashable]:
     """The columns of the user's table that some variables read, other than the state and the time."""
-    names = dict.fromkeys(variable.name for variable in variables)
+    names = names_of(variables)
     return [name for name in names if not is_time(panel, name) and not follows_the_states(panel, name)]
 
 

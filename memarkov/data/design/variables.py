@@ -2,7 +2,7 @@
 
 import ast
 import enum
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -287,3 +287,8 @@ def _as_times(column: pd.Series, dtype: Dtype, label: str) -> pd.Series:
         return times.dt.tz_convert(zone)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{label} was fitted as {dtype}, which its values here are not: {error}") from error
+
+
+def names_of(variables: Iterable[Variable]) -> list[Hashable]:
+    """The columns that some variables read, each once, in order."""
+    return list(dict.fromkeys(variable.name for variable in variables))

@@ -15,6 +15,7 @@ from memarkov.data.frames import factorize, get_column, is_text
 from memarkov.data.panel import Panel
 from memarkov.data.states import sort_labels
 from memarkov.inference.backtesting.trials import Trials
+from memarkov.numerics.arrays import last_marked
 
 _LAGGED = re.compile(r"lag\(\s*(.+?)\s*\)")
 
@@ -85,11 +86,8 @@ def _column(panel: Panel, trials: Trials, name: Hashable) -> _Column:
 
 def _times(panel: Panel, trials: Trials, name: Hashable) -> _Column:
     elapsed = trials.positions - panel.sequences.starts[trials.units]
-    steps = elapsed.astype(float)
-    if name == panel.time_name:
-        # Counting in steps keeps rounding from splitting one time in two.
-        steps += np.round((panel.entry - panel.entry.min()) / panel.step, 6)[trials.units]
-    codes, distinct_steps = pd.factorize(steps.round(6), sort=True)
+    steps = panel.calendar_steps(trials.units, elapsed) if name == panel.time_name else elapsed
+    codes, distinct_steps = pd.factorize(steps, sort=True)
     example = np.empty(len(distinct_steps), dtype=np.int64)
     example[codes] = np.arange(len(codes))
     return _Column(codes, pd.Index(time_values(panel, name, trials.units[example], elapsed[example])))
@@ -112,7 +110,7 @@ def _sorted_codes(column: pd.Series, name: Hashable) -> tuple[Array, pd.Index]:
 
 def _last_before(of_position: Array, panel: Panel, trials: Trials) -> Array:
     """The last code that is not blank before each trial in its unit, or -1."""
-    latest = np.maximum.accumulate(np.where(of_position < 0, -1, np.arange(len(of_position))))[trials.positions - 1]
+    latest = last_marked(of_position >= 0)[trials.positions - 1]
     return np.where(latest >= panel.sequences.starts[trials.units], of_position[latest], -1)
 
 

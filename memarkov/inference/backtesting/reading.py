@@ -2,13 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
-
-from memarkov.aliases import Array, UserData, UserValue
+from memarkov.aliases import UserData, UserValue
 from memarkov.arguments import require_panel
 from memarkov.base.model import AnyModel
-from memarkov.data.design.lookup import counting_from_start
-from memarkov.data.earlier_states import with_earlier_states
 from memarkov.data.follow_up import read_followed_until
 from memarkov.data.new_data import aligned_with, needs_reading, read_alike
 from memarkov.data.outline import weighting_of
@@ -29,16 +25,6 @@ def read_panel(model: AnyModel, data: UserData) -> Panel:
     if panel is fitted:
         return fitted
     return aligned_with(fitted, panel, model.options["gaps"], model.covariate_names)
-
-
-def from_true_starts(model: AnyModel, panel: Panel) -> tuple[Panel, Array]:
-    """The panel with the fitted units' earlier states if the formula counts steps, and how many (units,) those are."""
-    names = counting_from_start(panel, model.covariate_names)
-    if panel is model.panel or not names:
-        return panel, np.zeros(len(panel.units), dtype=np.int64)
-    joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
-    joined.warn_if_cut(names)
-    return joined.panel, joined.n_earlier
 
 
 def read_timeline(model: AnyModel, panel: Panel, followed_until: UserValue) -> Timeline:

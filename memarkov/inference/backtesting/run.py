@@ -10,12 +10,13 @@ from memarkov.aliases import Array, UserData, UserValue
 from memarkov.arguments import check_alpha
 from memarkov.data.audit import left_out_note
 from memarkov.data.design.lookup import is_time
+from memarkov.data.earlier_states import with_earlier_states
 from memarkov.inference.backtesting import notes
 from memarkov.inference.backtesting.fit_error import Estimate, FitError
 from memarkov.inference.backtesting.groups import find_groups
 from memarkov.inference.backtesting.judging import TESTED_COUNT, law_of, overall_test
 from memarkov.inference.backtesting.outcome import Backtest
-from memarkov.inference.backtesting.reading import from_true_starts, is_fitted_panel, read_panel, read_timeline
+from memarkov.inference.backtesting.reading import is_fitted_panel, read_panel, read_timeline
 from memarkov.inference.backtesting.scoring import Scoring, with_totals
 from memarkov.inference.backtesting.tally import Moments
 from memarkov.inference.backtesting.trials import find_trials
@@ -76,9 +77,10 @@ def backtest(
     check_alpha(alpha)
     model = results.model
     panel = read_panel(model, data)
-    joined, n_earlier = from_true_starts(model, panel)
-    timeline = read_timeline(model, joined, followed_until)
-    trials = find_trials(timeline, model.structure.absorbing, n_earlier)
+    joined = with_earlier_states(model.panel, panel, model.structure.absorbing, model.covariate_names)
+    joined.warn_if_cut()
+    timeline = read_timeline(model, joined.panel, followed_until)
+    trials = find_trials(timeline, model.structure.absorbing, joined.n_earlier)
     if not len(trials):
         raise ValueError(
             "These data have no move to compare. Each unit needs two observations, so keep the last time of the "

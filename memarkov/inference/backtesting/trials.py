@@ -15,7 +15,7 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.states import GAP
 from memarkov.data.timeline import Timeline
-from memarkov.numerics.arrays import ranges
+from memarkov.numerics.arrays import last_marked, ranges
 
 
 class Stage(NamedTuple):
@@ -89,7 +89,7 @@ def find_trials(timeline: Timeline, absorbing: Array, n_earlier: Array) -> Trial
 
     before = positions - 1
     if sequences.has_gaps:
-        before = np.maximum.accumulate(np.where(state == GAP, 0, np.arange(len(state))))[before]
+        before = last_marked(state != GAP)[before]
     origin = state[before]
     symbol = timeline.symbols[positions]
     is_open = ~(absorbing[origin] & sets[symbol, origin])

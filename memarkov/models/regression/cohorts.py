@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.data.design.lookup import counting_from_start
 from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.scenarios import is_single
 from memarkov.data.design.tracks import Anchors
+from memarkov.data.design.variables import names_of
 from memarkov.data.earlier_states import with_earlier_states
 from memarkov.data.panel import Panel
 from memarkov.models.regression.base import AnyRegression
@@ -100,7 +100,7 @@ def held_cohort(model: AnyRegression, plan: Plan) -> Cohort:
     panel = model.panel
     holding = plan.held()
     held = []
-    for name in dict.fromkeys(variable.name for variable in model.designs.covariates):
+    for name in names_of(model.designs.covariates):
         if not holding.rate(panel, name) and plan.motion(panel, name).kind is Moving.CONSTANT:
             continue
         value = plan.at.get(name)
@@ -138,7 +138,7 @@ class Book:
             panel = _from_true_starts(model, plan, panel)
         timeline = model.timeline_of(panel, follow_up=False)
         duration = formula.duration
-        needs_duration = duration is not None and (duration.name not in plan.at or callable(plan.at[duration.name]))
+        needs_duration = duration is not None and plan.reads_own(duration.name)
         nodes = LastNodes(model, timeline, needs_duration)
         self.nodes = nodes
         is_absorbed = model.structure.absorbing[nodes.history % len(panel.states)]
@@ -184,20 +184,20 @@ def _from_true_starts(model: AnyRegression, plan: Plan, panel: Panel) -> Panel:
 
     Any other unit starts at its first row, unless that is its only one and may be the last of many.
     """
-    names = counting_from_start(panel, model.covariate_names)
-    names = [name for name in names if name not in plan.at or callable(plan.at[name])]
-    if not names:
+    names = [name for name in model.covariate_names if plan.reads_own(name)]
+    joined = with_earlier_states(model.panel, panel, model.structure.absorbing, names)
+    if not joined.counted:
         return panel
-    joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
     is_doubtful = joined.may_be_cut & (panel.reach == 1)
     if is_doubtful.mean() < 0.5:
         # A table that has the earlier histories of others would have had a newcomer's too.
         is_doubtful &= panel.entry <= panel.entry[panel.reach > 1].astype(float).min(initial=np.inf)
     if is_doubtful.any():
+        name = joined.counted[0]
         raise ValueError(
-            f"The formula uses {names[0]}, which counts the steps so far. {panel.name_unit(is_doubtful.argmax())} has "
-            f"one row, and the fit does not know what came before. Pass all of its rows, or give at={{{names[0]!r}: "
+            f"The formula uses {name}, which counts the steps so far. {panel.name_unit(is_doubtful.argmax())} has "
+            f"one row, and the fit does not know what came before. Pass all of its rows, or give at={{{name!r}: "
             "...} with the value at the first step ahead, which is 1 for a unit that has just started."
         )
-    joined.warn_if_cut(names)
+    joined.warn_if_cut()
     return joined.panel

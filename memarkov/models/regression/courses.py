@@ -15,7 +15,7 @@ from memarkov.data.design.plans import Plan
 from memarkov.data.design.rows import distinct_rows
 from memarkov.data.design.scenarios import given_track, is_path
 from memarkov.data.design.tracks import Anchors, Track
-from memarkov.data.design.variables import Columns, Variable
+from memarkov.data.design.variables import Columns, Variable, names_of
 from memarkov.data.frames import plain
 from memarkov.data.states import GAP
 from memarkov.data.timeline import shortened
@@ -64,7 +64,7 @@ class Survey:
         self.steps = steps
         self._plan = plan
         self._anchors = anchors
-        names = dict.fromkeys(variable.name for variable in formula.covariates)
+        names = names_of(formula.covariates)
         self.tracks: dict[Hashable, Track] = {name: plan.track(name, anchors) for name in names}
         self.kinds: dict[Variable, Array] = {}
         self.is_complete = np.ones(anchors.size, dtype=bool)

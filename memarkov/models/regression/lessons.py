@@ -10,7 +10,7 @@ from memarkov.data.design.filling import Motions
 from memarkov.data.design.formulas import Design
 from memarkov.data.design.lessons import Lessons
 from memarkov.data.design.lookup import read_columns
-from memarkov.data.design.motion import Motion
+from memarkov.data.design.motion import Motion, comparable_times
 from memarkov.data.design.samples import ENOUGH_UNITS, Sample
 from memarkov.data.design.sources import table_columns
 from memarkov.data.design.variables import Variable
@@ -57,7 +57,7 @@ def _where_shared(motion: Motion, panel: Panel, name: Hashable) -> Motion:
         variable = Variable(name)
         has_value = read_columns(panel, [variable], np.arange(len(has_value)))[variable].notna().to_numpy()
     owners = sequences.owners()[has_value]
-    ticks = panel.ticks(owners, sequences.elapsed()[has_value]).round(9)
+    ticks = comparable_times(panel, owners, sequences.elapsed()[has_value])
     n_units = pd.Series(panel.copies[owners]).groupby(ticks).sum()
     by_time = motion.by_time[motion.by_time.index.isin(n_units.index[n_units >= ENOUGH_UNITS])]
     if by_time.dtype == "category":

@@ -14,6 +14,7 @@ from memarkov.data.design.filling import check_advance
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.scenarios import is_path, is_single
 from memarkov.data.design.sources import table_columns
+from memarkov.data.design.variables import names_of
 from memarkov.data.panel import Panel
 from memarkov.exchangeable.cells import BinaryCells
 from memarkov.likelihood.layout import read
@@ -66,7 +67,7 @@ class RegressionPopulation(Population):
 
     def advancing(self, advance: Mapping[Hashable, float]) -> Self:
         other = copy.copy(self)
-        other.advance = check_advance(advance, list(dict.fromkeys(v.name for v in self.model.designs.covariates)))
+        other.advance = check_advance(advance, names_of(self.model.designs.covariates))
         return other
 
     def plan(self, horizon: int) -> Plan:
@@ -224,7 +225,7 @@ class RegressionPopulation(Population):
 
     def drifting(self) -> list[Hashable]:
         plan = self.plan(1)
-        names = dict.fromkeys(variable.name for variable in self.model.designs.covariates)
+        names = names_of(self.model.designs.covariates)
         return [name for name in names if plan.drifts(self.model.panel, name)]
 
     def ensemble(self) -> Ensemble:

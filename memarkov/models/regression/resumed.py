@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.data.design.lookup import counting_from_start
 from memarkov.data.design.transitions import MISSING_COVARIATE
 from memarkov.data.earlier_states import Joined, with_earlier_states
 from memarkov.data.panel import Panel
@@ -49,10 +48,8 @@ def likelihood_to_score(model: AnyRegression, panel: Panel) -> RegressionLikelih
     if panel is model.panel:
         # The model's own likelihood has left out the units of frequency zero.
         return model.likelihood if panel.copies.all() else model.likelihood_on(panel)
-    names = counting_from_start(panel, model.covariate_names)
-    if names:
-        joined = with_earlier_states(model.panel, panel, model.structure.absorbing)
-        joined.warn_if_cut(names)
-        if joined.n_earlier.any():
-            return ResumedLikelihood(model, panel, joined)
+    joined = with_earlier_states(model.panel, panel, model.structure.absorbing, model.covariate_names)
+    joined.warn_if_cut()
+    if joined.n_earlier.any():
+        return ResumedLikelihood(model, panel, joined)
     return model.likelihood_on(panel)

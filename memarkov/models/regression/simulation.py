@@ -7,7 +7,7 @@ from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.rows import complete_rows, distinct_columns, select_rows
 from memarkov.data.design.tracks import Anchors
-from memarkov.data.design.variables import Columns
+from memarkov.data.design.variables import Columns, names_of
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP
@@ -128,7 +128,7 @@ class _Moves:
         self._first_move = bounds_of(n_moves)[:-1]
         units = np.repeat(anchors.units, n_moves)
         steps = ranges(lead + 1, n_moves)
-        tracks = {name: plan.track(name, anchors) for name in dict.fromkeys(v.name for v in formula.covariates)}
+        tracks = {name: plan.track(name, anchors) for name in names_of(formula.covariates)}
         self._observed = cast.positions.codes[cast.positions.starts[units] + steps]
         # If no covariate moves, a unit's first move stands for all of its moves.
         ahead = np.arange(lead + 1, steps.max(initial=lead + 1) + 1)

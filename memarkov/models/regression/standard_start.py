@@ -20,7 +20,7 @@ from memarkov.data.read.times import read_times
 from memarkov.data.states import GAP
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.starters import Starters
-from memarkov.numerics.arrays import divide
+from memarkov.numerics.arrays import divide, last_marked
 from memarkov.population.openings import Openings
 from memarkov.population.remarks import STANDARDISED, Remark
 from memarkov.report.text import count
@@ -88,7 +88,7 @@ def _set_clock(model: AnyRegression, plan: Plan) -> tuple[Hashable, float, float
         value = plan.at[name]
         if is_path(value) and not isinstance(value, pd.DataFrame) and len(value):
             value = value[0]
-        if is_dated(panel, name) and is_single(value) and not pd.isna(value):
+        if is_dated(panel, name) and is_single(value):
             value = read_times(pd.Series([value]), name, panel.clock).ticks[0]
         rate = plan.rate(panel, name) or plan.motion(panel, name).rate
         if rate and isinstance(value, Real) and np.isfinite(float(value)) and _tells_time(plan, panel, name):
@@ -144,6 +144,6 @@ def _openings(model: AnyRegression, anchors: Anchors) -> Openings:
 def _spells(anchors: Anchors) -> Array:
     """How long each member has been in its state. Through a gap, a unit is taken to stay as it was last seen."""
     sequences = anchors.panel.sequences
-    last_seen = np.maximum.accumulate(np.where(sequences.codes == GAP, 0, np.arange(len(sequences.codes))))
+    last_seen = last_marked(sequences.codes != GAP)
     lengths = spell_lengths(replace(sequences, codes=sequences.codes[last_seen]))
     return lengths[sequences.starts[anchors.units] + anchors.elapsed]

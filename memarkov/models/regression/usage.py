@@ -9,6 +9,7 @@ from memarkov.data.design.drift import drift_of, power_of
 from memarkov.data.design.lookup import is_duration
 from memarkov.data.design.motion import Moving
 from memarkov.data.design.transitions import Gaps, Transitions
+from memarkov.data.design.variables import names_of
 from memarkov.data.states import GAP
 from memarkov.models.regression.base import AnyRegression
 from memarkov.report.text import count, listing
@@ -90,7 +91,7 @@ def near_miss(model: AnyRegression, name: Hashable) -> str:
             f"{name} is constant in all but {count(drift.n_changing)} unit(s). Correct those, or hold it with "
             f"advance={{{name!r}: 0}}."
         )
-    for other in dict.fromkeys(variable.name for variable in model.design.variables):
+    for other in names_of(model.design.variables):
         if other != name and (power := power_of(panel, name, other)):
             return f"{name} is made from {other}, so write I({other} ** {power}) in the formula in its place."
     if drift.n_changing > _MOST_UNITS * drift.n_units and abs(drift.rate) > _STEADY * drift.error * drift.n_units**0.5:
