@@ -65,6 +65,11 @@ def test_all_quantities_and_a_large_simulation_agree(name):
     for steps in (1, horizon):
         assert_allclose(fit.predict(baseline, steps=steps), forecast.xs(steps, level="step"), atol=1e-12)
     assert_allclose(fit.forecast_totals(baseline, steps=horizon), forecast.groupby("step").sum())
+    if name not in LAWS:
+        order = fit.model.order
+        later = drawn[(drawn[:, :order] == 0).all(axis=1), order:]
+        reached = fit.first_passage(1, horizon, start=0 if order == 1 else (0,) * order)
+        assert_allclose(reached, np.maximum.accumulate(later == 1, axis=1).mean(axis=0), atol=2 / np.sqrt(len(later)))
     if fit.model.order > 1 or name == "membership":
         return
 
