@@ -48,7 +48,11 @@ def stopping_states(panel: PanelData) -> Array:
         return np.zeros(n, dtype=bool)
     units, step, state = entries(panel, is_closed)
     n_steps = step + 1
-    had_time = n_steps < longest_follow_up(panel, panel.reach)[units]
+    if panel.is_continuous:
+        ends = panel.ticks(np.arange(len(panel.reach)), panel.reach - 1)
+        had_time = panel.ticks(units, step) < ends.max()
+    else:
+        had_time = n_steps < longest_follow_up(panel, panel.reach)[units]
     copies = panel.copies[units] * (panel.unit_weights[units] > 0)
     goes_on = n_steps < panel.reach[units]
     n_stopping = np.bincount(state, copies * (had_time & ~goes_on), minlength=n)

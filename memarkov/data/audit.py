@@ -18,18 +18,21 @@ def audit(panel: PanelData) -> Summary:
     """Units are counted with their frequency weights; only the transition counts use the other weights."""
     counts = panel.sequences.counts(panel.frequencies)
     moves = panel.transition_counts()
-    facts = [
-        ("State", str(panel.state_name)),
-        ("States", str(len(panel.states))),
-        ("Transitions", count(counts.moves.sum())),
-    ]
+    facts = [("State", str(panel.state_name)), ("States", str(len(panel.states)))]
+    if panel.has_exact_times:
+        facts.append(("Changes of state", count(counts.moves.sum() - counts.moves.trace())))
+    else:
+        facts.append(("Transitions", count(counts.moves.sum())))
     tables = []
     stops = stopping_states(panel)
     if not panel.is_count_table:
-        facts += _sequence_facts(panel, counts, stops)
+        facts += _continuous_facts(panel) if panel.is_continuous else _step_facts(panel, counts, stops)
+        facts += _other_facts(panel, stops)
         tables.append(_state_table(panel, counts))
     if len(panel.states) <= _STATES_IN_READABLE_MATRIX:
         title = "Transition counts"
+        if panel.is_continuous:
+            title = "Changes of state" if panel.has_exact_times else "States at successive visits"
         if panel.is_weighted:
             title += " (weighted)"
         cells = moves.apply(lambda column: column.map(count))
@@ -37,7 +40,7 @@ def audit(panel: PanelData) -> Summary:
     return Summary("Panel", facts, tables, _notes(panel, stops))
 
 
-def _sequence_facts(panel: PanelData, counts: EventCounts, stops: Array) -> list[tuple[str, str]]:
+def _step_facts(panel: PanelData, counts: EventCounts, stops: Array) -> list[tuple[str, str]]:
     copies = panel.copies
     is_counted = copies > 0
     lengths = panel.reach
@@ -49,8 +52,7 @@ def _sequence_facts(panel: PanelData, counts: EventCounts, stops: Array) -> list
     slack = 0.5 * panel.step
     ends = panel.ticks(np.arange(len(lengths)), lengths - 1)
     is_late = panel.entry > panel.entry[is_counted].min() + slack
-    is_absorbed = stops[panel.sequences.last]
-    drops_out = (ends < ends[is_counted].max() - slack) & ~is_absorbed
+    drops_out = (ends < ends[is_counted].max() - slack) & ~stops[panel.sequences.last]
     facts = [
         ("Sequences", count(panel.n_sequences)),
         ("Observations", count(copies @ n_observed)),
@@ -63,10 +65,52 @@ def _sequence_facts(panel: PanelData, counts: EventCounts, stops: Array) -> list
         ("Late entries", count(copies @ is_late)),
         ("Dropouts", count(copies @ drops_out)),
     ]
-    if stops.any():
-        facts.append(("Absorbed", count(copies @ is_absorbed)))
     if panel.censored is not None:
         facts.insert(2, ("Censored states", count(copies @ (n_visits - n_observed))))
+    return facts
+
+
+def _continuous_facts(panel: PanelData) -> list[tuple[str, str]]:
+    assert panel.clock is not None
+    copies = panel.copies
+    visits = panel.visits()
+    n_visits = panel.n_visits()
+    is_later = visits.elapsed[1:] > 0
+    intervals = panel.in_time_units(np.diff(panel.ticks(visits.units, visits.elapsed)))[is_later]
+    owners = visits.units[1:][is_later]
+    follow_up = np.bincount(owners, intervals, minlength=len(copies))
+    facts = [
+        ("Sequences", count(panel.n_sequences)),
+        ("Time", panel.clock.describe()),
+        ("Follow-up", _spread(follow_up, copies)),
+        ("Total follow-up", f"{copies @ follow_up:,.6g}"),
+        ("Seen only once", count(copies @ (n_visits == 1))),
+    ]
+    n_unseen = panel.reach - n_visits
+    if panel.has_exact_times:
+        return [*facts, ("Units with holes", count(copies @ (n_unseen > 0))), ("Holes", count(copies @ n_unseen))]
+    facts.append(("Observations", count(copies @ panel.sequences.n_observed())))
+    if panel.censored is not None:
+        facts.append(("Censored states", count(copies[panel.censored.marks.units].sum())))
+    facts.append(("Visits of a unit", _spread(n_visits, copies)))
+    facts.append(("Time between visits", _spread(intervals, copies[owners])))
+    facts.append(("Visits without a state", count(copies @ n_unseen)))
+    return facts
+
+
+def _spread(values: Array, copies: Array) -> str:
+    """The range and the mean of some values, each of which counts so many times."""
+    counted = values[copies > 0]
+    if not len(counted):
+        return "none"
+    return f"{counted.min():.4g} to {counted.max():.4g}, mean {np.average(values, weights=copies):.4g}"
+
+
+def _other_facts(panel: PanelData, stops: Array) -> list[tuple[str, str]]:
+    copies = panel.copies
+    facts = []
+    if stops.any():
+        facts.append(("Absorbed", count(copies @ stops[panel.sequences.last])))
     if panel.move_weights is not None:
         facts.append(("Move weights", panel.move_weights.describe()))
     if panel.sampling_weights is not None:
@@ -93,7 +137,19 @@ def _state_table(panel: PanelData, counts: EventCounts) -> Table:
         "last": np.bincount(panel.sequences.last, panel.copies, minlength=len(panel.states)),
     }
     cells = {name: list(map(count, values)) for name, values in columns.items()}
+    if panel.has_exact_times:
+        # The positions are then no observations: some only mark the end of a spell.
+        del cells["observations"]
+        cells["time spent"] = [f"{time:,.6g}" for time in _time_spent(panel)]
     return Table.from_frame(pd.DataFrame(cells, panel.state_index()), "States")
+
+
+def _time_spent(panel: PanelData) -> Array:
+    """The total time in each state, for a panel with exact times."""
+    sequences = panel.sequences
+    ends, _ = sequences.windows(2)
+    lengths = np.diff(panel.visit_times)[ends - 1] * panel.copies[sequences.owner(ends)]
+    return np.bincount(sequences.codes[ends - 1], lengths, minlength=len(panel.states))
 
 
 def _notes(panel: PanelData, stops: Array) -> list[str]:
@@ -105,9 +161,12 @@ def _notes(panel: PanelData, stops: Array) -> list[str]:
     if panel.censored is not None:
         notes.append(f"{censored_note(panel)} The tables count only the states that are known.")
     is_unseen = (moves == 0) & is_origin[:, None]
+    if panel.has_exact_times:
+        np.fill_diagonal(is_unseen, False)
     unseen = [f"{states[origin]} -> {states[destination]}" for origin, destination in np.argwhere(is_unseen)]
     if unseen:
-        notes.append(f"Moves never seen in one step ({len(unseen)}): {listing(unseen, 20)}.")
+        how = "directly" if panel.is_continuous else "in one step"
+        notes.append(f"Moves never seen {how} ({len(unseen)}): {listing(unseen, 20)}.")
     never_left = [states[code] for code in np.flatnonzero(occurs & ~is_origin & ~stops)]
     if never_left:
         notes.append(f"No one-step move starts from: {listing(never_left)}.")
@@ -126,7 +185,7 @@ def _notes(panel: PanelData, stops: Array) -> list[str]:
         notes.append(f"{n_weightless:,} {noun} have weight zero and do not affect a fit.")
     if panel.move_weights is not None:
         notes.append(move_weights_note(panel))
-    if not panel.is_count_table:
+    if not (panel.is_count_table or panel.is_continuous):
         notes.append("Late entries start after the panel's first time, and dropouts end before its last.")
     notes.append(left_out_note(panel) or "Nothing was left out.")
     return notes

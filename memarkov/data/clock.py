@@ -1,6 +1,7 @@
-"""Times as numbers on a regular grid."""
+"""Times as numbers, on a regular grid or in continuous time."""
 
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -9,10 +10,15 @@ from memarkov.aliases import Array, UserData, UserValue
 
 # In microseconds, the ticks of instants and durations.
 DAY = 86_400_000_000
+YEAR = 1461 * DAY // 4
 # The kinds of clock whose times are dates.
 DATED = {"month", "instant", "business"}
 # Business days are counted from this one.
 FIRST_MONDAY = np.datetime64("1970-01-05")
+# So many months, quarters or years hold a whole number of cycles of leap years.
+_PERIODS_TO_AVERAGE = 48
+
+Timing: TypeAlias = Literal["steps", "visits", "changes"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,9 @@ class Clock:
     periods : (length, start, place) or None
         Given if each time is put in its calendar period: the period's length, a tick at which one starts, and the tick
         within each period that stands for it. The place is None until times have been read.
+    timing : {"steps", "visits", "changes"}
+        Whether successive positions are one step apart, visits at any times, or the exact times of changes. In the last
+        two cases time is continuous, and `step` is None.
     """
 
     kind: str = "number"
@@ -47,16 +56,59 @@ class Clock:
     zone: str | None = None
     utc: bool = False
     periods: tuple[int, int, int | None] | None = None
+    timing: Timing = "steps"
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether the times lie on no grid."""
+        return self.timing != "steps"
+
+    @property
+    def in_years(self) -> bool:
+        """Whether lengths of time are given in years. Otherwise they are in the unit of the user's numbers."""
+        return self.kind not in ("number", "category")
+
+    @property
+    def unit(self) -> float:
+        """The ticks in one unit of time, which for dates, periods and durations is a year of 365.25 days."""
+        match self.kind:
+            case "month":
+                return 12
+            case "instant" | "duration":
+                return YEAR
+            case "business":
+                return YEAR / DAY * 5 / 7
+            case "period":
+                first = pd.Period(ordinal=0, freq=self.detail)
+                length = (first + _PERIODS_TO_AVERAGE).start_time - first.start_time
+                return _PERIODS_TO_AVERAGE * YEAR / (length / pd.Timedelta(microseconds=1))
+        return 1
 
     def local_ticks(self, ticks: Array) -> Array:
         """Ticks in UTC as ticks in local time."""
         return self.times(ticks).tz_localize(None).asi8
+
+    def midnights(self, ticks: Array) -> Array:
+        """Instants moved back to the start of their local day."""
+        local = self.local_ticks(ticks) if self.utc else ticks
+        return ticks - local % DAY
+
+    def are_midnights(self, ticks: Array) -> bool:
+        """Whether some instants are plain dates."""
+        return bool((self.midnights(ticks) == ticks).all())
 
     def in_step_with(self, fitted: "Clock") -> "Clock":
         """This clock with the zone and step of a fit. The step must be its own if it shows one."""
         clock = self
         if clock.utc and fitted.utc:
             clock = replace(clock, zone=fitted.zone)
+        if clock.is_continuous or fitted.is_continuous:
+            if clock.in_years != fitted.in_years:
+                raise ValueError(
+                    f"The fit measures time in {fitted.describe_unit()} and this panel in {clock.describe_unit()}. "
+                    "Give it times of the kind that the model was fitted to."
+                )
+            return clock
         same_kind = clock.kind == fitted.kind
         both_dated = clock.kind in DATED and fitted.kind in DATED
         if fitted.step is None or not (same_kind or both_dated):
@@ -89,7 +141,7 @@ class Clock:
                 # A forecast may run past the last category, and its time is then missing.
                 codes = np.where(ticks < len(self.detail), ticks, -1)
                 return pd.Categorical.from_codes(codes, self.detail, ordered=True)
-        if ticks.dtype.kind == "f":
+        if ticks.dtype.kind == "f" and not self.is_continuous:
             # Three steps of 0.1 should show as 0.3.
             return ticks.round(10)
         return ticks
@@ -110,8 +162,16 @@ class Clock:
             return dates
         return dates.tz_localize(self.zone, ambiguous=True, nonexistent="shift_forward")
 
+    def describe_unit(self) -> str:
+        """The unit of time in words."""
+        if self.in_years:
+            return "years"
+        return "the time column's unit"
+
     def describe(self) -> str:
         """The step in words."""
+        if self.is_continuous:
+            return f"continuous, in {self.describe_unit()}"
         step = self.step or 1
         match self.kind:
             case "month" if step % 12 == 0:

@@ -19,6 +19,8 @@ LAST_VISIT = "last_visit"
 _ROLE = "followed_until="
 # A time that rounding has put this share of a step short of the grid is on it.
 _SLACK = 1e-6
+# In continuous time, times that differ by this share of the largest are one.
+_ROUNDING = 1e-12
 _PERIOD = re.compile(r"\d{4}(Q\d|-\d\d|-\d\d-\d\d)?")
 
 
@@ -60,9 +62,20 @@ class ExactEntry:
 
         The result (units,) is in floating point, with NaN where the time is blank, and for `LAST_VISIT`.
         """
+        ticks, is_blank = self.last_ticks(panel)
+        if panel.timetable is not None:
+            steps = panel.timetable.count_up_to(ticks) - 1
+        else:
+            slack = 0 if panel.clock is not None and panel.clock.kind in DATED else _SLACK
+            steps = np.floor((ticks - panel.entry) / panel.step + slack)
+        return np.where(is_blank, np.nan, steps)
+
+    def last_ticks(self, panel: PanelData) -> tuple[Array, Array]:
+        """Each unit's time in `followed_until` as a tick, and whether it is blank, as all are for `LAST_VISIT`."""
         given = self.followed_until
+        n_units = len(panel.units)
         if self.ends_at_last_visit:
-            return np.full(len(panel.units), np.nan)
+            return panel.entry, np.ones(n_units, dtype=bool)
         if isinstance(given, pd.Series):
             times = given if given.index.equals(panel.units) else given.reindex(panel.units)
         elif self.column_in(panel) is not None:
@@ -73,9 +86,10 @@ class ExactEntry:
             ticks, is_blank = _ticks(times.reset_index(drop=True), panel.clock or Clock())
         except (ValueError, TypeError, OverflowError) as error:
             raise self._unreadable(panel, times) from error
-        slack = 0 if panel.clock is not None and panel.clock.kind in DATED else _SLACK
-        steps = np.floor((ticks - panel.entry) / panel.step + slack)
-        return np.where(is_blank, np.nan, steps)
+        ticks = np.broadcast_to(ticks, n_units)
+        if panel.timetable is not None:
+            ticks = _as_precise_as_visits(ticks, panel)
+        return ticks, np.broadcast_to(is_blank, n_units)
 
     def _unreadable(self, panel: PanelData, times: pd.Series) -> ValueError:
         example = panel.time_at(0, 0)
@@ -107,6 +121,21 @@ def read_followed_until(panel: PanelData, given: UserValue) -> UserValue:
     if isinstance(given, bool | np.bool_):
         raise ValueError(f"{_ROLE} takes a time, a column of times or {LAST_VISIT!r}, not {given!r}.")
     return given
+
+
+def _as_precise_as_visits(ticks: Array, panel: PanelData) -> Array:
+    """Ticks (units,) in continuous time, moved onto a visit from which they differ only by rounding or by the hour."""
+    clock = panel.clock
+    timetable = panel.timetable
+    assert clock is not None and timetable is not None
+    if clock.kind == "instant" and clock.are_midnights(timetable.ticks):
+        return clock.midnights(ticks)
+    if clock.kind != "number":
+        return ticks
+    slack = _ROUNDING * np.abs(timetable.ticks).max()
+    last_rows = timetable.count_up_to(ticks + slack) - 1
+    nearest = timetable.at(np.arange(len(ticks)), last_rows, 0)
+    return np.where(np.abs(nearest - ticks) <= slack, nearest, ticks)
 
 
 def _ticks(times: pd.Series, clock: Clock) -> tuple[Array, Array]:

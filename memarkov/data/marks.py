@@ -1,6 +1,6 @@
 """Values at a few steps of some units, kept beside the sequences."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -42,6 +42,10 @@ class Marks:
         if lengths is None:
             return taken
         return taken.where(taken.elapsed < lengths[taken.units])
+
+    def moved_on(self, from_steps: Array) -> "Marks":
+        """The marks with those from each unit's entry in `from_steps` (units,) on one step later."""
+        return replace(self, elapsed=np.where(self.elapsed < from_steps[self.units], self.elapsed, self.elapsed + 1))
 
     @classmethod
     def joined(cls, parts: list["Marks"]) -> "Marks":

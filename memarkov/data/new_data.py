@@ -140,6 +140,7 @@ def read_alike(panel: Panel, data: UserData) -> Panel:
                 step=panel.clock,
                 states=states,
                 censored=censored,
+                continuous=panel.is_continuous,
             )
         case "wide":
             frame = as_frame(data)

@@ -76,6 +76,7 @@ class Panel(PanelData):
         weights: UserValue = None,
         censored: Mapping[Label, Sequence[Label]] | None = None,
         move_weights: Hashable = None,
+        continuous: bool = False,
     ) -> "Panel":
         """A panel from a table with one row per unit and time.
 
@@ -101,16 +102,20 @@ class Panel(PanelData):
             Labels that are no states, each with the states that the unit may then have been in.
         move_weights : str, optional
             A column that weighs each move by the row where it ends, or "lag(column)" for the row where it starts.
+        continuous : bool
+            Whether the rows are visits at any times, for `ContinuousTimeChain`. Time is then measured in the unit of
+            its column, or in years of 365.25 days for dates, periods and durations.
         """
         meanings = read_meanings(censored)
         if is_partitioned(data):
-            if meanings or move_weights is not None:
-                option = "censored=" if meanings else "move_weights="
-                raise ValueError(f"{option} needs a table in memory. Call the Dask frame's compute() first.")
+            in_memory = {"censored": meanings, "move_weights": move_weights is not None, "continuous": continuous}
+            for option, is_given in in_memory.items():
+                if is_given:
+                    raise ValueError(f"{option}= needs a table in memory. Call the Dask frame's compute() first.")
             merged, source = read_partitioned(data, state, unit, time, step, states, freq_weights, weights)
             panel = replace(cls._of(merged), source=source.edited(cls._of))
         else:
-            panel = cls._of(read_long(data, state, unit, time, step, states, meanings))
+            panel = cls._of(read_long(data, state, unit, time, step, states, meanings, continuous))
             panel = with_move_weights(panel.with_weights(freq_weights, weights), move_weights)
         return _checked(panel, states, meanings)
 
@@ -257,7 +262,12 @@ class Panel(PanelData):
         length = f"{shortest}"
         if longest > shortest:
             length += f" to {longest}"
-        parts = [f"{count(self.n_sequences)} {noun} of length {length}", states]
+        size = f"{count(self.n_sequences)} {noun} of length {length}"
+        if self.has_exact_times:
+            size = f"{count(self.n_sequences)} {noun} with exact times"
+        elif self.is_continuous:
+            size = f"{count(self.n_sequences)} {noun} of {length} visits in continuous time"
+        parts = [size, states]
         if self.has_unobserved_steps:
             parts.append("with gaps")
         if self.censored is not None:

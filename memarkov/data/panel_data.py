@@ -21,6 +21,7 @@ from memarkov.data.move_weights import MoveWeights
 from memarkov.data.removed import DataRemovedError
 from memarkov.data.sequences import EventCounts, Sequences, distinct
 from memarkov.data.states import GAP, recode
+from memarkov.data.timetable import Timetable
 from memarkov.numerics.arrays import ranges, scramble
 from memarkov.report.text import listing
 
@@ -81,6 +82,8 @@ class PanelData:
     censored : Censored or None
         The observations that give only a set of states, or None if there are none.
     move_weights : MoveWeights or None
+    timetable : Timetable or None
+        The times in continuous time, where a "step" is only the way from one row to the next. Otherwise None.
     """
 
     sequences: Sequences
@@ -101,6 +104,7 @@ class PanelData:
     reading: Reading | None = None
     censored: Censored | None = None
     move_weights: MoveWeights | None = None
+    timetable: Timetable | None = None
 
     # False for what takes a panel's place in a fit whose data were removed.
     has_data: ClassVar[bool] = True
@@ -189,9 +193,17 @@ class PanelData:
         return self.counts.first / self.counts.first.sum()
 
     @cached_property
+    def sequence_keys(self) -> Array:
+        """A 64-bit hash of each unit's states, and in continuous time also of their times."""
+        if self.timetable is None:
+            return self.sequences.keys
+        timetable = self.timetable.take(np.arange(len(self.sequences)), self.reach)
+        return scramble(self.sequences.keys) + timetable.keys() + np.uint64(self.has_exact_times)
+
+    @cached_property
     def checksum(self) -> int:
         """A number that is equal for the same sequences in any order."""
-        return int((scramble(self.sequences.keys) * self.copies.astype(np.uint64)).sum())
+        return int((scramble(self.sequence_keys) * self.copies.astype(np.uint64)).sum())
 
     @cached_property
     def max_length(self) -> int:
@@ -238,8 +250,13 @@ class PanelData:
         return self.sequences.counts(weights).observations > 0
 
     def transition_counts(self) -> pd.DataFrame:
-        """The weighted counts of one-step moves, origins by destinations. Moves across gaps are not in it."""
+        """The weighted counts of one-step moves, origins by destinations. Moves across gaps are not in it.
+
+        In continuous time they are the counts of states at successive visits or, with exact times, of the changes.
+        """
         moves = self.counts.moves
+        if self.has_exact_times:
+            moves = moves - np.diag(moves.diagonal())
         if not self.is_weighted:
             moves = moves.round().astype(np.int64)
         return pd.DataFrame(moves, self.state_index("from"), self.state_index("to"), copy=True)
@@ -253,18 +270,56 @@ class PanelData:
         return pd.Index(self.states, tupleize_cols=False)
 
     @property
+    def is_continuous(self) -> bool:
+        """Whether each position is a visit at a time of its own, and not one step after the position before."""
+        return self.clock is not None and self.clock.is_continuous
+
+    @property
+    def has_exact_times(self) -> bool:
+        """Whether the state at each position held until the next, as in spells with exact times.
+
+        A unit's last position repeats its state at the end of follow-up, unless it changed just then. A hole begins
+        with such a repeat, and has a `GAP` position in its middle.
+        """
+        return self.clock is not None and self.clock.timing == "changes"
+
+    @cached_property
+    def visit_times(self) -> Array:
+        """The time of each position, in the time column's unit, or in years for dates. Only differences matter."""
+        sequences = self.sequences
+        return self.in_time_units(self.ticks(sequences.owners(), sequences.elapsed()))
+
+    def in_time_units(self, ticks: Array) -> Array:
+        """Ticks, or differences of ticks, on the scale of `visit_times`."""
+        return ticks / (self.clock or Clock()).unit
+
+    def require_steps(self, purpose: str) -> None:
+        """Refuse `purpose` in continuous time."""
+        if self.is_continuous:
+            raise ValueError(
+                f"{purpose} needs steps of one length, and this panel is in continuous time. Fit it with "
+                "ContinuousTimeChain, or read spells with step= to put them on a grid."
+            )
+
+    @property
     def step(self) -> float:
-        """One step, in the units of `entry`."""
+        """One step, in the units of `entry`. In continuous time it is one unit of time."""
         if self.clock is None:
             return 1
+        if self.clock.is_continuous:
+            return self.clock.unit
         return self.clock.step or 1
 
     def ticks(self, units: Array, elapsed: Array) -> Array:
         """The times, as numbers, at some steps after each unit's first observation."""
+        if self.timetable is not None:
+            return self.timetable.at(units, elapsed, self.step)
         return self.entry[units] + elapsed * self.step
 
     def calendar_steps(self, units: Array, elapsed: Array) -> Array:
         """The steps since the first entry of all. They are rounded, so that fractions do not split one time in two."""
+        if self.timetable is not None:
+            return np.round((self.ticks(units, elapsed) - self.entry.min()) / self.step, 10)
         offsets = np.round((self.entry - self.entry.min()) / self.step, 6)
         return np.round(offsets[units] + elapsed, 6)
 
@@ -323,6 +378,7 @@ class PanelData:
             covariates=self.covariates.take(units, positions, lengths),
             censored=None if self.censored is None else self.censored.take(units, lengths),
             move_weights=None if self.move_weights is None else self.move_weights.take(positions),
+            timetable=None if self.timetable is None else self.timetable.take(units),
             frequencies=None if self.frequencies is None else self.frequencies[units],
             sampling_weights=None if self.sampling_weights is None else self.sampling_weights[units],
         )
@@ -331,7 +387,7 @@ class PanelData:
         """One unit for each distinct set of observations, entry time and weights, with its frequency."""
         # The bits are inverted so that a time cannot hash as one of the terms in the sequence's own key does.
         entry_bits = ~self.entry.astype(float).view(np.uint64)
-        keys = self.sequences.keys + scramble(entry_bits)
+        keys = self.sequence_keys + scramble(entry_bits)
         if self.sampling_weights is not None:
             keys = scramble(keys) + self.sampling_weights.view(np.uint64)
         if self.censored is not None:

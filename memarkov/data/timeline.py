@@ -29,6 +29,7 @@ class Timeline:
     ----------
     panel : Panel
         The same units, but each sequence runs to the last step of which anything is known, so it may end in `GAP`.
+        In continuous time, the end of follow-up is one more position.
         The codes are `GAP` wherever the table has no state. It is the original panel if nothing extends it.
     symbols : int16 array (positions,)
         A state's code, `n_states + k` for set k, or `GAP` for any state. Without sets, it is the panel's codes.
@@ -121,6 +122,9 @@ def build_timeline(panel: Panel, exact: ExactEntry | None = None, follow_up: boo
     n = len(panel.states)
     if panel.censored is None and exact is None:
         return Timeline(panel, panel.sequences.codes, _with_plain_rows(np.zeros((0, n), dtype=bool)), None)
+    as_read = panel
+    if exact is not None and panel.timetable is not None:
+        panel = _with_ends_of_follow_up(panel, exact)
     lengths = panel.reach
     followed = None
     if exact is not None:
@@ -148,12 +152,40 @@ def build_timeline(panel: Panel, exact: ExactEntry | None = None, follow_up: boo
         sets = np.vstack([sets, twins])
     with_set = unseen[symbols[unseen] != GAP]
     if not len(with_set):
-        return build_timeline(panel)
+        return build_timeline(as_read)
     # Equal sets get one symbol, and unused ones none.
     used, which = np.unique(symbols[with_set], return_inverse=True)
     distinct_sets, renumbered = np.unique(sets[used - n], axis=0, return_inverse=True)
     symbols[with_set] = n + renumbered.ravel()[which]
     return Timeline(longer, symbols, _with_plain_rows(distinct_sets), is_visit)
+
+
+def _with_ends_of_follow_up(panel: Panel, exact: ExactEntry) -> Panel:
+    """A panel in continuous time with a row at each unit's `followed_until`, if that is after its last state.
+
+    Such a row has no state, and the covariates of the row before it.
+    """
+    assert panel.timetable is not None
+    ticks, is_blank = exact.last_ticks(panel)
+    n_rows = panel.timetable.count_up_to(ticks)
+    is_new = panel.ticks(np.arange(len(ticks)), n_rows - 1) < ticks
+    units = np.flatnonzero(~is_blank & is_new & (n_rows >= panel.sequences.lengths))
+    if not len(units):
+        return panel
+    elapsed = n_rows[units]
+    from_steps = np.full(len(ticks), NEVER)
+    from_steps[units] = elapsed
+    censored = panel.censored
+    if censored is not None:
+        censored = censored.with_marks(censored.marks.moved_on(from_steps))
+    covariates = panel.covariates
+    if not covariates.per_unit:
+        parts = [Marks(units, elapsed, panel.rows_at(units, elapsed - 1))]
+        if covariates.outside is not None:
+            parts.append(covariates.outside.moved_on(from_steps))
+        covariates = replace(covariates, outside=Marks.joined(parts))
+    timetable = panel.timetable.with_rows(units, elapsed, ticks[units])
+    return replace(panel, timetable=timetable, censored=censored, covariates=covariates)
 
 
 def _with_plain_rows(sets: Array) -> Array:

@@ -167,9 +167,9 @@ def test_a_step_that_means_nothing(step):
         timed(pd.to_datetime(YEARS), step=step)
 
 
-def test_irregular_times_say_to_sort_and_name_the_other_layouts():
+def test_irregular_times_name_continuous_time_first_and_ignoring_them_last():
     log = pd.to_datetime(["2021-09-02", "2021-05-30", "2021-02-11", "2021-01-03"])
-    with pytest.raises(ValueError, match=r"from_spells.*ContinuousTimeChain.*sort the rows.*time=None"):
+    with pytest.raises(ValueError, match=r"continuous=True.*ContinuousTimeChain.*from_spells.*sort them.*time=None"):
         timed(log)
 
 

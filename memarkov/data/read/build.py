@@ -16,6 +16,7 @@ from memarkov.data.panel_data import PanelData
 from memarkov.data.read.grid import Arrangement
 from memarkov.data.sequences import Sequences
 from memarkov.data.states import GAP, Coded
+from memarkov.data.timetable import Timetable
 from memarkov.numerics.arrays import bounds_of, ranges
 
 # What spreadsheets call a row of sums, in lower case.
@@ -77,12 +78,14 @@ def build_panel(codes: Array, coded: Coded, arranged: Arrangement, frame: pd.Dat
     censored, lost = _censored(codes, coded, placed, arranged)
     n_empty = n_supplied - len(units) - lost.get(ONLY_CENSORED, 0)
     unit_name = "unit" if units.name is None else units.name
+    timetable = _timetable(placed, arranged)
     return PanelData(
         sequences=placed.sequences,
         states=coded.states,
         ordered_states=coded.ordered,
         units=units,
-        entry=placed.entry,
+        entry=placed.entry if timetable is None else timetable.ticks[timetable.bounds[:-1]],
+        timetable=timetable,
         covariates=Covariates(frame, rows, per_unit, n_supplied, placed.kept, arranged.interleaved, outside),
         censored=censored,
         clock=arranged.clock,
@@ -134,6 +137,17 @@ def _place(codes: Array, n_states: int, arranged: Arrangement) -> _Placed:
     entry = arranged.entry[kept] + offsets[first] * step
     sequences = Sequences(placed_codes, bounds, n_states)
     return _Placed(sequences, entry, placed_rows, kept if len(kept) < len(arranged.units) else None, first, last)
+
+
+def _timetable(placed: _Placed, arranged: Arrangement) -> Timetable | None:
+    """In continuous time, the times of each unit's rows from its first state on."""
+    if arranged.ticks is None:
+        return None
+    if placed.first is None:
+        return Timetable(arranged.ticks, arranged.bounds)
+    stops = arranged.bounds[1:] if placed.kept is None else arranged.bounds[placed.kept + 1]
+    lengths = stops - placed.first
+    return Timetable(arranged.ticks[ranges(placed.first, lengths)], bounds_of(lengths))
 
 
 def _as_marks(places: Array, units: Array, values: Array, placed: _Placed, arranged: Arrangement) -> Marks:

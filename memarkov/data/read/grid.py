@@ -10,7 +10,7 @@ from memarkov.aliases import Array, Label, UserValue
 from memarkov.data.clock import Clock
 from memarkov.data.frames import plain
 from memarkov.data.read.rows import OrderedRows
-from memarkov.data.read.steps import OTHER_LAYOUTS, Intervals, fit_clock
+from memarkov.data.read.steps import RECORDS_OF_CHANGES, Intervals, check_not_date_codes, fit_clock
 from memarkov.data.read.times import read_times
 from memarkov.data.read.wave_labels import counts_up_evenly, times_in_labels, uneven_labels
 from memarkov.numerics.arrays import bounds_of
@@ -31,6 +31,8 @@ class Arrangement:
         For the rows in order, the steps since the unit's first. None if each is one step after the one before.
     clock : Clock or None
         With its step, if any unit has two rows.
+    ticks : array (rows,) or None
+        In continuous time, the times of the rows in order.
     """
 
     units: pd.Index
@@ -41,6 +43,7 @@ class Arrangement:
     clock: Clock | None = None
     empty_rows: int = 0
     interleaved: bool = False
+    ticks: Array | None = None
 
     @classmethod
     def untimed(cls, units: pd.Index, bounds: Array) -> "Arrangement":
@@ -58,7 +61,7 @@ def arrange_long(ordered: OrderedRows, name: Hashable) -> Arrangement:
     arranged = replace(untimed, rows=ordered.rows, empty_rows=ordered.empty_rows, interleaved=ordered.interleaved)
     if ticks is None or clock is None:
         return arranged
-    if spacing is not None and clock.step in (None, spacing.interval):
+    if spacing is not None and clock.step in (None, spacing.interval) and not clock.is_continuous:
         step = plain(np.round(spacing.interval, 10))
         return replace(arranged, entry=spacing.entry, clock=replace(clock, step=step))
     # An interval ends at each row but the first of a unit.
@@ -79,8 +82,12 @@ def arrange_long(ordered: OrderedRows, name: Hashable) -> Arrangement:
         examples = [f"unit {plain(unit_of(i))!r} at {plain(time)}" for i, time in zip(shown, times, strict=True)]
         raise ValueError(
             f"{len(repeats):,} row(s) repeat a unit and time ({listing(map(repr, [*ordered.units.names, name]))}): "
-            f"{listing(examples)}. Keep one row for each, or name more columns in unit=. {OTHER_LAYOUTS}"
+            f"{listing(examples)}. Keep one row for each, or name more columns in unit=. {RECORDS_OF_CHANGES}"
         )
+    if clock.is_continuous:
+        check_not_date_codes(intervals, clock, name)
+        # Integer ticks may still be the user's own array.
+        return replace(arranged, entry=ticks[starts], clock=clock, ticks=ticks.copy())
     fitted = fit_clock(intervals, clock, name)
     if clock.utc and not fitted.utc:
         ticks = clock.local_ticks(ticks)

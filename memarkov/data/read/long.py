@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from memarkov.aliases import Label, UserData, UserValue
 from memarkov.data.censoring import Meanings
+from memarkov.data.clock import Clock
 from memarkov.data.frames import as_frame, get_column, snapshot, unit_keys
 from memarkov.data.panel_data import PanelData, Reading
 from memarkov.data.read.build import build_panel, check_no_header
@@ -21,8 +22,16 @@ def read_long(
     step: UserValue,
     states: Sequence[Label] | None,
     censored: Meanings | None = None,
+    continuous: bool = False,
 ) -> PanelData:
     """A panel without weights. The arguments are those of `Panel.from_long`."""
+    if continuous and time is None:
+        raise ValueError("continuous=True needs the time of each visit. Give time=, a column of numbers or dates.")
+    if continuous and not isinstance(step, Clock | None):
+        raise ValueError(
+            "Visits in continuous time have no step, so leave out step=. Time is measured in the unit of its column, "
+            "or in years for dates. For another unit, convert the column to numbers."
+        )
     frame = as_frame(data)
     column = get_column(frame, state, "the state")
     key_names = unit_keys(frame, unit)
@@ -37,7 +46,7 @@ def read_long(
     coded = encode_states({state: column}, states, censored=censored)
     check_no_header(frame, state, coded)
     (codes,) = coded.columns
-    arranged = arrange_long(order_rows(keys, times, codes, step), time)
+    arranged = arrange_long(order_rows(keys, times, codes, step, continuous), time)
     used = [state, time]
     # Each of several keys is also a covariate, such as the household of a person.
     if len(key_names) == 1:

@@ -13,7 +13,7 @@ import pandas as pd
 from memarkov.aliases import Array, UserValue
 from memarkov.data.clock import Clock
 from memarkov.data.frames import EmptyDataError, factorize, is_plain_integer, is_text, plain
-from memarkov.data.read.times import read_times
+from memarkov.data.read.times import read_moments, read_times
 from memarkov.data.sequences import distinct
 from memarkov.data.states import GAP
 from memarkov.numerics.arrays import blocks, bounds_of
@@ -74,7 +74,9 @@ class _Units(NamedTuple):
         return self.owner
 
 
-def order_rows(keys: list[pd.Series], time: pd.Series | None, codes: Array, step: UserValue) -> OrderedRows:
+def order_rows(
+    keys: list[pd.Series], time: pd.Series | None, codes: Array, step: UserValue, continuous: bool = False
+) -> OrderedRows:
     """Put the rows of a long table in order.
 
     Parameters
@@ -87,11 +89,15 @@ def order_rows(keys: list[pd.Series], time: pd.Series | None, codes: Array, step
         The states. A row without a unit or a time must have none.
     step
         As in `read_times`.
+    continuous : bool
+        Whether the times lie on no grid. `step` is then None or a clock.
     """
     ticks = None
     is_timeless = None
     clock = None
-    if time is not None:
+    if time is not None and continuous:
+        ticks, is_timeless, clock = read_moments(time, time.name, "visits", step)
+    elif time is not None:
         ticks, is_timeless, clock = read_times(time, time.name, step)
     elif step is not None:
         raise ValueError("step= needs a time column. Give time=, or leave step= out.")

@@ -12,8 +12,9 @@ from memarkov.data.clock import Clock
 from memarkov.data.frames import plain
 from memarkov.report.text import listing
 
-OTHER_LAYOUTS = (
-    "For records of changes use Panel.from_spells, and for visits at irregular times use ContinuousTimeChain."
+RECORDS_OF_CHANGES = "If each row records a change of state, use Panel.from_spells."
+_IRREGULAR_VISITS = (
+    "For visits at irregular times, pass continuous=True to Panel.from_long and fit ContinuousTimeChain."
 )
 # Intervals off the grid of all the others are taken for mistakes if their share is at most this.
 _RARE = 0.1
@@ -122,7 +123,7 @@ def fit_clock(intervals: Intervals, clock: Clock, name: Hashable) -> Clock:
         is_off_grid = ~_fits(intervals.lengths, clock.step)
         raise StepError(
             f"The times in {name!r} are not whole multiples of the step {clock.describe()} apart: "
-            f"{intervals.examples(is_off_grid, clock)}. Correct them, or give another step=."
+            f"{intervals.examples(is_off_grid, clock)}. Correct them, or give another step=. {_IRREGULAR_VISITS}"
         )
     return clock
 
@@ -141,8 +142,7 @@ def _with_longest_step(intervals: Intervals, sizes: Array, clock: Clock, name: H
     is_regular = bool(_fits(sizes, step).all())
     # The user lists a wide table's few times, so only those of a long table are searched for mistakes.
     if intervals.unit is not None and len(sizes) > 1:
-        if clock.kind == "number":
-            _check_not_date_codes(intervals, name)
+        check_not_date_codes(intervals, clock, name)
         share_of_single_steps = intervals.share(lengths < 1.5 * step)
         if share_of_single_steps <= _RARE or not is_regular:
             _check_no_odd_rows(intervals, clock, name)
@@ -153,8 +153,9 @@ def _with_longest_step(intervals: Intervals, sizes: Array, clock: Clock, name: H
         is_rarest = lengths == intervals.tally(lengths).index[-1]
         raise StepError(
             f"The times in {name!r} are irregular ({intervals.examples(is_rarest, clock)}), so one step has no fixed "
-            f"length. {OTHER_LAYOUTS} To take each row as one step, sort the rows by time, oldest first, and pass "
-            "time=None. If the times are visits on a grid, give step= (such as 1, or 'M' for calendar months)."
+            f"length. {_IRREGULAR_VISITS} {RECORDS_OF_CHANGES} If the times lie on a grid, give step= (such as 1, or "
+            "'M' for calendar months). Only if the time between rows does not matter, sort them by time, oldest "
+            "first, and pass time=None, which takes each row as one step."
         )
     return clock
 
@@ -194,15 +195,21 @@ def _check_no_odd_rows(intervals: Intervals, clock: Clock, name: Hashable) -> No
     )
     if clock.kind == "instant":
         message += " If the clocks changed there, give the times their zone."
-    raise StepError(message)
+    raise StepError(f"{message} {_IRREGULAR_VISITS}")
 
 
-def _check_not_date_codes(intervals: Intervals, name: Hashable) -> None:
+def check_not_date_codes(intervals: Intervals, clock: Clock, name: Hashable) -> None:
     """Refuse numbers such as 202012, 202101, which would read as a gap at each new year."""
-    if intervals.ends[0] < _FIRST_YEAR:
+    if clock.kind != "number" or not len(intervals.ends) or intervals.ends[0] < _FIRST_YEAR:
         return
+    codes = list(_DATE_CODES)
+    remedy = "give step="
+    if clock.is_continuous:
+        # The shorter codes are also what years with a fraction, or counts of days, may look like.
+        codes = [code for code in codes if code.scale == 1 and code.width >= 100]
+        remedy = "subtract the earliest"
     times = np.union1d(pd.unique(intervals.ends), pd.unique(intervals.ends - intervals.lengths))
-    for code in _DATE_CODES:
+    for code in codes:
         year, part = np.divmod(np.round(times * code.scale, 6), code.width)
         is_year = (year >= _FIRST_YEAR) & (year <= _LAST_YEAR)
         is_part = (part >= 1) & (part <= code.last_part) & (part % 1 == 0)
@@ -211,5 +218,5 @@ def _check_not_date_codes(intervals: Intervals, name: Hashable) -> None:
         if is_year.all() and is_part.all() and np.ptp(period) > 0:
             raise StepError(
                 f"The times in {name!r}, such as {plain(times[0])}, look like dates written as numbers. Convert them, "
-                "as in pandas.to_datetime(column.astype(str), format='%Y%m'), or give step= if they are plain numbers."
+                f"as in pandas.to_datetime(column.astype(str), format='%Y%m'), or {remedy} if they are plain numbers."
             )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Label, UserValue
-from memarkov.data.clock import DATED, FIRST_MONDAY, Clock
+from memarkov.data.clock import DATED, FIRST_MONDAY, Clock, Timing
 from memarkov.data.frames import factorize, is_plain_integer, is_text, plain
 from memarkov.data.read.step_option import read_step
 from memarkov.data.read.time_text import has_one_time_of_day, read_text
@@ -49,6 +49,8 @@ def read_times(values: pd.Series, name: Hashable, step: UserValue) -> Times:
     step
         The user's `step=`, or the clock of other data, which these times must then share.
     """
+    if isinstance(step, Clock) and step.is_continuous:
+        return read_moments(values, name, step.timing, step)
     if is_plain_integer(values):
         ticks = values.to_numpy().astype(np.int64, copy=False)
         return Times(ticks, None, _counting(Clock(), read_step(step), name))
@@ -65,6 +67,25 @@ def read_times(values: pd.Series, name: Hashable, step: UserValue) -> Times:
     # The code -1 picks the last entry.
     ticks = np.append(ticks, 0)[codes]
     return Times(ticks, is_missing if is_missing.any() else None, clock)
+
+
+def read_moments(values: pd.Series, name: Hashable, timing: Timing, fitted: Clock | None = None) -> Times:
+    """Read times that lie on no grid, on a clock with this `timing`, and otherwise like the `fitted` one."""
+    if fitted is not None:
+        fitted = replace(fitted, timing="steps")
+    if values.dtype == np.float64 and (fitted is None or fitted.kind == "number") and np.isfinite(values).all():
+        # Such times are nearly all distinct, so there is no gain in reading each one once.
+        return Times(values.to_numpy(copy=True), None, Clock(timing=timing))
+    ticks, is_missing, clock = read_times(values, name, fitted)
+    if clock.kind == "category":
+        raise ValueError(
+            f"The categories of {name!r} have an order, but do not say how much time lies between them. Map them to "
+            "numbers or dates."
+        )
+    # Months differ in length, and so do local days.
+    if clock.kind == "month" or (clock.zone and not clock.utc):
+        ticks, is_missing, clock = read_times(values, name, Clock("instant", zone=clock.zone, utc=bool(clock.zone)))
+    return Times(ticks, is_missing, replace(clock, timing=timing))
 
 
 def _named_waves(values: pd.Series, name: Hashable, step: UserValue) -> list[Label] | None:
@@ -166,6 +187,8 @@ def _duration_clock(wanted: Clock | None, name: Hashable) -> Clock:
 
 
 def _unsuited(wanted: Clock, name: Hashable, found: str, example: str) -> ValueError:
+    if wanted.step is None:
+        return ValueError(f"The times in {name!r} are {found}, unlike the others. Give times of one kind throughout.")
     return ValueError(
         f"A step of {wanted.describe()} does not suit the times in {name!r}, which are {found}. Give a step= such as "
         f"{example}. For a fitted model, give times of the kind that it was fitted to."

@@ -1,6 +1,6 @@
 """The part of format version 2 that holds a panel. See `records`."""
 
-from typing import Literal, Required, TypedDict
+from typing import Literal, NotRequired, Required, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -81,6 +81,15 @@ class ClockRecord(TypedDict):
     zone: str | None
     utc: bool
     periods: PeriodsRecord | None
+    # Present in continuous time: whether the times are those of visits, or of the changes themselves.
+    timing: NotRequired[Literal["visits", "changes"]]
+
+
+class TimetableRecord(TypedDict):
+    """Unit i has rows at the times `ticks[bounds[i]:bounds[i + 1]]`, from its first state on."""
+
+    ticks: np.ndarray
+    bounds: np.ndarray
 
 
 class ReadingRecord(TypedDict, total=False):
@@ -189,6 +198,8 @@ class PanelRecord(TypedDict):
     # The tick of each unit's first observation.
     entry: np.ndarray
     clock: ClockRecord | None
+    # Present in continuous time.
+    timetable: NotRequired[TimetableRecord]
     state_name: Label
     unit_name: Label
     time_name: Label

@@ -8,6 +8,7 @@ from memarkov.data.move_weights import MoveWeights
 from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
 from memarkov.data.sequences import Sequences
+from memarkov.data.timetable import Timetable
 from memarkov.results.saving.counted_moves import counted_moves_from, counted_moves_record
 from memarkov.results.saving.data_records import (
     CensoredRecord,
@@ -20,12 +21,13 @@ from memarkov.results.saving.data_records import (
     PeriodsRecord,
     ReadingRecord,
     SequencesRecord,
+    TimetableRecord,
 )
 
 
 def panel_record(panel: Panel) -> PanelRecord:
     """The record of a panel that `recipe` has cut down, and which so holds no Dask frame."""
-    return PanelRecord(
+    record = PanelRecord(
         sequences=_sequences_record(panel.sequences),
         states=list(panel.states),
         ordered_states=panel.ordered_states,
@@ -46,6 +48,9 @@ def panel_record(panel: Panel) -> PanelRecord:
         reading=reading_record(panel.reading),
         left_out=panel.left_out,
     )
+    if panel.timetable is not None:
+        record["timetable"] = TimetableRecord(ticks=panel.timetable.ticks, bounds=panel.timetable.bounds)
+    return record
 
 
 def panel_from(record: PanelRecord) -> Panel:
@@ -59,6 +64,7 @@ def panel_from(record: PanelRecord) -> Panel:
         is_count_table=record["is_count_table"],
         entry=record["entry"],
         clock=clock_from(record["clock"]),
+        timetable=_timetable_from(record.get("timetable")),
         state_name=record["state_name"],
         unit_name=record["unit_name"],
         time_name=record["time_name"],
@@ -79,6 +85,12 @@ def _sequences_record(sequences: Sequences) -> SequencesRecord:
 
 def _sequences_from(record: SequencesRecord) -> Sequences:
     return Sequences(codes=record["codes"], bounds=record["bounds"], n_states=record["n_states"])
+
+
+def _timetable_from(record: TimetableRecord | None) -> Timetable | None:
+    if record is None:
+        return None
+    return Timetable(ticks=record["ticks"], bounds=record["bounds"])
 
 
 def _marks_record(marks: Marks) -> MarksRecord:
@@ -121,9 +133,12 @@ def clock_record(clock: Clock | None) -> ClockRecord | None:
     if clock.periods is not None:
         length, start, place = clock.periods
         periods = PeriodsRecord(length=length, start=start, place=place)
-    return ClockRecord(
+    record = ClockRecord(
         kind=clock.kind, step=clock.step, detail=clock.detail, zone=clock.zone, utc=clock.utc, periods=periods
     )
+    if clock.timing != "steps":
+        record["timing"] = clock.timing
+    return record
 
 
 def clock_from(record: ClockRecord | None) -> Clock | None:
@@ -140,6 +155,7 @@ def clock_from(record: ClockRecord | None) -> Clock | None:
         zone=record["zone"],
         utc=record["utc"],
         periods=periods,
+        timing=record.get("timing", "steps"),
     )
 
 

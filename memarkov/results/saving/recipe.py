@@ -27,8 +27,11 @@ def recipe_of(model: ModelInterface) -> Recipe:
     outside = covariates.outside
     if outside is not None:
         outside = outside.where(outside.elapsed < model.timeline.panel.sequences.lengths[outside.units])
+    timetable = model.panel.timetable
+    if timetable is not None:
+        timetable = timetable.take(np.arange(len(timetable.lengths)), model.timeline.panel.sequences.lengths)
     covariates = replace(covariates, frame=covariates.frame[needed], outside=outside)
-    panel = replace(model.panel, source=model.saved_source(), covariates=covariates)
+    panel = replace(model.panel, source=model.saved_source(), covariates=covariates, timetable=timetable)
     return Recipe(panel, model.options)
 
 
