@@ -25,18 +25,22 @@ class Stretches:
         The histories from which each may start.
     opens : bool array (stretches,)
         Whether it begins a sequence, so that its first history is drawn and not given.
-    evidence : bool array (steps, states)
-        The states in which each step may end: one, some or all.
+    evidence : bool array (steps, states) or None
+        The states in which each step may end: one, some or all. None rules out nothing.
     contexts : int array (steps,)
         What the kernel is told of each step.
     bounds : int array (stretches + 1,)
+    opening : int array (stretches,), optional
+        From which of `n_openings` distributions each first history is drawn.
     """
 
     first: Array
     opens: Array
-    evidence: Array
+    evidence: Array | None
     contexts: Array
     bounds: Array
+    opening: Array | None = None
+    n_openings: int = 1
 
     @classmethod
     def of(cls, symbols: Sequences, opens: Array, order: int, sets: Array | None = None) -> "Stretches":
@@ -69,10 +73,11 @@ class Stretches:
 
 
 class Step(NamedTuple):
-    """One step of all the pieces that last so long, which are the first `size`."""
+    """One step of all the pieces that last so long, which are the first `size`. `evidence` is (states, size)."""
 
     size: int
-    evidence: Array
+    positions: Array
+    evidence: Array | None
     contexts: Array
 
 
@@ -80,12 +85,14 @@ class Batch:
     """Some stretches, cut into pieces that are short enough for plain arithmetic.
 
     The pieces are in order of falling length, and all take their steps at once. So however long a stretch is, only
-    one step in `PIECE` is taken in turn.
+    one step in each `piece` is taken in turn.
 
     Attributes
     ----------
     members : int array
         The stretches.
+    first, opens, opening : arrays
+        As in `Stretches`, but with the members last.
     owner : int array (pieces,)
         Each piece's place in `members`.
     steps : list of Step
@@ -93,38 +100,40 @@ class Batch:
         Round k holds piece k of every stretch that has one, in the order of `members`.
     """
 
-    def __init__(self, stretches: Stretches, members: Array) -> None:
+    def __init__(self, stretches: Stretches, members: Array, piece: int) -> None:
         self.members = members
-        self.first = stretches.first[members]
+        self.first = np.ascontiguousarray(stretches.first[members].T)
         self.opens = stretches.opens[members]
+        self.opening = np.zeros_like(members) if stretches.opening is None else stretches.opening[members]
 
         n_steps = stretches.n_steps[members]
-        n_pieces = np.maximum(-(-n_steps // PIECE), 1)
+        n_pieces = np.maximum(-(-n_steps // piece), 1)
         owner = np.repeat(np.arange(len(members)), n_pieces)
         rank = ranges(0, n_pieces)
-        lengths = np.minimum(n_steps[owner] - rank * PIECE, PIECE)
-        starts = stretches.bounds[members][owner] + rank * PIECE
+        lengths = np.minimum(n_steps[owner] - rank * piece, piece)
+        starts = stretches.bounds[members][owner] + rank * piece
 
         by_length = np.argsort(-lengths, kind="stable")
         self.owner = owner[by_length]
         self.steps = []
         for step in range(lengths.max()):
             positions = starts[by_length[: np.count_nonzero(lengths > step)]] + step
-            self.steps.append(Step(len(positions), stretches.evidence[positions], stretches.contexts[positions]))
+            evidence = None if stretches.evidence is None else np.ascontiguousarray(stretches.evidence[positions].T)
+            self.steps.append(Step(len(positions), positions, evidence, stretches.contexts[positions]))
         by_rank = np.argsort(by_length)[np.argsort(rank, kind="stable")]
         self.rounds = np.split(by_rank, bounds_of(np.bincount(rank))[1:-1])
 
 
-def batches(stretches: Stretches, size: int) -> list[Batch]:
+def batches(stretches: Stretches, size: int, piece: int = PIECE) -> list[Batch]:
     """All the stretches in batches of about `size` pieces. Those of one piece are kept apart, as they need no seams."""
     n_steps = stretches.n_steps
     by_length = np.argsort(-n_steps, kind="stable")
-    is_long = n_steps[by_length] > PIECE
+    is_long = n_steps[by_length] > piece
     found = []
     for members in (by_length[is_long], by_length[~is_long]):
-        pieces_so_far = np.cumsum(n_steps[members] // PIECE + 1)
+        pieces_so_far = np.cumsum(n_steps[members] // piece + 1)
         cuts = np.flatnonzero(np.diff(pieces_so_far // size)) + 1
-        found += [Batch(stretches, part) for part in np.split(members, cuts) if len(part)]
+        found += [Batch(stretches, part, piece) for part in np.split(members, cuts) if len(part)]
     return found
 
 
@@ -199,3 +208,15 @@ class Seams:
         # A history that is never reached may have by far the likeliest future, and must not set the factor.
         rest = softmax(np.where(leaving > 1e-100, self._rest_after, -np.inf), axis=-1)[0]
         return entering[:, :, 0], rest
+
+
+def filtered_at_seams(batch: Batch, transfers: Array, opening: Array) -> Array:
+    """The first history of each piece given only those before, (pieces, members, histories). See `Seams`."""
+    current = opening.copy()
+    entering = np.empty(transfers.shape[:-1])
+    for pieces in batch.rounds:
+        owners = batch.owner[pieces]
+        entering[pieces] = current[owners]
+        after = np.logaddexp.reduce(entering[pieces][..., None] + transfers[pieces], axis=-2)
+        current[owners] = after - after.max(axis=-1, keepdims=True, initial=-1e100)
+    return softmax(entering, axis=-1)[0]

@@ -87,7 +87,7 @@ def test_batches_change_nothing(monkeypatch):
     whole, _ = random_forward(2, 2, AROUND_SEAMS * 2, rng)
     in_batches = batches(whole.stretches, 4)
     assert len(in_batches) > 6
-    monkeypatch.setattr("memarkov.likelihood.forward.batches", lambda stretches, size: in_batches)
+    monkeypatch.setattr("memarkov.likelihood.forward.batches", lambda *_: in_batches)
     split = Forward(whole.kernel, whole.stretches)
     thetas = np.array([random_table(4, 2, rng) for _ in range(2)])
     weights = rng.random((2, len(whole)))
