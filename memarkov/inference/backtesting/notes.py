@@ -5,7 +5,6 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.states import GAP
 from memarkov.inference.backtesting.scoring import Scoring
-from memarkov.models.regression.base import RegressionModel
 from memarkov.report.text import count, listing
 
 _MISSING_COVARIATE = "moves with an unknown covariate"
@@ -24,9 +23,9 @@ def left_out(scoring: Scoring) -> dict[str, int]:
     """The number of moves that have no prediction, by reason."""
     if scoring.is_scored.all():
         return {}
-    is_regression = isinstance(scoring.estimate.results.model, RegressionModel)
+    has_covariates = bool(scoring.estimate.results.model.covariate_names)
     counts = {
-        _MISSING_COVARIATE if is_regression else _BEYOND_LENGTH: count_moves(scoring, ~scoring.has_row),
+        _MISSING_COVARIATE if has_covariates else _BEYOND_LENGTH: count_moves(scoring, ~scoring.has_row),
         _NO_ESTIMATE: count_moves(scoring, scoring.has_row & ~scoring.is_scored),
     }
     return {reason: number for reason, number in counts.items() if number}
@@ -38,11 +37,10 @@ def selection_warning(scoring: Scoring) -> str:
     trials = scoring.trials
     absorbing = model.structure.absorbing | ~model.structure.known
     is_lost = ~scoring.has_row
-    if not isinstance(model, RegressionModel) or not absorbing.any() or not is_lost.any():
+    if not model.covariate_names or not absorbing.any() or not is_lost.any():
         return ""
     # A lag that precedes entry loses the same moves whatever their outcome.
-    longest_lag = max((variable.lag for variable in model.design.variables), default=0)
-    is_lost &= trials.positions - scoring.timeline.panel.sequences.starts[trials.units] >= longest_lag
+    is_lost &= trials.positions - scoring.timeline.panel.sequences.starts[trials.units] >= scoring.longest_lag
     # `GAP` picks the last entry.
     ends_there = np.append(absorbing, False)[trials.destination]
     n_lost = trials.copies @ is_lost

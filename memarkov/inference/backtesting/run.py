@@ -9,7 +9,7 @@ from memarkov import limits
 from memarkov.aliases import Array, UserData, UserValue
 from memarkov.arguments import check_alpha
 from memarkov.data.audit import left_out_note
-from memarkov.data.design.lookup import is_time
+from memarkov.data.design.lookup import ELAPSED, is_time
 from memarkov.data.earlier_states import with_earlier_states
 from memarkov.inference.backtesting import notes
 from memarkov.inference.backtesting.fit_error import Estimate, FitError
@@ -79,6 +79,9 @@ def backtest(
     panel = read_panel(model, data)
     joined = with_earlier_states(model.panel, panel, model.structure.absorbing, model.covariate_names)
     joined.warn_if_cut()
+    if getattr(results.population(), "reads_whole_history", False):
+        # As for a formula that counts steps, the fitted units get their past.
+        joined = with_earlier_states(model.panel, panel, model.structure.absorbing, [ELAPSED])
     timeline = read_timeline(model, joined.panel, followed_until)
     trials = find_trials(timeline, model.structure.absorbing, joined.n_earlier)
     if not len(trials):

@@ -10,10 +10,11 @@ from memarkov.aliases import Array
 from memarkov.arguments import reproducible
 from memarkov.data.timeline import Timeline
 from memarkov.inference.backtesting.fit_error import Estimate
-from memarkov.inference.backtesting.predictive import NO_ROW, Predictive, predictive_of
+from memarkov.inference.backtesting.predictive import predictive_of
 from memarkov.inference.backtesting.tally import Tally
 from memarkov.inference.backtesting.trials import Trials
 from memarkov.numerics.arrays import divide
+from memarkov.population.predictive import NO_ROW, Predictive
 from memarkov.variance.flat import blanked
 
 # The fit's error takes a pass for each parameter. Past this many predictions in all, it comes from a sample of units.
@@ -51,6 +52,11 @@ class Scoring:
     @cached_property
     def _predictive(self) -> Predictive:
         return predictive_of(self.estimate.results.population(), self.timeline)
+
+    @property
+    def longest_lag(self) -> int:
+        """As in `Predictive`."""
+        return self._predictive.longest_lag
 
     @cached_property
     def table(self) -> Array:
