@@ -141,6 +141,20 @@ class Placed(Component):
         return _PlacedDerivatives(own, selection(self.slots, len(theta)))
 
 
+class Transformed(Component):
+    """A component whose parameters are `matrix @ theta`."""
+
+    def __init__(self, component: Component, matrix: Array) -> None:
+        self.component = component
+        self.matrix = matrix
+
+    def logs(self, theta: Array) -> Array:
+        return self.component.logs(self.matrix @ theta)
+
+    def derivatives(self, theta: Array) -> Derivatives:
+        return _PlacedDerivatives(self.component.derivatives(self.matrix @ theta), self.matrix)
+
+
 class _PlacedDerivatives(Derivatives):
     def __init__(self, own: Derivatives, select: Matrix) -> None:
         self.size = select.shape[1]

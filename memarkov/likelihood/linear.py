@@ -37,7 +37,13 @@ def kron_gram(design: Array, information: Array, m: int) -> Array:
         sums = np.empty((len(k), width, width))
         sums[:, a, b] = upper
         sums[:, b, a] = upper
-    by_pair = sums.reshape(-1, width, width)
+    return from_pairs(sums.reshape(-1, width, width), m)
+
+
+def from_pairs(by_pair: Array, m: int) -> Array:
+    """The matrix (m * columns, m * columns) that has a symmetric block (columns, columns) for each of `pairs(m)`."""
+    k, j = pairs(m)
+    width = by_pair.shape[-1]
     whole = np.empty((m, width, m, width))
     whole[k, :, j] = by_pair
     whole[j, :, k] = by_pair

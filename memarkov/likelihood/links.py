@@ -64,6 +64,17 @@ class Link:
         seen = np.flatnonzero(counts)
         return logs[..., seen] @ counts.ravel()[seen]
 
+    def node_values(self, eta: Array, counts: Array) -> Array:
+        """Each row's log-likelihood (rows, nodes), at several values (m, rows, nodes) of its predictors."""
+        logs = self.log_probabilities(eta.reshape(len(eta), -1)).reshape(-1, *eta.shape[1:])
+        logs[counts == 0] = 0
+        return np.einsum("or,ork->rk", counts, logs)
+
+    def node_derivatives(self, eta: Array, counts: Array) -> tuple[Array, Array]:
+        """The gradient (m, rows, nodes) and the information (pairs, rows, nodes) of `node_values`."""
+        _, gradient, information = self.derivatives(eta.reshape(len(eta), -1), np.repeat(counts, eta.shape[2], axis=1))
+        return gradient.reshape(eta.shape), information.reshape(-1, *eta.shape[1:])
+
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:
         """The log-likelihood and its derivatives in each row's predictors.
 

@@ -23,7 +23,7 @@ from scipy import sparse
 
 from memarkov.aliases import Array
 from memarkov.likelihood.products import inverse
-from memarkov.numerics.arrays import Sparse, bounds_of, safe_log
+from memarkov.numerics.arrays import Sparse, bounds_of, ranges, safe_log
 
 # From ascending factors to the slopes of their probabilities, (factors, parameters).
 Jacobian = Callable[[Array], Array]
@@ -74,6 +74,13 @@ class Layer:
         return sparse.csr_array((np.ones(n_nodes), np.arange(n_nodes), bounds), shape=(self.n_stretches, n_nodes))
 
     @cached_property
+    def extents(self) -> tuple[Array, Array, Array, Array]:
+        """Each stretch's first node and number of nodes, and then its first edge and number of edges."""
+        nodes = bounds_of(np.bincount(self.owner, minlength=self.n_stretches))
+        edges = self._edge_bounds[nodes]
+        return nodes[:-1], np.diff(nodes), edges[:-1], np.diff(edges)
+
+    @cached_property
     def distinct_factors(self) -> tuple[Array, Array]:
         """The factors that it uses, and each edge's place among them."""
         factors, place = np.unique(self.factor, return_inverse=True)
@@ -101,6 +108,35 @@ class Trellis:
     @cached_property
     def n_edges(self) -> int:
         return sum(len(layer.target) for layer in self.layers)
+
+    def take(self, stretches: Array) -> "Trellis":
+        """The paths of some of the stretches, which ascend and may repeat."""
+        layers = []
+        # For each stretch, how far the numbers of its nodes in the layer before have moved.
+        moved_before = np.arange(len(stretches)) - stretches
+        for layer in self.layers:
+            chosen = stretches[stretches < layer.n_stretches]
+            if not len(chosen):
+                break
+            first_node, n_nodes, first_edge, n_edges = (values[chosen] for values in layer.extents)
+            moved = bounds_of(n_nodes)[:-1] - first_node
+            edges = ranges(first_edge, n_edges)
+            source = layer.source[edges] + np.repeat(moved_before[: len(chosen)], n_edges)
+            target = layer.target[edges] + np.repeat(moved, n_edges)
+            owner = np.repeat(np.arange(len(chosen)), n_nodes)
+            layers.append(Layer(source.astype(np.int32), target, layer.factor[edges], owner, len(chosen)))
+            moved_before = moved
+        return Trellis(layers)
+
+    def endings(self, probabilities: Array) -> Array:
+        """The chances (nodes, ...) of the nodes in which each stretch ends. The argument is as in `logs`."""
+        alpha = np.ones((len(self), *probabilities.shape[1:]))
+        following = [*(layer.n_stretches for layer in self.layers[1:]), 0]
+        endings = []
+        for layer, n_continuing in zip(self.layers, following, strict=True):
+            alpha, _ = layer.advance(alpha, probabilities)
+            endings.append(alpha[layer.owner >= n_continuing])
+        return np.concatenate(endings[::-1])
 
     def logs(self, probabilities: Array) -> Array:
         """The log-probabilities (stretches, ...), given those of the factors (factors, ...): one set or a stack."""

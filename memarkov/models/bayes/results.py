@@ -190,7 +190,7 @@ class BayesResults(_UnderPrior[RegressionT], kind="posterior"):
         # In the paper's own case the means have a closed form, which replaces that of the draws.
         for block, probabilities in zip(model.blocks, exact, strict=True):
             (equation,) = block.equations
-            (design,), shares = model.designs.at_risk(equation.origin, at)
+            (design,), shares, _, _ = model.designs.at_risk(equation.origin, at)
             mean = probabilities[groups.locate(design)] @ shares
             table[equation.origin, equation.destinations] = (mean, 1 - mean)
         return self._by_origin(table)

@@ -17,12 +17,19 @@ class Coefficients:
         That of the coordinates that it reads.
     by_group : bool
         Whether each distinct covariate row has coefficients of its own.
+    by_unit : bool
+        Whether each unit has, as in a simulation that has drawn its class or its effects.
     """
 
     by_group = False
+    by_unit = False
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
+
+    def of_units(self, units: Array) -> "Coefficients":
+        """Those for a design that has a row for each of these units."""
+        return self
 
     def predictors(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
         """(..., predictors, rows), for one `x` or a stack, and a design (columns, rows)."""

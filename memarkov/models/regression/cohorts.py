@@ -120,6 +120,8 @@ class Book:
 
     Attributes
     ----------
+    timeline : Timeline
+        It ends at the last visits.
     nodes : LastNodes
     absorbed : int array
         The nodes that nobody leaves, and that need no covariates.
@@ -137,6 +139,7 @@ class Book:
         if panel is not model.panel:
             panel = _from_true_starts(model, plan, panel)
         timeline = model.timeline_of(panel, follow_up=False)
+        self.timeline = timeline
         duration = formula.duration
         needs_duration = duration is not None and plan.reads_own(duration.name)
         nodes = LastNodes(model, timeline, needs_duration)

@@ -162,7 +162,7 @@ class CoupledSolver(BlockSolver):
         if self.region is None:
             # The start treats all steps alike, which may hide a direction that matters elsewhere.
             point = point + 0.1 * reproducible(None).standard_normal(len(point))
-        scores, _ = self._whitened_unseen.at(point).scores_and_cross()
+        scores, _ = self._whitened_unseen.at(point).scores_and_cross
         products = gram(scores, (self._unseen.weights > 0).astype(float))
         for data in self.objective.equations:
             root = triangle(data.design[:, data.counts.any(axis=0)]) @ data.mapping_by_predictor

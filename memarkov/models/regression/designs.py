@@ -1,7 +1,7 @@
 """A regression's design rows at the moves that were fitted, under a scenario, and the memory of all its designs."""
 
 import pickle
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -32,10 +32,14 @@ class AtRisk(NamedTuple):
         One for all histories, or one for each if the formula uses lags of the state.
     shares : array (rows,)
         The share of the moves at each.
+    cases, rows : int arrays (moves,) or None
+        The moves among the likelihood's cases, and each one's row. None if the scenario makes them all alike.
     """
 
     designs: list[Array]
     shares: Array
+    cases: Array | None = None
+    rows: Array | None = None
 
 
 def of_history(designs: list[Array], history: int) -> Array:
@@ -103,22 +107,57 @@ class ScenarioDesigns:
 
     def at_risk(self, origin: int, at: Scenario) -> AtRisk:
         """The moves that were observed from an origin, under a scenario."""
-        given = at or {}
-        cases = self._cases
-        averaged = [v.name for v in self.covariates if v.name not in given or callable(given[v.name])]
+        averaged = self._averaged(at)
 
         def build() -> AtRisk:
             if not averaged:
                 # Every move from every origin is then alike, so one will do.
-                return AtRisk(list(self.formula.by_history(self.under(given, {}, 1), 1).swapaxes(0, 1)), np.ones(1))
-            if cases is None:
-                raise left_out_of_at(list(dict.fromkeys(averaged)))
-            moves = np.flatnonzero(cases.origin == origin)
-            weights = np.ones(len(moves)) if self._exposure is None else self._exposure[moves]
-            columns = select_rows({variable: cases.columns[variable] for variable in self.covariates}, moves)
-            columns = self.under(given, columns, len(moves))
-            example, index = distinct_columns(columns, len(moves))
-            design = self.formula.by_history(select_rows(columns, example), len(example))
-            return AtRisk(list(design.swapaxes(0, 1)), np.bincount(index, weights) / weights.sum())
+                design = self.formula.by_history(self.under(at or {}, {}, 1), 1)
+                return AtRisk(list(design.swapaxes(0, 1)), np.ones(1))
+            columns, rows = self._distinct(np.flatnonzero(self._require_cases(averaged).origin == origin), at)
+            design = self.formula.by_history(columns, len(rows.shares))
+            return rows._replace(designs=list(design.swapaxes(0, 1)))
 
         return self.remember(("at risk", origin if averaged else None), at, build)
+
+    def placed_in(self, origin: int, at: Scenario) -> AtRisk:
+        """All the fitted moves under a scenario, as if they started from one origin. There is one design."""
+        formula = self.formula
+        earlier = [variable for variable in formula.past if variable.lag > 1]
+        averaged = self._averaged(at) + [variable.name for variable in earlier]
+        if not averaged:
+            alike = self.at_risk(origin, at)
+            return alike._replace(designs=[of_history(alike.designs, origin)])
+
+        def build() -> AtRisk:
+            cases = self._require_cases(averaged)
+            columns, rows = self._distinct(np.arange(len(cases)), at, earlier)
+            size = len(rows.shares)
+            history = np.full(size, origin)
+            for variable in earlier:
+                history += formula.states.get_indexer(columns.pop(variable)) * len(formula.states) ** (variable.lag - 1)
+            design = formula.by_history(columns, size)
+            return rows._replace(designs=[design[:, history % design.shape[1], np.arange(size)]])
+
+        return self.remember(("placed", origin if formula.past else None), at, build)
+
+    def _averaged(self, at: Scenario) -> list[Hashable]:
+        """The covariates that keep their own values, or some function of them."""
+        given = at or {}
+        return [v.name for v in self.covariates if v.name not in given or callable(given[v.name])]
+
+    def _require_cases(self, averaged: list[Hashable]) -> Cases:
+        if self._cases is None:
+            raise left_out_of_at(list(dict.fromkeys(averaged)))
+        return self._cases
+
+    def _distinct(
+        self, moves: Array, at: Scenario, others: Sequence[Variable] = ()
+    ) -> tuple[dict[Variable, pd.Series], AtRisk]:
+        """The distinct rows of the covariates and some `others` among some of the cases, and all but their designs."""
+        assert self._cases is not None
+        weights = np.ones(len(moves)) if self._exposure is None else self._exposure[moves]
+        columns = {variable: self._cases.columns[variable] for variable in [*self.covariates, *others]}
+        columns = self.under(at or {}, select_rows(columns, moves), len(moves))
+        example, index = distinct_columns(columns, len(moves))
+        return select_rows(columns, example), AtRisk([], np.bincount(index, weights) / weights.sum(), moves, index)

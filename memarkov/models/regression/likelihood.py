@@ -218,7 +218,7 @@ class RegressionLikelihood:
         if self.unseen is not None:
             paths = self.unseen.paths
             entries = self.unseen.block.entries
-            by_stretch, _ = self.unseen_objective(None).at(x[entries]).scores_and_cross()
+            by_stretch, _ = self.unseen_objective(None).at(x[entries]).scores_and_cross
             assert self.transitions.gaps is not None
             rows, weights = _rows_and_weights(self.transitions.gaps, draws)
             made = sparse.csr_array((weights, (rows, paths.index)), shape=(len(scores), len(by_stretch)))

@@ -1,5 +1,6 @@
 """The forecasts of a book's units, and a sample of the units that shows how their totals change with the parameters."""
 
+import math
 from collections.abc import Iterator
 from itertools import repeat
 
@@ -22,17 +23,19 @@ FEW_COURSES = 2 * SAMPLED_UNITS
 _MATCHED_STEPS = 5
 
 
-def matrices_along(rows: Rows, courses: Courses, block: Block) -> Iterator[Array]:
-    """The matrices (histories, states, layers, courses) of each step."""
-    n_states = len(rows.model.structure.states)
-    for design in courses.designs(block, n_states ** (rows.model.order + 1)):
-        matrices = rows.matrices(design)
+def matrices_along(rows: Rows, courses: Courses, block: Block, chosen: Array | None = None) -> Iterator[Array]:
+    """The matrices (..., histories, states, layers, courses) of each step, for a block or some `chosen` from it."""
+    width = len(rows.model.structure.states) ** (rows.model.order + 1) * math.prod(rows.x.shape[:-1])
+    if chosen is not None:
+        width *= math.ceil(len(chosen) / (block.courses.stop - block.courses.start))
+    for design in courses.designs(block, width):
+        matrices = rows.matrices(design if chosen is None else design[..., chosen])
         if courses.counts_spells:
             yield matrices
         elif courses.is_fixed(block):
             yield from repeat(matrices, courses.n_steps)
         else:
-            yield from (matrices[:, :, step : step + 1] for step in range(matrices.shape[2]))
+            yield from (matrices[..., step : step + 1, :] for step in range(matrices.shape[-2]))
 
 
 def outlooks(rows: Rows, book: Book, horizons: range) -> Iterator[Outlook]:

@@ -21,7 +21,7 @@ from memarkov.data.design.variables import Variable
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP
 from memarkov.likelihood.trellis import Layer, Trellis
-from memarkov.numerics.arrays import blocks, ranges
+from memarkov.numerics.arrays import blocks, bounds_of, ranges
 
 # A layer of one trellis has about this many edges, so that the derivatives along it stay in the processor's cache.
 _LAYER_EDGES = 1 << 16
@@ -111,6 +111,45 @@ class Paths:
         factors = table.reshape(-1, *table.shape[2:])
         return np.concatenate([trellis.logs(factors) for trellis in self.trellises])
 
+    def endings(self, table: Array) -> Array:
+        """The chances (nodes, ...) of how the distinct stretches end, one after another, under a table as in `logs`."""
+        factors = table.reshape(-1, *table.shape[2:])
+        return np.concatenate([trellis.endings(factors) for trellis in self.trellises])
+
+    def apart(self, stretches: Array) -> "Apart":
+        """Copies of some of the distinct stretches, which ascend and may repeat. Every node gets a site of its own."""
+        trellises = []
+        for trellis, run in zip(self.trellises, self.runs, strict=True):
+            own = stretches[slice(*np.searchsorted(stretches, [run.start, run.stop]))]
+            if len(own):
+                trellises.append(trellis.take(own - run.start))
+
+        # The nodes that are left are numbered through all the layers, and each has the site and stretch of its edges.
+        layers = [layer for trellis in trellises for layer in trellis.layers]
+        first_node = bounds_of(np.array([layer.source.max(initial=0) + 1 for layer in layers]))
+        first_stretch = bounds_of(np.array([len(trellis) for trellis in trellises]))[:-1]
+        first_stretch = np.repeat(first_stretch, [len(trellis.layers) for trellis in trellises])
+        site = np.full(first_node[-1], self.n_sites)
+        stretch = np.zeros(first_node[-1], dtype=np.int64)
+        for layer, node_offset, stretch_offset in zip(layers, first_node, first_stretch, strict=False):
+            site[node_offset + layer.source] = layer.factor // self.n_states
+            stretch[node_offset + layer.source] = stretch_offset + layer.owner[layer.target]
+        choosing = np.flatnonzero(site < self.n_sites)
+        choosing = choosing[np.argsort(self.sites.origin[site[choosing]].astype(np.int16), kind="stable")]
+        new_site = np.full(len(site), len(choosing))
+        new_site[choosing] = np.arange(len(choosing))
+
+        offsets = iter(first_node)
+
+        def renumbered(layer: Layer) -> Layer:
+            own = new_site[next(offsets) + layer.source]
+            return replace(layer, factor=own * self.n_states + layer.factor % self.n_states)
+
+        trellises = [Trellis([renumbered(layer) for layer in trellis.layers]) for trellis in trellises]
+        sites = Sites(*(values[site[choosing]] for values in self.sites))
+        gaps = replace(self.gaps, columns={}).take(stretches)
+        return Apart(Paths(gaps, np.arange(len(stretches)), trellises, sites, []), site[choosing], stretch[choosing])
+
     def steps_counted(self, weights: Array | None) -> Array:
         """Weights (sites,) that count each step of each stretch once, at one of its sites."""
         totals = self.weigh(weights)
@@ -159,6 +198,17 @@ class Paths:
                 codes = self.sites.history[sites] // self.n_states ** (variable.lag - 1) % self.n_states
                 columns[variable] = pd.Series(pd.Categorical.from_codes(codes, panel.state_index()))
         return {variable: columns[variable] for variable in variables}
+
+
+class Apart(NamedTuple):
+    """Paths that share no site, and for each site (sites,) the one that it was copied from, and its stretch.
+
+    They have no covariates, and no `ends`.
+    """
+
+    paths: Paths
+    site: Array
+    stretch: Array
 
 
 def find_paths(gaps: Gaps, moves: Array) -> Paths:

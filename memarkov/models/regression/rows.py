@@ -1,6 +1,7 @@
 """The probabilities of a regression's moves at one value of its coordinates, or at a stack of values."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,20 +54,36 @@ class Rows:
             table[..., is_lost] = np.nan
 
     def matrices(self, design: Array) -> Array:
-        """The matrices (histories, states, ...) at a design (columns, histories or 1, ...)."""
+        """The matrices (histories, states, ...) at a design (columns, histories or 1, ...), after any stack's axes."""
         n = len(self.model.structure.states)
         n_histories = n**self.model.order
         flat = design.reshape(*design.shape[:2], -1)
-        matrices = np.empty((n_histories, n, flat.shape[2]))
+        matrices = np.empty((*self.x.shape[:-1], n_histories, n, flat.shape[2]))
         for history in range(n_histories):
-            self._write(matrices[history], history % n, flat[:, history % flat.shape[1]])
-        return matrices.reshape(n_histories, n, *design.shape[2:])
+            self._write(matrices[..., history, :, :], history % n, flat[:, history % flat.shape[1]])
+        return matrices.reshape(*matrices.shape[:-1], *design.shape[2:])
 
-    def openings(self, length: int) -> Array:
-        """The distribution (openings, states) of the state that follows each possible run of a unit's first states."""
+    def after_opening(self, shares: Array, length: int) -> Array:
+        """From the shares (..., runs, members) of each possible run of a unit's first states, to those of one more."""
         n = len(self.model.structure.states)
+        intercept = np.ones((1, shares.shape[-1]))
         origins = opening_origin(np.arange(n**length), length, n)
-        return np.array([self.at(origin, np.ones((1, 1)))[:, 0] for origin in origins.tolist()])
+        rows = np.stack([self.at(origin, intercept) for origin in origins.tolist()], axis=-3)
+        shares = shares[..., None, :]
+        flows = np.where(shares > 0, shares * rows, 0)
+        return flows.reshape(*flows.shape[:-3], -1, flows.shape[-1])
+
+    def at_each(self, origins: Array, units: Array, design_of: Callable[[Array], Array]) -> Array:
+        """The rows (entries, states) of some `units` (entries,), each from its own origin.
+
+        `design_of` gives the design of some entries that share an origin which has an equation.
+        """
+        rows = np.empty((len(units), len(self.model.structure.states)))
+        for origin in np.unique(origins).tolist():
+            own = np.flatnonzero(origins == origin)
+            design = design_of(own) if origin in self.model.equations else np.zeros((1, len(own)))
+            rows[own] = replace(self, coefficients=self.coefficients.of_units(units[own])).at(origin, design).T
+        return rows
 
     def predictors(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
         """`Coefficients.predictors`, with NaN for the rows that the fit does not determine."""

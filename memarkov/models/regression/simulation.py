@@ -7,6 +7,7 @@ from memarkov.data.design.motion import Moving
 from memarkov.data.design.plans import Plan
 from memarkov.data.design.rows import complete_rows, distinct_columns, select_rows
 from memarkov.data.design.tracks import Anchors
+from memarkov.data.design.transitions import opening_origin
 from memarkov.data.design.variables import Columns, names_of
 from memarkov.data.frames import plain
 from memarkov.data.panel import Panel
@@ -66,8 +67,10 @@ def _opening(rows: Rows, cast: Cast, rng: np.random.Generator) -> Array:
     assert cast.first is not None
     history = cast.first.astype(np.int64)
     for length in range(1, model.order):
+        origins = opening_origin(history, length, len(cast.units.states))
+        chances = rows.at_each(origins, np.arange(len(history)), lambda own: np.ones((1, len(own))))
         # A sequence that ends sooner never shows this state, so any will do.
-        chances = np.where(lengths[:, None] > length, rows.openings(length)[history], 1)
+        chances[lengths <= length] = 1
         if np.isnan(chances).any():
             raise UnknownRowError
         history = history * chances.shape[1] + draw_categories(chances, rng)
@@ -147,7 +150,7 @@ class _Moves:
             self._row_of_move = np.repeat(self._row_of_move, n_moves[n_moves > 0])
 
         self._matrices = None
-        if formula.duration is None and n_rows:
+        if formula.duration is None and not rows.coefficients.by_unit and n_rows:
             self._matrices = np.moveaxis(rows.matrices(formula.by_history(columns, n_rows)), -1, 0).copy()
         elif n_rows:
             self._tables = formula.tables(columns)
@@ -167,23 +170,25 @@ class _Moves:
         if self._matrices is not None:
             chances = self._matrices.reshape(-1, self._n).take(row * self._matrices.shape[1] + history, axis=0)
         else:
-            chances = self._by_spell(row, history, self._duration[units])
+            chances = self._one_by_one(units, row, history)
         forced = np.flatnonzero(row < 0)
         if len(forced):
             chances[forced] = self._forced(history[forced] % self._n, self._observed[moves[forced]])
         return chances
 
-    def _by_spell(self, row: Array, history: Array, duration: Array) -> Array:
+    def _one_by_one(self, units: Array, row: Array, history: Array) -> Array:
+        """The chances of units that differ in more than their covariates. Those without a row get none."""
         formula = self._formula
+        modelled = np.flatnonzero(row >= 0)
+
+        def design_of(own: Array) -> Array:
+            chosen = modelled[own]
+            nodes = (history[chosen] % len(formula.histories), self._duration[units[chosen]])
+            design = np.empty((len(formula.design.names), len(own)))
+            return formula.at(self._tables, [row[chosen]] * len(self._tables), nodes, design)
+
         chances = np.zeros((len(row), self._n))
-        state = np.where(row >= 0, history % self._n, -1)
-        for origin in np.unique(state[state >= 0]).tolist():
-            own = np.flatnonzero(state == origin)
-            design = np.zeros((len(formula.design.names), len(own)))
-            if origin in self._rows.model.equations:
-                nodes = (history[own] % len(formula.histories), duration[own])
-                formula.at(self._tables, [row[own]] * len(self._tables), nodes, design)
-            chances[own] = self._rows.at(origin, design).T
+        chances[modelled] = self._rows.at_each(history[modelled] % self._n, units[modelled], design_of)
         return chances
 
     def _forced(self, state: Array, observed: Array) -> Array:

@@ -47,7 +47,7 @@ def _shown(panel: Panel, name: Hashable, value: float) -> str:
 
 def standardised(model: AnyRegression, plan: Plan) -> Starters | None:
     """Those starters, or None if the scenario sets no clock."""
-    clock = _set_clock(model, plan)
+    clock = set_clock(model, plan)
     if clock is None:
         return None
     name, wanted, size = clock
@@ -79,7 +79,7 @@ def standardised(model: AnyRegression, plan: Plan) -> Starters | None:
     )
 
 
-def _set_clock(model: AnyRegression, plan: Plan) -> tuple[Hashable, float, float] | None:
+def set_clock(model: AnyRegression, plan: Plan) -> tuple[Hashable, float, float] | None:
     """The clock that the scenario puts at a value, its value one step earlier, and the size of its step."""
     panel = model.panel
     names = [variable.name for variable in model.designs.formula.covariates if variable.name in plan.at]

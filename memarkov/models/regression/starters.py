@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from memarkov.data.design.lookup import spell_lengths
 from memarkov.data.design.tracks import Anchors
 from memarkov.data.states import GAP
 from memarkov.data.timeline import Timeline
-from memarkov.likelihood.trellis import Sweep
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.likelihood import Predictors, RegressionLikelihood
 from memarkov.models.regression.paths import Nodes
@@ -81,6 +81,15 @@ def from_entry(model: AnyRegression) -> Starters:
     return Starters(anchors, openings, lead=lead, remarks=remarks).take(np.flatnonzero(history >= 0))
 
 
+class LastGaps(NamedTuple):
+    """Units whose last node is uncertain. The arrays give each one's distinct stretch, and how many nodes it has."""
+
+    likelihood: RegressionLikelihood
+    stretches: Array
+    units: Array
+    n_nodes: Array
+
+
 class LastNodes:
     """The histories and spells in which each unit may be at its last visit. A unit that has none gets no forecast.
 
@@ -95,6 +104,10 @@ class LastNodes:
     Attributes
     ----------
     units, history, duration : int arrays (nodes,)
+    n_settled : int
+        So many come first, and are the only ones of their units.
+    last_gaps : LastGaps or None
+        What the others follow.
     """
 
     def __init__(self, model: AnyRegression, timeline: Timeline, needs_duration: bool) -> None:
@@ -113,8 +126,8 @@ class LastNodes:
         self.history = history[is_settled]
         self.duration = duration[is_settled]
 
-        self._n_settled = len(self.units)
-        self._likelihood: RegressionLikelihood | None = None
+        self.n_settled = len(self.units)
+        self.last_gaps: LastGaps | None = None
         uncertain = np.flatnonzero(~is_settled & (sequences.lengths >= model.order))
         if len(uncertain):
             self._add_uncertain(model, timeline, uncertain)
@@ -132,20 +145,18 @@ class LastNodes:
         ends = Nodes(*map(np.concatenate, zip(*paths.ends, strict=True)))
         n_ends = np.bincount(ends.stretch, minlength=len(paths.gaps))
         stretch = paths.index[last]
-        self._ends = np.argsort(ends.stretch, kind="stable")[ranges(bounds_of(n_ends)[stretch], n_ends[stretch])]
-        self._likelihood = likelihood
-        self.units = np.append(self.units, np.repeat(units[gaps.units[last]], n_ends[stretch]))
-        self.history = np.append(self.history, ends.history[self._ends])
-        self.duration = np.append(self.duration, np.maximum(ends.duration[self._ends], 1))
+        self._ends = ranges(bounds_of(n_ends)[stretch], n_ends[stretch])
+        ends = ends.take(np.argsort(ends.stretch, kind="stable")[self._ends])
+        self.last_gaps = LastGaps(likelihood, stretch, units[gaps.units[last]], n_ends[stretch])
+        self.units = np.append(self.units, np.repeat(self.last_gaps.units, n_ends[stretch]))
+        self.history = np.append(self.history, ends.history)
+        self.duration = np.append(self.duration, np.maximum(ends.duration, 1))
 
     def chances(self, x: Array, predictors: Predictors) -> Array:
         """The chance (nodes,) of each, given all that is known of its unit. Zero or NaN if the fit cannot say."""
-        certain = np.ones(self._n_settled)
-        if self._likelihood is None or self._likelihood.unseen is None:
+        certain = np.ones(self.n_settled)
+        if self.last_gaps is None:
             return certain
-        paths = self._likelihood.unseen.paths
-        factors = self._likelihood.table(x, predictors).ravel()
-        alphas = [alpha for trellis in paths.trellises for alpha in Sweep(trellis, factors).alphas[1:]]
-        # The nodes of the stretches that end in a layer are its last.
-        of_ends = [alpha[len(alpha) - len(ends.stretch) :] for alpha, ends in zip(alphas, paths.ends, strict=True)]
-        return np.append(certain, np.concatenate(of_ends)[self._ends])
+        likelihood = self.last_gaps.likelihood
+        assert likelihood.unseen is not None
+        return np.append(certain, likelihood.unseen.paths.endings(likelihood.table(x, predictors))[self._ends])

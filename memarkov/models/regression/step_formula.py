@@ -29,6 +29,9 @@ class StepFormula:
 
     Attributes
     ----------
+    states : Index
+    past : list of Variable
+        The lags of the state.
     covariates : list of Variable
         Those that do not follow from the states.
     duration : Variable or None
@@ -41,24 +44,25 @@ class StepFormula:
     def __init__(self, design: Design, panel: Panel, fitted: Columns, order: int) -> None:
         self.design = design
         self.order = order
-        self._states = panel.state_index()
+        self.states = panel.state_index()
         self._fitted = fitted
         self.duration = next((v for v in design.variables if is_duration(panel, v.name)), None)
         past = [v for v in design.variables if v.name == panel.state_name]
+        self.past = past
         self.covariates = [v for v in design.variables if v not in past and not follows_the_states(panel, v.name)]
         reads = [set(factor.variables.values()) for factor in design.factors]
         self.of_duration_alone = [number for number, own in enumerate(reads) if own == {self.duration}]
-        self.histories = np.arange(len(self._states) ** order if past else 1)
+        self.histories = np.arange(len(self.states) ** order if past else 1)
 
         self._is_seen = np.ones(len(self.histories), dtype=bool)
         self._past: dict[Variable, pd.Series] = {}
         for variable in past:
-            is_level = self._states.isin(list(fitted[variable].unique()))
-            codes = self.histories // len(self._states) ** (variable.lag - 1) % len(self._states)
+            is_level = self.states.isin(list(fitted[variable].unique()))
+            codes = self.histories // len(self.states) ** (variable.lag - 1) % len(self.states)
             self._is_seen &= is_level[codes]
             # A state that the fit never saw at this lag cannot be evaluated. Another stands in, and `at` blanks it.
             codes = np.where(is_level[codes], codes, is_level.argmax())
-            self._past[variable] = pd.Series(pd.Categorical(self._states[codes]))
+            self._past[variable] = pd.Series(pd.Categorical(self.states[codes]))
 
     @cached_property
     def ranges(self) -> dict[Hashable, tuple[float, float]]:

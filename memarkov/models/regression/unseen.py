@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from memarkov.aliases import Array
 from memarkov.likelihood.linear import kron_gram
@@ -13,7 +14,7 @@ from memarkov.likelihood.trellis import Sweep
 from memarkov.models.regression.counts import BlockObjective, Derivatives, EquationCounts
 from memarkov.models.regression.equations import Block, Equation
 from memarkov.models.regression.paths import Paths
-from memarkov.numerics.arrays import blocks, gram, weighted_sum
+from memarkov.numerics.arrays import Sparse, blocks, gram, weighted_sum
 
 # A probability below this is no rounding error, and puts a point outside the valid region.
 _INVALID = -1e-9
@@ -164,16 +165,17 @@ class Posterior:
         table = by_factor.reshape(self._table.shape)
         return table[self._paths.sites_from(equation.origin)].T[equation.destinations]
 
+    def _edges(self) -> tuple[Array, Array, Array]:
+        """`Sweep.edges`, for all the trellises."""
+        stretches, factors, slopes = zip(*(sweep.edges() for sweep in self.sweeps), strict=True)
+        numbered = [run.start + own for run, own in zip(self._paths.runs, stretches, strict=True)]
+        return np.concatenate(numbered), np.concatenate(factors), np.concatenate(slopes)
+
     @cached_property
     def _slopes(self) -> Array:
         """The slope of the weighted log-likelihood in each factor."""
-        factors = []
-        weighted = []
-        for sweep, run in zip(self.sweeps, self._paths.runs, strict=True):
-            stretch, factor, slope = sweep.edges()
-            factors.append(factor)
-            weighted.append(slope * self._objective.weights[run][stretch])
-        return np.bincount(np.concatenate(factors), np.concatenate(weighted), minlength=self._table.size)
+        stretch, factor, slope = self._edges()
+        return np.bincount(factor, slope * self._objective.weights[stretch], minlength=self._table.size)
 
     @property
     def _counts(self) -> Array:
@@ -218,6 +220,7 @@ class Posterior:
             np.matmul(by_coefficient.reshape(len(rows), -1), data.mapping, out=slopes[own])
         return slopes
 
+    @cached_property
     def scores_and_cross(self) -> tuple[Array, Array]:
         """The gradients (distinct stretches, variables), and the sum C of `Sweep.scores_and_cross`."""
         assert self._point is not None
@@ -235,7 +238,7 @@ class Posterior:
     def derivatives(self) -> Derivatives:
         """Those of the weighted log-likelihood."""
         weights = self._objective.weights
-        scores, cross = self.scores_and_cross()
+        scores, cross = self.scores_and_cross
         hessian = cross + cross.T - gram(scores, weights)
         for (equation, data), eta in zip(self._objective.pairs(), self._etas, strict=True):
             if data.n_rows:
@@ -243,21 +246,18 @@ class Posterior:
                 hessian += data.mapping.T @ kron_gram(data.design, curvature, data.n_predictors) @ data.mapping
         return Derivatives(weighted_sum(weights, self.logs), weights @ scores, hessian)
 
+    def expected_moves(self) -> Sparse:
+        """How often each distinct stretch is expected to have made each move, (stretches, factors)."""
+        stretch, factor, slope = self._edges()
+        shape = (len(self._objective.weights), self._table.size)
+        return sparse.csr_array((slope * self._table.ravel()[factor], (stretch, factor)), shape=shape)
+
     def visits(self) -> dict[int, Visits]:
         """By origin, how the stretches pass through its sites."""
         paths = self._paths
-        keys = []
-        factors = []
-        slopes = []
-        for sweep, run in zip(self.sweeps, paths.runs, strict=True):
-            stretch, factor, slope = sweep.edges()
-            keys.append((run.start + stretch) * (paths.n_sites + 1) + factor // paths.n_states)
-            factors.append(factor)
-            slopes.append(slope)
-        key = np.concatenate(keys)
-        factor = np.concatenate(factors)
-        slope = np.concatenate(slopes)
+        stretch, factor, slope = self._edges()
         site, state = np.divmod(factor, paths.n_states)
+        key = stretch * (paths.n_sites + 1) + site
 
         found = {}
         for (equation, _), jacobian in zip(self._objective.pairs(), self._jacobians, strict=True):
