@@ -8,6 +8,8 @@ STATES = 200
 # The time grid may hold this many unobserved steps, or this many for each row if that is more.
 UNOBSERVED_STEPS = 20_000_000
 UNOBSERVED_STEPS_PER_ROW = 10
+# The steps that spells fill on a grid.
+SPELL_STEPS = 100_000_000
 
 # Formulas
 FORMULA_COLUMNS = 1_000
