@@ -102,6 +102,7 @@ class ModelInterface(GenericLikelihoodModel):
         if gaps not in self.gap_choices:
             *others, last = map(repr, self.gap_choices)
             raise ValueError(f"gaps= must be {', '.join(others)} or {last}, not {gaps!r}.")
+        self._check_timing(panel)
         absorbing = _as_states(absorbing)
         exact_entry = _as_states(exact_entry)
         forbidden = [] if forbidden is None else list(forbidden)
@@ -167,8 +168,13 @@ class ModelInterface(GenericLikelihoodModel):
                 "missed, so ending each unit at its first gap would overstate the risk. Use gaps='exact'."
             )
 
+    def _check_timing(self, panel: Panel) -> None:
+        if not self.takes_continuous_time:
+            panel.require_steps(type(self).__name__)
+
     def check_panel(self, panel: Panel) -> None:
         """Refuse a panel that holds something which the model would have to ignore."""
+        self._check_timing(panel)
         name = type(self).__name__
         if panel.censored is not None and not self.takes_sets:
             raise ValueError(
@@ -218,6 +224,8 @@ class ModelInterface(GenericLikelihoodModel):
     takes_sets: ClassVar[bool] = False
     # Whether its likelihood is a sum over moves, which can then be weighted and clustered one by one.
     takes_move_weights: ClassVar[bool] = False
+    # Whether its likelihood reads the times of the visits, which then need lie on no grid.
+    takes_continuous_time: ClassVar[bool] = False
     # Whether it can be built on an `Outline`. Its constructor then reads the units only through `learn` and `lessons`.
     works_without_data: ClassVar[bool] = False
     gap_choices: ClassVar[tuple[str, ...]] = ("exact", "truncate")
@@ -257,6 +265,11 @@ class ModelInterface(GenericLikelihoodModel):
     def is_regular_law(self) -> bool:
         """Whether it is exchangeable, and lies in the interior of the saturated model."""
         return False
+
+    @property
+    def has_densities(self) -> bool:
+        """Whether the exact times of some moves are among the observations, so that its likelihood is a density."""
+        return self.takes_continuous_time and (self.exact_entry is not None or self.panel.has_exact_times)
 
     def nests(self, smaller: "ModelInterface") -> Nesting | None:
         """Where another model with the same allowed moves lies in this one, or None if it does not."""

@@ -64,6 +64,7 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
         weights: UserData = None,
         censored: Mapping[Label, Sequence[Label]] | None = None,
         move_weights: Hashable = None,
+        continuous: bool | None = None,
         **options: UserValue,
     ) -> Self:
         """A model from a long table and a formula whose left side is the state column.
@@ -74,6 +75,8 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
             "state ~ 1", or with covariates for `RegressionTPM` and for a mixture's class shares.
         data, unit, time, step, states, freq_weights, weights, censored, move_weights
             As in `Panel.from_long`.
+        continuous : bool, optional
+            As in `Panel.from_long`. It is implied for `ContinuousTimeChain`, unless there is a `step` or no `time`.
         **options
             The model's own.
         """
@@ -84,6 +87,8 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
             if cls.formula_option in options:
                 raise TypeError(f"{cls.formula_option}= is already the right-hand side of the formula.")
             options[cls.formula_option] = right
+        if continuous is None:
+            continuous = cls.takes_continuous_time and time is not None and step is None
         panel = Panel.from_long(
             data,
             state,
@@ -95,6 +100,7 @@ class PanelModel(ModelInterface, Generic[ResultsT]):
             weights=weights,
             censored=censored,
             move_weights=move_weights,
+            continuous=continuous,
         )
         return cls(panel, **options)
 

@@ -15,6 +15,7 @@ from memarkov.report.alerts import warn
 from memarkov.report.text import listing
 from memarkov.results.fitted import AnyFit, Fitted
 from memarkov.results.likelihood import AnyResults, PanelResults
+from memarkov.results.readings import DENSITIES
 
 FitT = TypeVar("FitT", bound=AnyFit)
 AnyPosterior = BayesResults[AnyRegression]
@@ -48,6 +49,11 @@ def check_comparable(fits: Mapping[Label, AnyFit]) -> None:
     for name, fit in others:
         theirs = fit.facts
         pair = f"{first_name!r} and {name!r} cannot be compared"
+        if (DENSITIES in first.fingerprint.reading) != (DENSITIES in fit.fingerprint.reading):
+            raise ValueError(
+                f"{pair}: one {DENSITIES}, which depend on the unit of time, and the other has probabilities. "
+                "Compare fits in continuous time that have the same exact_entry= and the same panel."
+            )
         if ours.conditional != theirs.conditional:
             raise ValueError(
                 f"{pair}: one models the first state and the other takes it as given. "
@@ -63,6 +69,8 @@ def check_comparable(fits: Mapping[Label, AnyFit]) -> None:
         if abs(first.fingerprint.hash - fit.fingerprint.hash) > 1e-12 * ours.nobs + 1e-9:
             both = {first_name: first, name: fit}
             reasons = _how_they_read(both) + _what_is_left_out(both)
+            if "ContinuousTimeChain" in (ours.model, theirs.model):
+                reasons.append("The times count too, so fit both to one Panel.")
             raise ValueError(" ".join([f"{pair}: they use different observations or weights.", *reasons]))
 
 

@@ -33,6 +33,7 @@ def extendibility_test(panel: Panel, *, nrep: int = REPLICATES, rng: Seed = None
     HypothesisTest
     """
     require_panel(panel, "extendibility_test")
+    panel.require_steps("extendibility_test")
     refuse_sampling_weights(panel, "extendibility_table has design-based intervals.")
     mixture = NonparametricMixture(panel).fit()
     saturated = SaturatedME(panel)

@@ -87,6 +87,7 @@ def is_sparse(expected: Array) -> bool:
 
 def refuse_censored_and_move_weights(panel: Panel, test: str) -> None:
     """Refuse a panel that says more than its known states do, for a test that only counts those."""
+    panel.require_steps(test)
     if panel.censored is not None:
         raise ValueError(
             f"{test} counts known states, and this panel has censored ones. Fit models with and without the term in "

@@ -29,6 +29,11 @@ def _refuse_move_weights(model: ModelInterface) -> None:
 
 def _saturated_like(model: ModelInterface) -> SaturatedME:
     _refuse_move_weights(model)
+    if model.panel.is_continuous:
+        raise ValueError(
+            "Cells count moves over steps of one length, and this panel is in continuous time. To check this fit, "
+            "use plot_state_shares, or lr_test against a model with more moves or terms."
+        )
     if model.timeline.has_sets:
         raise ValueError(
             "Cell counts come from the saturated model, which takes neither censored states nor exact_entry=. To check "

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Advance, Array, Label, Scenario, Start, UserData
-from memarkov.arguments import require_panel
+from memarkov.arguments import require_panel, whole_number
 from memarkov.base.model import AnyModel
 from memarkov.data.frames import product_index
 from memarkov.data.new_data import aligned_with, needs_reading, read_alike
@@ -153,6 +153,16 @@ class Asking(ABC, Generic[ModelT]):
         panel = aligned_with(fitted, panel, self.model.options["gaps"], self.model.covariate_names)
         self.model.check_panel(panel)
         return panel
+
+
+def whole_steps(steps: object, least: int = 1) -> int:
+    """The argument `steps` of a model in discrete time."""
+    if isinstance(steps, float | np.floating) and steps > 0 and not float(steps).is_integer():
+        raise ValueError(
+            f"steps must be a whole number here, not {steps!r}. A MarkovChain's transition_matrix takes part of a "
+            "step, and a ContinuousTimeChain takes any length of time."
+        )
+    return whole_number(steps, "steps", least)
 
 
 def shares_of(start: Start, number_of: Callable[[Label], int | None], size: int) -> Array | None:

@@ -24,7 +24,7 @@ def no_costs(size: int) -> Array:
     return np.full((2, size), np.nan)
 
 
-def _kish(model: ModelInterface) -> float:
+def kish_factor(model: ModelInterface) -> float:
     """The factor by which sampling and move weights shrink the effective sample."""
     panel = model.panel
     of_units = divide(panel.unit_weights**2, panel.copies).sum() / panel.unit_weights.sum()
@@ -33,7 +33,7 @@ def _kish(model: ModelInterface) -> float:
 
 def _allowed_loss(model: ModelInterface, alpha: float) -> float:
     """The log-likelihood that is lost at the end of an interval of level 1 - alpha."""
-    return float(-np.log(alpha / 2) * _kish(model))
+    return float(-np.log(alpha / 2) * kish_factor(model))
 
 
 def zero_costs(model: ModelInterface, x: Array) -> Array:
@@ -52,7 +52,7 @@ def zero_costs(model: ModelInterface, x: Array) -> Array:
     group = space.group[zeros]
     costs[0, zeros] = (gradient @ parts)[group] - gradient[zeros]
     costs[1, zeros] = 2 * pulled[zeros, group] - hessian.diagonal()[zeros] - within[group]
-    return costs / _kish(model)
+    return costs / kish_factor(model)
 
 
 def _raised(model: ModelInterface, x: Array, entry: int, value: float) -> Array:
@@ -71,10 +71,13 @@ def _loss_shape(costs: Array) -> tuple[Array, Array]:
 
 def room_above_zero(costs: Array, alpha: float) -> Array:
     """Upper limits for the probabilities at zero. For a zero count these are Clopper and Pearson's."""
-    slope, bend = _loss_shape(costs)
+    return -np.expm1(-plausible_distance(*_loss_shape(costs), alpha))
+
+
+def plausible_distance(slope: Array, bend: Array, alpha: float) -> Array:
+    """The d at which a loss of slope * d + bend * d^2 / 2 ends an interval of level 1 - alpha."""
     drop = -np.log(alpha / 2)
-    distance = divide(np.full(len(slope), 2 * drop), slope + np.sqrt(slope**2 + 2 * bend * drop), np.inf)
-    return -np.expm1(-distance)
+    return divide(np.full(len(slope), 2 * drop), slope + np.sqrt(slope**2 + 2 * bend * drop), np.inf)
 
 
 def matched_costs(model: ModelInterface, x: Array, costs: Array, entries: Array) -> Array:

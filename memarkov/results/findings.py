@@ -84,14 +84,27 @@ class Fingerprint:
     def of(cls, model: ModelInterface) -> "Fingerprint":
         """The fingerprint of the observations that a model's likelihood uses."""
         left_out, used = model.coverage()
-        value = _hash_observations(model.panel, model.timeline, used)
+        value = _hash_observations(model.panel, model.timeline, used, _time_keys(model))
         if used is None:
             # A Dask frame keeps no positions, so there only the numbers left out tell fits apart.
             value += sum(left_out.values())
         return cls(value, model.panel.left_out | left_out, describe_reading(model))
 
 
-def _hash_observations(panel: Panel, timeline: Timeline, used: Array | None) -> float:
+def _time_keys(model: ModelInterface) -> Array | None:
+    """A hash (units,) of the times, if they matter. It is zero for the probabilities of visits one step apart."""
+    panel = model.timeline.panel
+    if not (panel.is_continuous or model.has_densities):
+        return None
+    sequences = panel.sequences
+    times = panel.visit_times - np.repeat(panel.visit_times[sequences.starts], sequences.lengths)
+    # Single precision drops the rounding that another origin of time would leave.
+    bits, of_steps = (values.astype(np.float32).view(np.uint32) for values in (times, sequences.elapsed()))
+    keys = np.add.reduceat(scramble(bits) - scramble(of_steps), sequences.starts)
+    return keys + np.uint64(model.has_densities) + np.uint64(panel.has_exact_times)
+
+
+def _hash_observations(panel: Panel, timeline: Timeline, used: Array | None, time_keys: Array | None) -> float:
     """A weighted sum of one pseudo-random number for each unit's timeline, and for the moves that are `used`."""
     sequences = timeline.panel.sequences
     n = len(panel.states)
@@ -105,6 +118,8 @@ def _hash_observations(panel: Panel, timeline: Timeline, used: Array | None) -> 
     if not np.array_equal(rank[:n], np.arange(n)):
         sequences = replace(sequences, codes=rank[sequences.codes])
     keys = sequences.keys
+    if time_keys is not None:
+        keys = keys + time_keys
     if timeline.has_sets:
         set_keys = (timeline.sets[:, order] * scramble(np.arange(len(order)))).sum(axis=1)
         terms = scramble(scramble(sequences.elapsed()) + set_keys[timeline.symbols])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Advance, Array, Scenario, UserData
-from memarkov.arguments import require_panel, whole_number
+from memarkov.arguments import require_panel
 from memarkov.data.design.lookup import latest_values, tidy
 from memarkov.data.design.scenarios import is_by_row
 from memarkov.data.frames import product_index
@@ -21,7 +21,7 @@ from memarkov.population.openings import StartErrors
 from memarkov.report.alerts import warn
 from memarkov.report.noted import noted
 from memarkov.report.text import count
-from memarkov.results.asking import Asking, ModelT
+from memarkov.results.asking import Asking, ModelT, whole_steps
 from memarkov.results.repeats import Repeats
 
 Totals = Callable[[Population], Array]
@@ -85,7 +85,7 @@ class Forecasts(Asking[ModelT]):
         covariate or a history, if its history is impossible under the fit, or if its next move has no estimate.
         """
         book = self._book(panel, "predict")
-        steps = whole_number(steps, "steps")
+        steps = whole_steps(steps)
         table, notes = self._answer(at, advance, lambda population: population.forecast(book, range(steps, steps + 1)))
         notes += self._follow_up_notes(panel)
         return noted(pd.DataFrame(table[:, 0], book.units, book.state_index("state")), notes)
@@ -95,7 +95,7 @@ class Forecasts(Asking[ModelT]):
     ) -> pd.DataFrame:
         """`predict` at every step from 1 to `steps`, with a row for each unit and step and a column for each state."""
         panel = self._book(data, "forecast")
-        horizons = range(1, whole_number(steps, "steps") + 1)
+        horizons = range(1, whole_steps(steps) + 1)
         table, notes = self._answer(at, advance, lambda population: population.forecast(panel, horizons))
         notes += self._follow_up_notes(data)
         index = product_index([panel.units, horizons], [panel.units.name or panel.unit_name, "step"])
@@ -120,7 +120,7 @@ class Forecasts(Asking[ModelT]):
             An amount to sum in place of 1, such as a balance. Of a column, each unit's latest value is taken. The
             panel's own frequency and sampling weights multiply it. A table has those if it has the fit's columns.
         """
-        horizons = range(1, whole_number(steps, "steps") + 1)
+        horizons = range(1, whole_steps(steps) + 1)
         prepare = partial(self._totals, data, horizons, at, advance, weights)
         totals = None
         if self._repeats is not None:
@@ -133,13 +133,17 @@ class Forecasts(Asking[ModelT]):
     def _totals(
         self, data: UserData, horizons: range, at: Scenario, advance: Advance, weights: UserData, is_repeated: bool
     ) -> Totals:
-        panel = self._book(data, "forecast_totals")
-        if data is not None and needs_reading(self.model.panel, data):
-            panel = weighting_of(self.model.panel).of_units_in(panel).applied_to(panel)
-        amounts = panel.unit_weights * _amounts(panel, weights)
+        panel, amounts = self._weighted_book(data, weights)
         if is_repeated:
             return self.population(at, advance).totals_around(panel, horizons, amounts)
         return lambda population: population.totals(panel, horizons, amounts)
+
+    def _weighted_book(self, data: UserData, weights: UserData) -> tuple[Panel, Array]:
+        """The units of `forecast_totals`, and the amount (units,) that each adds."""
+        panel = self._book(data, "forecast_totals")
+        if data is not None and needs_reading(self.model.panel, data):
+            panel = weighting_of(self.model.panel).of_units_in(panel).applied_to(panel)
+        return panel, panel.unit_weights * _amounts(panel, weights)
 
 
 def _amounts(panel: Panel, weights: UserData) -> Array:

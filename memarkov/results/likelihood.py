@@ -1,6 +1,6 @@
 """The results of a maximum likelihood fit."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import ClassVar, Self
 
@@ -181,13 +181,16 @@ class PanelResults(Estimates[ModelT], ResultsWrapper, kind="likelihood"):
 
     def _finished(self, func: Callable[[Self], UserValue], quantity: Quantity, spread: Spread, alpha: float) -> Spread:
         """The spread with blanks where this fit has them, and with room to come off its boundaries."""
-        covariance = self.uncertainty.covariance
-        if covariance.unidentified.any():
+        if self.uncertainty.covariance.unidentified.any():
             # Results at other points take their parameters as given. Only this fit knows what is blank.
             is_blank = np.isnan(flatten(func(self)))
             spread = spread._replace(estimate=np.where(is_blank, np.nan, spread.estimate))
-        edges = boundary.edge_points(self.model, self.point, covariance.edges, self.uncertainty.zero_costs, alpha)
-        return widen_at_boundary(quantity, spread, edges)
+        return widen_at_boundary(quantity, spread, self._edge_points(alpha))
+
+    def _edge_points(self, alpha: float) -> Iterable[Array]:
+        """For each boundary that the estimate is on, the point as far off it as the likelihood allows."""
+        own = self.uncertainty
+        return boundary.edge_points(self.model, self.point, own.covariance.edges, own.zero_costs, alpha)
 
     def _slot_table(self, slots: Array, index: pd.Index, columns: pd.Index, known: Array | bool = True) -> pd.DataFrame:
         """Probabilities with their errors, blank where they are not determined and in the rows that are not `known`."""

@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Advance, Array, Label, Scenario, Start
-from memarkov.arguments import whole_number
 from memarkov.numerics.arrays import divide
 from memarkov.population import tables
 from memarkov.population.base import Population
 from memarkov.report.noted import noted, notes_of
 from memarkov.report.text import listing
-from memarkov.results.asking import Asking, ModelT
+from memarkov.results.asking import Asking, ModelT, whole_steps
 
 
 class OverTime(Asking[ModelT]):
@@ -24,7 +23,7 @@ class OverTime(Asking[ModelT]):
         At a higher order the rows are histories. A mixture averages its chains' own k-step matrices. A row
         that the data cannot inform is NaN.
         """
-        steps = whole_number(steps, "steps")
+        steps = whole_steps(steps)
         table, notes = self._answer(at, advance, lambda population: population.matrix(steps))
         return noted(self._by_origin(table), notes)
 
@@ -45,7 +44,7 @@ class OverTime(Asking[ModelT]):
             By how much some covariates move on in each step. 0 holds one.
         """
         opening = self._start_shares(start)
-        steps = whole_number(steps, "steps", 0)
+        steps = whole_steps(steps, 0)
         table, notes = self._answer(at, advance, lambda population: population.occupancy(steps, opening))
         index = pd.RangeIndex(steps + 1, name="step")
         return noted(pd.DataFrame(table, index, self.model.panel.state_index("state")), notes)
@@ -84,7 +83,7 @@ class OverTime(Asking[ModelT]):
 
         With `start`, a state or a distribution as in `occupancy`, it is one Series for those who start so.
         """
-        steps = whole_number(steps, "steps")
+        steps = whole_steps(steps)
         question = partial(_passage, self._target(target), steps, self._start_shares(start))
         table, notes = self._answer(at, advance, question)
         index = pd.RangeIndex(1, steps + 1, name="step")
@@ -119,7 +118,7 @@ class OverTime(Asking[ModelT]):
         if_reached : bool
             Average over only those who arrive within the horizon.
         """
-        steps = whole_number(steps, "steps")
+        steps = whole_steps(steps)
         opening = self._start_shares(start)
         question = partial(_mean_times, [self._target(target)], steps, opening, _is_mid(timing), if_reached)
         table, notes = self._answer(at, advance, question)
@@ -136,7 +135,7 @@ class OverTime(Asking[ModelT]):
         """
         targets = [self._ending_in([code]) for code in range(len(self.model.panel.states))]
         if steps is not None:
-            steps = whole_number(steps, "steps")
+            steps = whole_steps(steps)
             table, notes = self._answer(at, advance, partial(_mean_times, targets, steps, None, False, False))
             return noted(self._by_origin(table), [f"Whoever has not arrived in {steps} steps counts {steps}.", *notes])
         names = self.population(at, advance).drifting()

@@ -8,6 +8,9 @@ from memarkov.data.audit import censored_note
 from memarkov.data.follow_up import ExactEntry
 from memarkov.report.text import count, listing
 
+# How a reading says that the likelihood is a density.
+DENSITIES = "has densities for the exact times of moves"
+
 
 def describe_reading(model: ModelInterface) -> str:
     """What a likelihood uses beside the states that were seen, as the predicate of a sentence, or "" for nothing."""
@@ -17,6 +20,8 @@ def describe_reading(model: ModelInterface) -> str:
     if model.exact_entry is not None:
         names = listing(np.array(model.structure.names)[model.exact_entry.states])
         parts.append(f"takes entry to {names} as exact until {_end_of_follow_up(model, model.exact_entry)}")
+    if model.has_densities:
+        parts.append(DENSITIES)
     return " and ".join(parts)
 
 
@@ -43,9 +48,12 @@ def _exact_entry_note(model: ModelInterface) -> str:
     if exact is None:
         return ""
     names = listing(np.array(model.structure.names)[exact.states])
+    meaning = "a gap that ends there stayed out until its last step"
+    if model.takes_continuous_time:
+        meaning = "it happened at the time of its row, from any state that leads there"
     note = (
-        f"Entry to {names} is exact: a gap that ends there stayed out until its last step, and a unit with no entry "
-        f"stayed out until {_end_of_follow_up(model, exact)}."
+        f"Entry to {names} is exact: {meaning}, and a unit with no entry stayed out until "
+        f"{_end_of_follow_up(model, exact)}."
     )
     panel = model.panel
     is_seen_later = (panel.reach - 1 > exact.last_steps(panel)) & ~exact.absorbing[panel.sequences.last]
@@ -61,7 +69,7 @@ def _exact_entry_note(model: ModelInterface) -> str:
 def _any_step_note(model: ModelInterface) -> str:
     """The note on the other absorbing states, which are those that nobody was seen to leave."""
     panel = model.panel
-    if not panel.sequences.has_gaps:
+    if not panel.sequences.has_gaps or model.takes_continuous_time:
         return ""
     is_change = ~np.eye(len(panel.states), dtype=bool)
     is_left = (panel.counts.all_moves * is_change).any(axis=1)
