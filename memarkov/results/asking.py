@@ -14,6 +14,7 @@ from memarkov.base.model import AnyModel
 from memarkov.data.frames import product_index
 from memarkov.data.new_data import aligned_with, needs_reading, read_alike
 from memarkov.data.panel import Panel
+from memarkov.likelihood.structure import Structure
 from memarkov.population.base import Population
 from memarkov.population.openings import StartErrors
 from memarkov.population.remarks import Remark
@@ -109,15 +110,28 @@ class Asking(ABC, Generic[ModelT]):
                 raise ValueError(f"at= names {name!r}, but this model {uses}.")
         return dict(at) or None
 
+    @property
+    def _chain(self) -> Structure:
+        """The states that origins, `start` and `target` name. They are the panel's, unless the chain is hidden."""
+        return self.model.structure
+
+    def _chain_index(self, name: str) -> pd.Index:
+        """Those states as an index."""
+        return self.model.panel.state_index(name)
+
+    def _outcome_index(self) -> pd.Index:
+        """The columns of an occupancy or a forecast."""
+        return self.model.panel.state_index("state")
+
     def _origins(self) -> pd.Index:
         panel = self.model.panel
         order = self.model.order
         if order == 1:
-            return panel.state_index("from")
+            return self._chain_index("from")
         return product_index([panel.states] * order, names=[f"t-{back}" for back in range(order, 0, -1)])
 
     def _by_origin(self, table: Array) -> pd.DataFrame:
-        return pd.DataFrame(table, self._origins(), self.model.panel.state_index("to"))
+        return pd.DataFrame(table, self._origins(), self._chain_index("to"))
 
     def _history(self, start: Label) -> int | None:
         """The number of the history that `start=` names."""
@@ -125,19 +139,19 @@ class Asking(ABC, Generic[ModelT]):
             return None
         order = self.model.order
         if order == 1:
-            return self.model.structure.code(start, "start=")
+            return self._chain.code(start, "start=")
         if not isinstance(start, tuple | list) or len(start) != order:
             raise ValueError(f"This model remembers {order} states, so start= takes a tuple of {order}, oldest first.")
-        codes = [self.model.structure.code(state, "start=") for state in start]
-        return int(np.ravel_multi_index(codes, (len(self.model.panel.states),) * order))
+        codes = [self._chain.code(state, "start=") for state in start]
+        return int(np.ravel_multi_index(codes, (len(self._chain.states),) * order))
 
     def _start_shares(self, start: Start) -> Array | None:
         """The distribution (histories,) that `start=` gives."""
-        return shares_of(start, self._history, len(self.model.panel.states) ** self.model.order)
+        return shares_of(start, self._history, len(self._chain.states) ** self.model.order)
 
     def _ending_in(self, codes: list[int]) -> Array:
         """The mask of the histories whose last state is one of these."""
-        n = len(self.model.panel.states)
+        n = len(self._chain.states)
         return np.isin(np.arange(n**self.model.order) % n, codes)
 
     def _new_panel(self, panel: UserData) -> Panel:

@@ -88,7 +88,7 @@ class Forecasts(Asking[ModelT]):
         steps = whole_steps(steps)
         table, notes = self._answer(at, advance, lambda population: population.forecast(book, range(steps, steps + 1)))
         notes += self._follow_up_notes(panel)
-        return noted(pd.DataFrame(table[:, 0], book.units, book.state_index("state")), notes)
+        return noted(pd.DataFrame(table[:, 0], book.units, self._outcome_index()), notes)
 
     def forecast(
         self, data: UserData = None, *, steps: int, at: Scenario = None, advance: Advance = None
@@ -99,7 +99,7 @@ class Forecasts(Asking[ModelT]):
         table, notes = self._answer(at, advance, lambda population: population.forecast(panel, horizons))
         notes += self._follow_up_notes(data)
         index = product_index([panel.units, horizons], [panel.units.name or panel.unit_name, "step"])
-        return noted(pd.DataFrame(table.reshape(len(index), -1), index, panel.state_index("state"), copy=False), notes)
+        return noted(pd.DataFrame(table.reshape(len(index), -1), index, self._outcome_index(), copy=False), notes)
 
     def forecast_totals(
         self,
@@ -128,7 +128,7 @@ class Forecasts(Asking[ModelT]):
         table, notes = self._answer(at, advance, totals or prepare(self._averages_draws))
         notes += self._follow_up_notes(data)
         index = pd.RangeIndex(1, len(horizons) + 1, name="step")
-        return noted(pd.DataFrame(table, index, self.model.panel.state_index("state")), notes)
+        return noted(pd.DataFrame(table, index, self._outcome_index()), notes)
 
     def _totals(
         self, data: UserData, horizons: range, at: Scenario, advance: Advance, weights: UserData, is_repeated: bool

@@ -29,7 +29,7 @@ class LongRun(Asking[ModelT]):
 
         With several closed classes there is no single answer: `by_class=True` gives a row for each.
         """
-        states = self.model.panel.state_index("state")
+        states = self._chain_index("state")
         closed = self._closed_classes(at, advance)
         if by_class:
             firsts = [members[0] for members in closed]

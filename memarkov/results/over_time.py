@@ -47,7 +47,7 @@ class OverTime(Asking[ModelT]):
         steps = whole_steps(steps, 0)
         table, notes = self._answer(at, advance, lambda population: population.occupancy(steps, opening))
         index = pd.RangeIndex(steps + 1, name="step")
-        return noted(pd.DataFrame(table, index, self.model.panel.state_index("state")), notes)
+        return noted(pd.DataFrame(table, index, self._outcome_index()), notes)
 
     def expected_time(
         self, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None, timing: str = "end"
@@ -67,7 +67,7 @@ class OverTime(Asking[ModelT]):
 
     def _target(self, target: Label) -> Array:
         """The mask of the histories that end in one state, or in any of a list."""
-        structure = self.model.structure
+        structure = self._chain
         is_several = isinstance(target, list | set | frozenset | np.ndarray | pd.Index | range)
         if isinstance(target, tuple) and target not in structure.states:
             is_several = True
@@ -133,7 +133,7 @@ class OverTime(Asking[ModelT]):
 
         With `steps`, it is `mean_time_to` for each state. A covariate that moves with time needs such a horizon.
         """
-        targets = [self._ending_in([code]) for code in range(len(self.model.panel.states))]
+        targets = [self._ending_in([code]) for code in range(len(self._chain.states))]
         if steps is not None:
             steps = whole_steps(steps)
             table, notes = self._answer(at, advance, partial(_mean_times, targets, steps, None, False, False))
