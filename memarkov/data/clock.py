@@ -88,14 +88,10 @@ class Clock:
         """Ticks in UTC as ticks in local time."""
         return self.times(ticks).tz_localize(None).asi8
 
-    def midnights(self, ticks: Array) -> Array:
-        """Instants moved back to the start of their local day."""
-        local = self.local_ticks(ticks) if self.utc else ticks
-        return ticks - local % DAY
-
     def are_midnights(self, ticks: Array) -> bool:
-        """Whether some instants are plain dates."""
-        return bool((self.midnights(ticks) == ticks).all())
+        """Whether some instants are plain dates, or some durations whole days."""
+        local = self.local_ticks(ticks) if self.utc else ticks
+        return not (local % DAY).any()
 
     def in_step_with(self, fitted: "Clock") -> "Clock":
         """This clock with the zone and step of a fit. The step must be its own if it shows one."""

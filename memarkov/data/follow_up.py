@@ -1,8 +1,7 @@
 """The options `exact_entry` and `followed_until`: which entries are recorded when they happen, and for how long."""
 
-import re
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,8 @@ from memarkov.data.clock import DATED, Clock
 from memarkov.data.columns import per_unit
 from memarkov.data.frames import describe_columns, plain
 from memarkov.data.panel_data import PanelData
-from memarkov.data.read.times import read_times
+from memarkov.data.read.ends import read_last_ticks
+from memarkov.data.timetable import Timetable
 from memarkov.report.text import listing
 
 LAST_VISIT = "last_visit"
@@ -21,7 +21,6 @@ _ROLE = "followed_until="
 _SLACK = 1e-6
 # In continuous time, times that differ by this share of the largest are one.
 _ROUNDING = 1e-12
-_PERIOD = re.compile(r"\d{4}(Q\d|-\d\d|-\d\d-\d\d)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +81,16 @@ class ExactEntry:
             times = per_unit(panel, given, _ROLE, allows_blanks=True)
         else:
             times = pd.Series([given])
+        clock = panel.clock or Clock()
+        timetable = panel.timetable
+        in_days = timetable is not None and clock.kind == "instant" and clock.are_midnights(timetable.ticks)
         try:
-            ticks, is_blank = _ticks(times.reset_index(drop=True), panel.clock or Clock())
+            ticks, is_blank = read_last_ticks(times.reset_index(drop=True), _ROLE, clock, in_days)
         except (ValueError, TypeError, OverflowError) as error:
             raise self._unreadable(panel, times) from error
         ticks = np.broadcast_to(ticks, n_units)
-        if panel.timetable is not None:
-            ticks = _as_precise_as_visits(ticks, panel)
+        if timetable is not None and clock.kind == "number":
+            ticks = _onto_visits(ticks, timetable)
         return ticks, np.broadcast_to(is_blank, n_units)
 
     def _unreadable(self, panel: PanelData, times: pd.Series) -> ValueError:
@@ -123,72 +125,9 @@ def read_followed_until(panel: PanelData, given: UserValue) -> UserValue:
     return given
 
 
-def _as_precise_as_visits(ticks: Array, panel: PanelData) -> Array:
-    """Ticks (units,) in continuous time, moved onto a visit from which they differ only by rounding or by the hour."""
-    clock = panel.clock
-    timetable = panel.timetable
-    assert clock is not None and timetable is not None
-    if clock.kind == "instant" and clock.are_midnights(timetable.ticks):
-        return clock.midnights(ticks)
-    if clock.kind != "number":
-        return ticks
+def _onto_visits(ticks: Array, timetable: Timetable) -> Array:
+    """Numbers (units,), each moved onto a visit of its unit from which it differs only by rounding."""
     slack = _ROUNDING * np.abs(timetable.ticks).max()
     last_rows = timetable.count_up_to(ticks + slack) - 1
     nearest = timetable.at(np.arange(len(ticks)), last_rows, 0)
     return np.where(np.abs(nearest - ticks) <= slack, nearest, ticks)
-
-
-def _ticks(times: pd.Series, clock: Clock) -> tuple[Array, Array]:
-    """Times, which need not lie on the grid, as the last ticks that are not after them; and which are blank."""
-    if clock.kind == "period":
-        times = _as_periods(times, clock.detail)
-    elif clock.kind in DATED:
-        times = _to_ends(times)
-    has_coarse_ticks = clock.kind == "business" or (clock.kind == "month" and clock.periods is None)
-    # A date between two such ticks must be rounded down, which the reader of observed times does not do.
-    reading_clock = clock
-    if has_coarse_ticks:
-        reading_clock = Clock("instant", zone=clock.zone)
-    ticks, is_blank, _ = read_times(times, _ROLE, reading_clock)
-    if is_blank is None:
-        is_blank = np.zeros(len(ticks), dtype=bool)
-    if not has_coarse_ticks:
-        return ticks, is_blank
-    days = ticks.astype("datetime64[us]").astype("datetime64[D]")
-    if clock.kind == "business":
-        weekdays = pd.Series(np.busday_offset(days, 0, roll="backward"))
-        return read_times(weekdays, _ROLE, replace(clock, zone=None)).ticks, is_blank
-    months = days.astype("datetime64[M]").astype(np.int64)
-    return np.where(clock.times(months) > days, months - 1, months), is_blank
-
-
-def _names_a_period(time: UserValue) -> bool:
-    return isinstance(time, pd.Period) or (isinstance(time, str) and _PERIOD.fullmatch(time) is not None)
-
-
-def _to_ends(times: pd.Series) -> pd.Series:
-    """A period, or text such as "2020-05" or "2020-05-31" that names one, is followed to its last moment."""
-    codes, distinct = pd.factorize(times)
-    if not len(distinct) or not all(map(_names_a_period, distinct)):
-        return times
-    ends = pd.DatetimeIndex([pd.Period(time).end_time.floor("s") for time in distinct])
-    return pd.Series(ends.array.take(codes, allow_fill=True))
-
-
-def _as_periods(times: pd.Series, frequency: str) -> pd.Series:
-    """Dates and text as the periods that hold them."""
-    codes, distinct = pd.factorize(times)
-    periods = pd.PeriodIndex([_as_period(time, frequency) for time in distinct], freq=frequency)
-    return pd.Series(periods.array.take(codes, allow_fill=True))
-
-
-def _as_period(time: UserValue, frequency: str) -> pd.Period:
-    time = plain(time)
-    if isinstance(time, int | float):
-        # Only a year can be written as a number.
-        time = str(time)
-    if isinstance(time, str):
-        time = pd.Period(time)
-    if isinstance(time, pd.Period):
-        return time.asfreq(frequency, how="end")
-    return pd.Period(time, frequency)

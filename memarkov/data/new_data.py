@@ -12,6 +12,8 @@ from memarkov.data.design.lookup import counting_from_start
 from memarkov.data.frames import as_frame
 from memarkov.data.panel import Panel
 from memarkov.data.panel_data import Reading
+from memarkov.data.read.spell_records import AFTER_UNTIL
+from memarkov.data.read.spells import read_spells
 from memarkov.data.read.square import square_as_tidy
 from memarkov.data.read.wave_labels import label_form
 from memarkov.data.weights import with_move_weights
@@ -142,6 +144,8 @@ def read_alike(panel: Panel, data: UserData) -> Panel:
                 censored=censored,
                 continuous=panel.is_continuous,
             )
+        case "spells":
+            return _spells_alike(panel, data, reading)
         case "wide":
             frame = as_frame(data)
             waves = _waves(frame, reading)
@@ -158,6 +162,17 @@ def read_alike(panel: Panel, data: UserData) -> Panel:
                 frame = square_as_tidy(frame, states)
             return Panel.from_counts(frame, origin=origin, destination=destination, count=False, states=states)
     return Panel.from_sequences(data, states=states, censored=censored)
+
+
+def _spells_alike(fitted: Panel, data: UserData, reading: Reading) -> Panel:
+    meanings = reading.get("censored", {})
+    panel = read_spells(data, fitted.state_name, reading, fitted.clock, fitted.states, meanings, fitted.is_continuous)
+    if AFTER_UNTIL in panel.left_out and AFTER_UNTIL not in fitted.left_out:
+        warn(
+            f"The table is read with the fit's until={reading['until']!r}, so {panel.left_out[AFTER_UNTIL]:,} later "
+            "record(s) are left out. To use them, read it with Panel.from_spells and pass that."
+        )
+    return Panel.of(panel)
 
 
 def _waves(frame: pd.DataFrame, reading: Reading) -> list[Hashable]:

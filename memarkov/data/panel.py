@@ -13,12 +13,13 @@ from memarkov.data.audit import audit
 from memarkov.data.censoring import Meanings, read_meanings
 from memarkov.data.covariates import Covariates
 from memarkov.data.frames import EmptyDataError
-from memarkov.data.long_form import long_frame
-from memarkov.data.panel_data import PanelData
+from memarkov.data.long_form import long_frame, spell_frame
+from memarkov.data.panel_data import PanelData, Reading
 from memarkov.data.read.counts import read_counts
 from memarkov.data.read.lists import read_lists
 from memarkov.data.read.long import read_long
 from memarkov.data.read.partitions import Source, is_partitioned, read_partitioned
+from memarkov.data.read.spells import read_spells
 from memarkov.data.read.wide import read_wide
 from memarkov.data.sequences import Sequences
 from memarkov.data.truncation import cut_at_first_gap
@@ -38,8 +39,8 @@ class CountedMoves(Protocol):
 class Panel(PanelData):
     """Many short sequences of states.
 
-    Build one with `from_long`, `from_wide`, `from_sequences` or `from_counts`. A sequence runs from its
-    first observed state to its last, and the unobserved steps between are gaps.
+    Build one with `from_long`, `from_wide`, `from_spells`, `from_sequences` or `from_counts`. A sequence runs from
+    its first observed state to its last, and the unobserved steps between are gaps.
 
     Attributes
     ----------
@@ -113,9 +114,9 @@ class Panel(PanelData):
                 if is_given:
                     raise ValueError(f"{option}= needs a table in memory. Call the Dask frame's compute() first.")
             merged, source = read_partitioned(data, state, unit, time, step, states, freq_weights, weights)
-            panel = replace(cls._of(merged), source=source.edited(cls._of))
+            panel = replace(cls.of(merged), source=source.edited(cls.of))
         else:
-            panel = cls._of(read_long(data, state, unit, time, step, states, meanings, continuous))
+            panel = cls.of(read_long(data, state, unit, time, step, states, meanings, continuous))
             panel = with_move_weights(panel.with_weights(freq_weights, weights), move_weights)
         return _checked(panel, states, meanings)
 
@@ -150,8 +151,53 @@ class Panel(PanelData):
         """
         weight_columns = [given for given in (freq_weights, weights) if isinstance(given, str | int)]
         meanings = read_meanings(censored)
-        panel = cls._of(read_wide(data, columns, times, step, unit, states, weight_columns, meanings))
+        panel = cls.of(read_wide(data, columns, times, step, unit, states, weight_columns, meanings))
         return _checked(panel.with_weights(freq_weights, weights), states, meanings)
+
+    @classmethod
+    def from_spells(
+        cls,
+        data: UserData,
+        state: Hashable,
+        *,
+        unit: Hashable | list[Hashable],
+        start: Hashable,
+        end: Hashable = None,
+        until: UserValue = None,
+        step: UserValue = None,
+        states: Sequence[Label] | None = None,
+        freq_weights: UserValue = None,
+        weights: UserValue = None,
+        censored: Mapping[Label, Sequence[Label]] | None = None,
+        move_weights: Hashable = None,
+        continuous: bool = False,
+    ) -> "Panel":
+        """A panel from a table with one row per spell, or per dated change of state.
+
+        Overlapping spells are refused, and a hole between two is a gap. Of two records with one start, the later row
+        wins.
+
+        Parameters
+        ----------
+        start : str
+            The column of the times from which the states hold.
+        end : str, optional
+            The column of the times through which they hold. If the next spell starts at that same time, it wins.
+            Without an end, a state holds until the unit's next record.
+        until : time or str, optional
+            The end of follow-up, or a column with each unit's own. A last record without an end needs it.
+        step : number or str, optional
+            Each step gets the state at its end, and the step that holds `until` is included. By default whole numbers
+            and periods are steps, and dates or fractions are exact times of change, for `ContinuousTimeChain`.
+        continuous : bool
+            Take whole numbers as exact times too.
+        data, state, unit, states, freq_weights, weights, censored, move_weights
+            As in `from_long`.
+        """
+        meanings = read_meanings(censored)
+        reading = Reading(layout="spells", unit=unit, start=start, end=end, until=until)
+        panel = cls.of(read_spells(data, state, reading, step, states, meanings, continuous))
+        return _checked(with_move_weights(panel.with_weights(freq_weights, weights), move_weights), states, meanings)
 
     @classmethod
     def from_sequences(
@@ -178,7 +224,7 @@ class Panel(PanelData):
                 sequences, states=states, freq_weights=freq_weights, weights=weights, censored=censored
             )
         meanings = read_meanings(censored)
-        panel = cls._of(read_lists(sequences, states, meanings))
+        panel = cls.of(read_lists(sequences, states, meanings))
         return _checked(panel.with_weights(freq_weights, weights), states, meanings)
 
     @classmethod
@@ -204,7 +250,7 @@ class Panel(PanelData):
         states : list, optional
             As in `from_long`. It also names the rows and columns of an array.
         """
-        panel = cls._of(read_counts(data, origin, destination, count, states))
+        panel = cls.of(read_counts(data, origin, destination, count, states))
         # A table declares its states, even those whose counts are all zero.
         return _checked(panel, declared=panel.states, meanings={})
 
@@ -216,7 +262,8 @@ class Panel(PanelData):
         return cls(sequences, states, pd.RangeIndex(n_units), entry, Covariates.none(n_units))
 
     @classmethod
-    def _of(cls, data: PanelData) -> "Panel":
+    def of(cls, data: PanelData) -> "Panel":
+        """The panel of what a reader returned."""
         return cls(**{field.name: getattr(data, field.name) for field in fields(data)})
 
     def with_weights(self, freq_weights: UserValue, weights: UserValue) -> "Panel":
@@ -242,6 +289,15 @@ class Panel(PanelData):
         """
         self.require_units("to_long")
         return long_frame(self)
+
+    def spells(self, by: Hashable | list[Hashable] = None) -> pd.DataFrame:
+        """A frame with a row for each unbroken stay in a state: unit, `start`, `end` and state, as `from_spells` takes.
+
+        On a grid, `end` is the time of the last step. The weights follow as in `to_long`, and so does each other column
+        that changes within no spell. With `by`, a spell also ends where any of those columns changes.
+        """
+        self.require_units("spells")
+        return spell_frame(self, by)
 
     @property
     def representatives(self) -> "Panel":

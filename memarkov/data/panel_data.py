@@ -11,7 +11,7 @@ from typing import ClassVar, Literal, Required, Self, TypedDict
 import numpy as np
 import pandas as pd
 
-from memarkov.aliases import Array, Label
+from memarkov.aliases import Array, Label, UserValue
 from memarkov.data.censoring import Censored, Meanings
 from memarkov.data.clock import Clock
 from memarkov.data.covariates import Covariates
@@ -29,11 +29,11 @@ from memarkov.report.text import listing
 class Reading(TypedDict, total=False):
     """How a table was read, so that `new_data.read_alike` can read others in the same way."""
 
-    layout: Required[Literal["long", "wide", "sequences", "counts"]]
+    layout: Required[Literal["long", "wide", "spells", "sequences", "counts"]]
     # The user's `censored=`, if it was given.
     censored: Meanings
-    # Long and wide tables: the columns that identify a unit.
-    unit: list[Hashable] | None
+    # Long and wide tables, and spells: the columns that identify a unit.
+    unit: UserValue
     # Long tables: the column of times.
     time: Hashable
     # Wide tables: `times=`, and the labels of the waves as text, which any file can hold.
@@ -41,6 +41,11 @@ class Reading(TypedDict, total=False):
     columns: list[str]
     # Wide tables whose waves and times were found from the labels: the columns that are no waves.
     all_but: list[str] | None
+    # Spells: the options of those names, and on a grid whether each time stood for a whole step.
+    start: Hashable
+    end: Hashable
+    until: UserValue
+    names_steps: bool
     # Count tables.
     origin: Hashable
     destination: Hashable

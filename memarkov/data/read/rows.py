@@ -288,4 +288,5 @@ def _sorting_order(owner: Array, ticks: Array | None) -> Array | None:
         # Two rows with one unit and time share a slot, and the error about them needs both.
         if len(order) == len(keys):
             return order
-    return np.argsort(keys)
+    # Of two spells with one start, the later row wins.
+    return np.argsort(keys, kind="stable")

@@ -95,10 +95,10 @@ class TimetableRecord(TypedDict):
 class ReadingRecord(TypedDict, total=False):
     """How the table was read, so that new data are read alike. Only the keys of its layout are present."""
 
-    layout: Required[Literal["long", "wide", "sequences", "counts"]]
+    layout: Required[Literal["long", "wide", "spells", "sequences", "counts"]]
     # Present if `censored=` was given.
     censored: list[MeaningRecord]
-    # Long and wide tables.
+    # Long and wide tables, and spells.
     unit: list[Label] | None
     # Long tables.
     time: Label
@@ -106,6 +106,11 @@ class ReadingRecord(TypedDict, total=False):
     times: pd.Series | None
     columns: list[str]
     all_but: list[str] | None
+    # Spells.
+    start: Label
+    end: Label
+    until: UserValue
+    names_steps: bool
     # Count tables.
     origin: Label
     destination: Label

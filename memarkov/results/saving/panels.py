@@ -206,6 +206,15 @@ def _layout_record(reading: Reading) -> ReadingRecord:
                 columns=reading["columns"],
                 all_but=reading["all_but"],
             )
+        case "spells":
+            return ReadingRecord(
+                layout="spells",
+                unit=reading["unit"],
+                start=reading["start"],
+                end=reading["end"],
+                until=reading["until"],
+                names_steps=reading["names_steps"],
+            )
         case "counts":
             return ReadingRecord(
                 layout="counts",
@@ -238,6 +247,15 @@ def _layout_from(record: ReadingRecord) -> Reading:
                 times=record["times"],
                 columns=record["columns"],
                 all_but=record["all_but"],
+            )
+        case "spells":
+            return Reading(
+                layout="spells",
+                unit=record["unit"],
+                start=record["start"],
+                end=record["end"],
+                until=record["until"],
+                names_steps=record["names_steps"],
             )
         case "counts":
             return Reading(
