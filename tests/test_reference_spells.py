@@ -1,8 +1,10 @@
 """Real spells, dated changes, visits and a published matrix, each straight from its file."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import linalg
 from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 import memarkov as mm
@@ -42,8 +44,8 @@ def test_rating_events_at_their_exact_times(events):
     kept = events.drop_duplicates(["CustomerId", "Date"], keep="last").sort_values(["CustomerId", "Date"])
     ends = kept.groupby("CustomerId")["Date"].shift(-1).fillna(pd.Timestamp("2005-12-30"))
     spells = panel.spells()
-    found = (spells["end"] - spells["start"]).groupby(spells["Rating"]).sum()
-    assert found.to_dict() == (ends - kept["Date"]).groupby(kept["Rating"]).sum().to_dict()
+    found = (spells["end"] - spells["start"]).dt.days.groupby(spells["Rating"]).sum()
+    assert found.to_dict() == (ends - kept["Date"]).dt.days.groupby(kept["Rating"]).sum().to_dict()
 
 
 @pytest.mark.parametrize("name", ["lives", "ratings"])
@@ -63,3 +65,15 @@ def test_cav_has_the_successive_states_of_the_msm_manual(read_reference):
         [46, 134, 54, 48],
         [4, 13, 107, 55],
     ]
+
+
+def test_ratings_matrix(read_reference):
+    chain = mm.MarkovChain.from_matrix(read_reference("ratings_matrix"))
+    matrix = chain.transition_matrix().to_numpy()
+    rates = chain.generator().to_numpy()
+    assert np.count_nonzero(rates < 0) == 7 and not rates[-1].any()
+    # That is the distance that zeroing the logarithm's negative rates gives.
+    assert np.abs(linalg.expm(rates) - matrix).sum() < 0.002736
+    month = chain.transition_matrix(steps=1 / 12).to_numpy()
+    assert month.min() == 0
+    assert np.abs(np.linalg.matrix_power(month, 12) - matrix).sum() < 0.002736

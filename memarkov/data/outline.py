@@ -57,6 +57,27 @@ class Heading:
     entry: float | None
 
     @classmethod
+    def of_states(cls, states: list[Label], first_shares: Array) -> "Heading":
+        """The heading for a model that was given, and never had a table."""
+        return cls(
+            states=states,
+            ordered_states=True,
+            state_name="state",
+            unit_name="unit",
+            time_name="time",
+            clock=None,
+            reading=None,
+            is_count_table=False,
+            per_unit=True,
+            columns={},
+            weighting=Weighting(None, None, None),
+            nobs=0,
+            checksum=0,
+            first_shares=first_shares,
+            entry=0,
+        )
+
+    @classmethod
     def of(cls, panel: Panel, names: list[Hashable]) -> "Heading":
         """The heading of a panel for a model that reads these variables."""
         kinds = column_names(panel)
@@ -152,7 +173,12 @@ class Outline(Panel):
             left_out={},
         )
 
+    def _refuse_if_given(self, purpose: str, remedy: str) -> None:
+        if not self.nobs:
+            raise ValueError(f"{purpose} needs units, and results from a given matrix have none. {remedy}")
+
     def _refuse(self) -> NoReturn:
+        self._refuse_if_given("This", "To judge the matrix by data, use backtest or matrix_test.")
         raise DataRemovedError(
             "this needs the fitted units. What remains is the model: its quantities at the covariates in at=, and "
             "predict(), forecast() and logpmf() for a table that you pass. To fit again, use model.clone(panel)."
@@ -190,7 +216,12 @@ class Outline(Panel):
     def nobs(self) -> int:
         return self.heading.nobs
 
+    def require_data(self, purpose: str, remedy: str) -> None:
+        self._refuse_if_given(purpose[0].upper() + purpose[1:], remedy)
+        super().require_data(purpose, remedy)
+
     def require_units(self, purpose: str) -> NoReturn:
+        self._refuse_if_given(purpose, "Pass a Panel.")
         raise DataRemovedError(f"no unit is left. {purpose} needs a table or a panel of units, so pass one.")
 
     @property
@@ -217,7 +248,8 @@ class Outline(Panel):
         )
 
     def __repr__(self) -> str:
-        return f"<Panel: its data were removed, {len(self.states)} states ({listing(self.states, 6)})>"
+        origin = "its data were removed" if self.nobs else "no data"
+        return f"<Panel: {origin}, {len(self.states)} states ({listing(self.states, 6)})>"
 
 
 def weighting_of(panel: Panel) -> Weighting:

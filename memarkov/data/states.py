@@ -85,7 +85,7 @@ def encode_states(
         order, is_ordered = default_order(seen, declared, _describe(list(columns)))
         _check_spelling([label for label in censored if label not in found], order, censored)
     else:
-        order = _declared_states(states)
+        order = declared_states(states)
         is_ordered = True
     code_of = {label: code for code, label in enumerate(order)}
     code_of |= _codes_of_labels(censored, code_of)
@@ -206,7 +206,8 @@ def _categories(dtype: pd.CategoricalDtype) -> list[Label]:
     return [plain(label) for label in dtype.categories if str(label).strip()]
 
 
-def _declared_states(states: Sequence[Label]) -> list[Label]:
+def declared_states(states: Sequence[Label]) -> list[Label]:
+    """The checked `states=`."""
     if isinstance(states, str | set | frozenset):
         raise ValueError(f"states= takes a list of labels in their order, not {states!r}.")
     order = [plain(label) for label in states]

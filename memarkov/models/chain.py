@@ -2,38 +2,75 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from numbers import Real
+from typing import NoReturn, Self
 
 import numpy as np
 import pandas as pd
 
 from memarkov import limits
-from memarkov.aliases import Array, Label, Scenario, UserValue
+from memarkov.aliases import Advance, Array, Label, Scenario, Start, UserData, UserValue
 from memarkov.arguments import check_size, whole_number
 from memarkov.base.interface import ModelInterface, Nesting
 from memarkov.base.model import PanelModel
+from memarkov.data.design.lessons import Lessons
+from memarkov.data.outline import Heading, Outline
 from memarkov.data.panel import Panel
+from memarkov.data.read.matrix import GivenMatrix, read_matrix
 from memarkov.data.timeline import Timeline
 from memarkov.estimation.counting import best_chain, seen_counts, smoothed_proportions
 from memarkov.estimation.search import Effort
 from memarkov.likelihood.chain import Chain, ChainLikelihood, ChainSlots, all_histories, possible_histories
 from memarkov.likelihood.events import ChainEvents
-from memarkov.likelihood.layout import LayoutBuilder, read
+from memarkov.likelihood.layout import LayoutBuilder, read, write
 from memarkov.likelihood.rows import floored
 from memarkov.numerics.arrays import Matrix
 from memarkov.numerics.newton import Optimum
 from memarkov.numerics.robust import Evidence
 from memarkov.population.chains import ChainPopulation
 from memarkov.population.outlook import Outlook
+from memarkov.report.summary import Summary, Table
+from memarkov.results.findings import Details, Facts, Fingerprint, Recipe
+from memarkov.results.fractions import over_fraction, rates_of
 from memarkov.results.likelihood import STATES_IN_SUMMARY, PanelResults
 from memarkov.variance.chains import chain_evidence
 from memarkov.variance.draws import Draws
 from memarkov.variance.evidence import counts_by_draw, tally_cells, tally_terms
 
 _HISTORIES_IN_SUMMARY = 100
+_NO_START = "A given matrix does not say where units start."
 
 
 class ChainResults(PanelResults["MarkovChain"], kind="chain"):
     """The results of a `MarkovChain`."""
+
+    def transition_matrix(self, at: Scenario = None, *, steps: float = 1, advance: Advance = None) -> pd.DataFrame:
+        """The probabilities of each state `steps` on, origins by destinations.
+
+        At a higher order the rows are histories. A row that the data cannot inform is NaN.
+
+        At the first order, `steps` may be any positive number, such as 1 / 12 or 2.5. If no exact root of the matrix is
+        valid, the result comes from the nearest that is. A note and `attrs["distance"]` say how far off that is.
+        """
+        if isinstance(steps, bool) or not isinstance(steps, Real) or not 0 < float(steps) < np.inf:
+            raise ValueError(f"steps must be a positive number, not {steps!r}.")
+        if float(steps).is_integer():
+            return super().transition_matrix(at, steps=int(steps), advance=advance)
+        one_step = self._first_order_matrix("A part of a step", at, advance)
+        return over_fraction(one_step, float(steps), self.model.structure.allowed)
+
+    def generator(self) -> pd.DataFrame:
+        """The rates Q, per step, of the chain in continuous time whose one-step matrix exp(Q) is nearest to this one.
+
+        No rate off the diagonal is negative, and each row sums to 0. If no such Q is exact, a note and
+        `attrs["distance"]` say how far off it is. To estimate rates from the data, fit `ContinuousTimeChain`.
+        """
+        return rates_of(self._first_order_matrix("generator()"), self.model.structure.allowed)
+
+    def _first_order_matrix(self, purpose: str, at: Scenario = None, advance: Advance = None) -> pd.DataFrame:
+        if self.model.order > 1:
+            raise ValueError(f"{purpose} has no meaning at order {self.model.order}, which counts whole steps back.")
+        return super().transition_matrix(at, advance=advance)
 
     def _flat_directions(self) -> Matrix | None:
         # Without unseen states, the estimates are observed proportions.
@@ -58,6 +95,47 @@ class ChainResults(PanelResults["MarkovChain"], kind="chain"):
         if self.model.order == 1 or not n_unknown:
             return []
         return [f"Nobody was at risk of leaving {n_unknown:,} of the histories, whose rows are not estimated."]
+
+
+class MatrixResults(ChainResults, kind="matrix"):
+    """The results of `MarkovChain.from_matrix`. With no data, `nobs` is 0, and `llf`, errors and criteria are NaN."""
+
+    def as_given(self, notes: list[str]) -> Self:
+        """These results, with what others find from their data filled in. `notes` say how the matrix was read."""
+        model = self.model
+        self._recipe = Recipe(model.panel, model.options)
+        self.llf = np.nan
+        self.facts = Facts("MarkovChain", "state", 0, "sequences", np.nan, df_model=0, conditional=True, weighted=False)
+        self.fingerprint = Fingerprint(np.nan, {})
+        self.uncertainty.design_effect = 1.0
+        tables = []
+        if len(model.panel.states) <= STATES_IN_SUMMARY:
+            matrix = self.transition_matrix()
+            cells = matrix.apply(lambda column: column.map("{:.4f}".format)).mask(matrix.isna(), "")
+            tables = [("Transition matrix, origins by destinations", cells)]
+        self._details = Details([("States", str(len(model.panel.states)))], tables, notes)
+        return self
+
+    def summary(
+        self, yname: Label = None, xname: Sequence[str] | None = None, title: str | None = None, alpha: float = 0.05
+    ) -> Summary:
+        """The matrix, and how it was read. The arguments other than `title` have nothing to act on."""
+        details = self._details
+        tables = [Table.from_frame(frame, caption) for caption, frame in details.tables]
+        notes = ["The matrix was given, so it has no likelihood and no standard errors.", *details.notes]
+        return Summary(title or "MarkovChain from a given matrix", details.facts, tables, notes)
+
+    def occupancy(
+        self, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None
+    ) -> pd.DataFrame:
+        """The share in each state from step 0 to `steps` later. It needs `start`: a state, or a distribution."""
+        if start is None:
+            raise ValueError(f"{_NO_START} Give start=, a state or a distribution.")
+        return super().occupancy(steps, start=start, at=at, advance=advance)
+
+    def distribution(self, length: int | None = None, *, at: Scenario = None) -> NoReturn:
+        """Not offered: the law of whole sequences needs that of the first state."""
+        raise ValueError(f"{_NO_START} For the probabilities of sequences given their first states, use logpmf().")
 
 
 class MarkovChain(PanelModel[ChainResults]):
@@ -129,6 +207,56 @@ class MarkovChain(PanelModel[ChainResults]):
         self.set_layout(builder.build())
         if panel.has_data:
             self.likelihood = ChainLikelihood(self._events, self.chain.table)
+
+    @classmethod
+    def from_matrix(
+        cls,
+        matrix: UserData,
+        *,
+        states: Sequence[Label] | None = None,
+        absorbing: Sequence[Label] | None = None,
+        forbidden: Sequence[tuple[Label, Label]] | None = None,
+    ) -> MatrixResults:
+        """Results for a given transition matrix, such as a published one. They have no standard errors.
+
+        Parameters
+        ----------
+        matrix : DataFrame, array or dict of dicts
+            Origins by destinations, matched by their labels. The origins may be in a first column. Rows may be off 1 or
+            100 by rounding. A state without a row is absorbing, and a blank row is unknown.
+        states : list, optional
+            The order of the states. It also names the rows and columns of an array.
+        absorbing : list of states, optional
+            States that nobody leaves, though their rows are blank or zero.
+        forbidden : list of (origin, destination), optional
+            Zeros that also hold within a step, and so in `generator()`.
+
+        Examples
+        --------
+        >>> import memarkov as mm
+        >>> chain = mm.MarkovChain.from_matrix([[81, 19], [0, 100]], states=["open", "closed"])
+        >>> chain.transition_matrix(steps=0.5)
+        to      open  closed
+        from
+        open     0.9     0.1
+        closed   0.0     1.0
+        """
+        absorbing = [] if absorbing is None else pd.Series(absorbing, dtype=object).tolist()
+        given = read_matrix(matrix, states, absorbing)
+        probabilities = given.probabilities
+        stays = (np.count_nonzero(probabilities, axis=1) == 1) & (probabilities.diagonal() == 1)
+        absorbing += [given.states[code] for code in np.flatnonzero(stays)]
+        options = {"conditional": True, "absorbing": list(dict.fromkeys(absorbing)), "forbidden": forbidden}
+        model = cls.built_again(_outline_of(given, stays), options)
+        broken = np.argwhere((probabilities > 0) & ~model.structure.allowed)
+        if len(broken):
+            origin, destination = (given.states[code] for code in broken[0])
+            raise ValueError(
+                f"The matrix moves {origin!r} to {destination!r}, which absorbing= or forbidden= rules out."
+            )
+        point = np.zeros(len(model.layout))
+        write(point, model.chain.matrix, probabilities)
+        return MatrixResults(model, point).as_given(given.notes)
 
     def _check_order(self) -> None:
         order = self.order
@@ -221,6 +349,17 @@ class MarkovChain(PanelModel[ChainResults]):
         else:
             by_event = tally_terms(events.terms, events.size, draws)
         return chain_evidence(x, self.layout.group, by_event.mapped(self.likelihood.uses_by_event(x)), root, draws)
+
+
+def _outline_of(given: GivenMatrix, is_absorbing: Array) -> Outline:
+    """What stands for the panel of a chain whose matrix was given."""
+    known = np.asarray(~np.isnan(given.probabilities).any(axis=1))
+    # Only a simulation without start= uses the first shares.
+    may_start = known & ~is_absorbing
+    if not may_start.any():
+        may_start = known
+    lessons = Lessons({"known": known, "histories": known, "occurs": np.ones(len(known), dtype=bool)})
+    return Outline(Heading.of_states(given.states, may_start / may_start.sum()), lessons)
 
 
 class OneChain(ChainPopulation):

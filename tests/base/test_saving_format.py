@@ -36,7 +36,7 @@ def test_a_committed_file_gives_its_numbers(name):
     expected = VALUES[name]
     fit = mm.load(FOLDER / f"{name}.npz")
     assert fit.params.to_dict() == expected["params"]
-    assert fit.llf == expected["llf"]
+    np.testing.assert_equal(fit.llf, expected["llf"])
     assert_allclose(fit.bse, expected["bse"], rtol=1e-10)
     if "matrix" in expected:
         assert_allclose(fit.transition_matrix(SCENARIOS.get(name)), expected["matrix"], atol=1e-9)

@@ -11,7 +11,7 @@ from memarkov.data.frames import describe_columns, plain
 
 def square_as_tidy(frame: pd.DataFrame, states: Sequence[Label] | None) -> pd.DataFrame:
     """A table of origins by destinations, as the columns "from", "to" and "count". `states` may name its axes."""
-    table = _labelled(_without_blanks(frame))
+    table = labelled(_without_blanks(frame))
     if table is None:
         table = _labelled_by_columns(frame, states)
     elif table.index.to_flat_index().hasnans or table.columns.hasnans:
@@ -57,17 +57,17 @@ def _read_cells(table: pd.DataFrame) -> Array:
 def _without_blanks(frame: pd.DataFrame) -> pd.DataFrame:
     """The table without the empty rows and columns that spreadsheets leave."""
     kept = frame.dropna(how="all").dropna(how="all", axis=1)
-    if _has_row_labels(frame):
+    if has_row_labels(frame):
         return kept
     return kept.reset_index(drop=True)
 
 
-def _labelled(frame: pd.DataFrame) -> pd.DataFrame | None:
+def labelled(frame: pd.DataFrame) -> pd.DataFrame | None:
     """The table with its states on both axes, or None unless its rows and columns name mostly the same ones.
 
     The origins are the index, or else a first column as in a CSV file.
     """
-    if not _has_row_labels(frame):
+    if not has_row_labels(frame):
         if frame.shape[1] < 3 or not isinstance(frame.columns[0], str) or frame.columns[0].isdigit():
             return None
         frame = frame.iloc[:, 1:].set_axis(pd.Index(frame.iloc[:, 0]))
@@ -93,7 +93,7 @@ def _labelled(frame: pd.DataFrame) -> pd.DataFrame | None:
 
 def _labelled_by_columns(frame: pd.DataFrame, states: Sequence[Label] | None) -> pd.DataFrame | None:
     """A square table of numbers whose rows have no labels, with those of its columns. None for any other table."""
-    if _has_row_labels(frame) or not _is_square(frame) or not _is_numeric(frame):
+    if has_row_labels(frame) or not _is_square(frame) or not _is_numeric(frame):
         return None
     if states is None and _could_be_tidy(frame):
         raise ValueError(
@@ -117,7 +117,8 @@ def _could_be_tidy(frame: pd.DataFrame) -> bool:
     return len(pd.unique(values)) <= len(frame)
 
 
-def _has_row_labels(frame: pd.DataFrame) -> bool:
+def has_row_labels(frame: pd.DataFrame) -> bool:
+    """Whether the index is more than the row numbers."""
     return frame.index.name is not None or not frame.index.equals(pd.RangeIndex(len(frame)))
 
 
@@ -131,7 +132,7 @@ def _is_numeric(table: pd.DataFrame) -> bool:
 
 def is_transition_table(frame: pd.DataFrame) -> bool:
     """Whether a table holds counts or probabilities by origin and destination, and so no sequences."""
-    table = _labelled(frame)
+    table = labelled(frame)
     is_labelled = table is not None
     if table is None:
         table = frame

@@ -53,6 +53,10 @@ def fits():
     bare = mm.SaturatedME(long_panel(frame)).fit()
     bare.remove_data()
     yield "no_model", bare
+    changes = dated.drop(columns="w").assign(t=dated["t"].dt.tz_localize(None))
+    spells = mm.Panel.from_spells(changes, "y", unit="id", start="t", until=pd.Timestamp("2021-02-20"), step="W")
+    yield "spells", mm.MarkovChain(spells).fit()
+    yield "matrix", mm.MarkovChain.from_matrix([[90, 10]])
     yield "from_version_1", mm.load(FOLDER.parent / "format_1_formulas" / "operators.npz")
 
 
