@@ -269,6 +269,9 @@ def plot_occupancy(
     scenarios = scenarios or {}
     # Without named scenarios there is one, which adds nothing to `at`.
     changes = list(scenarios.values()) or [None]
+    # Parameters that were fixed, or a matrix that was given, have no sampling error.
+    if isinstance(results, PanelResults) and results.optimum is None:
+        alpha = None
 
     lines = []
     notes = []
