@@ -288,7 +288,7 @@ class Panel(PanelData):
         Weights are in the columns `freq_weights` and `weights`, with an underscore added if that name is taken.
         """
         self.require_units("to_long")
-        return long_frame(self)
+        return long_frame(self, self.visits())
 
     def spells(self, by: Hashable | list[Hashable] = None) -> pd.DataFrame:
         """A frame with a row for each unbroken stay in a state: unit, `start`, `end` and state, as `from_spells` takes.
@@ -297,7 +297,9 @@ class Panel(PanelData):
         that changes within no spell. With `by`, a spell also ends where any of those columns changes.
         """
         self.require_units("spells")
-        return spell_frame(self, by)
+        if by is None:
+            return spell_frame(self, [])
+        return spell_frame(self, by if isinstance(by, list) else [by])
 
     @property
     def representatives(self) -> "Panel":

@@ -196,6 +196,7 @@ def test_dates_are_exact_times_and_the_next_day_leaves_no_hole(zone):
         (table((8, "a", 201911, 202003)), {}, "look like dates"),
         (table((8, "a", "2020-01-01", 5)), {}, "one kind"),
         (table((8, "a", 0, 10**12)), {}, "limit.*unit 8"),
+        (table((8, "a", 0)), {"until": 1e19}, "too large"),
         (table((8, "a", 0.2, 0.4)), {"step": 1}, "shorter step="),
         (table((8, "a", 0, 4)), {"step": 1, "continuous": True}, "not both"),
         (table((8, "a", 0, 4)), {"step": "M"}, "does not suit"),

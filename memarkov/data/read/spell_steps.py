@@ -41,7 +41,10 @@ class _Grid:
         step = self.clock.step or 1
         if elapsed.dtype.kind == "i" and isinstance(step, int):
             return elapsed // step
-        return np.floor(elapsed / step + _SLACK).astype(np.int64)
+        steps = np.floor(elapsed / step + _SLACK)
+        if np.abs(steps).max() > 2.0**53:
+            raise ValueError(f"The times are too large to count in steps of {step:g}. Check them, and step=.")
+        return steps.astype(np.int64)
 
     def ticks_of(self, steps: Array) -> Array:
         """The tick that stands for each spell's entry in `steps` (spells,)."""

@@ -163,7 +163,7 @@ def _read_numbers(times: pd.Index, name: Hashable) -> Array:
     numbers = times.to_numpy(dtype=float)
     if not np.isfinite(numbers).all():
         raise ValueError(f"Time column {name!r} has an infinite value. Correct it, or drop its row.")
-    if (numbers % 1 == 0).all():
+    if (numbers % 1 == 0).all() and np.abs(numbers).max() < 2.0**63:
         return times.to_numpy(dtype=np.int64)
     return numbers
 
