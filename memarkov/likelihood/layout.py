@@ -161,13 +161,17 @@ class Layout:
 
 
 class LayoutBuilder:
-    """Hands out coordinates, in the order in which `params` will list them."""
+    """Hands out coordinates, in the order in which `params` will list them, after any of the layout `start`."""
 
-    def __init__(self) -> None:
+    def __init__(self, start: Layout | None = None) -> None:
         self._names: list[str] = []
         self._group: list[int] = []
         self._dependent: list[bool] = []
-        self._n_groups = 0
+        if start is not None:
+            self._names += start.names
+            self._group += start.group.tolist()
+            self._dependent += start.dependent.tolist()
+        self._n_groups = max(self._group, default=-1) + 1
 
     def real(self, names: Sequence[str]) -> Array:
         """Slots for unrestricted coordinates."""

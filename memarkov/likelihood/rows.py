@@ -71,7 +71,9 @@ class Weighted(Generic[C]):
     def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
         """The value, gradient and Hessian."""
         local = self.component.derivatives(floored(x))
-        return self.value(x), local.gradient(self.weights), local.hessian(self.weights)
+        # Some components find their values on the way to the Hessian.
+        gradient = local.gradient(self.weights)
+        return self.value(x), gradient, local.hessian(self.weights)
 
     def uses(self, x: Array) -> Array:
         """How often each probability is expected to have been used, if every path's chance is a product of them."""

@@ -88,9 +88,7 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
             )
         if not errors.corrected:
             self.panel.require_units("A regression with use_correction=False")
-        if any(solver.n_null for solver in self.solvers):
-            check_collinearity(self.panel, self.likelihood, self.design, self.initial_design)
-        self._check_covariates()
+        self.check_design()
         results = super().results_from(optimum, errors)
         if self.panel.source is not None:
             # The errors read the frame again, whose files or cluster may be gone by the time that they are asked for.
@@ -99,6 +97,12 @@ class RegressionTPM(RegressionModel[RegressionResults["RegressionTPM"]]):
         if note:
             warn(note.text, PerfectSeparationWarning)
         return results
+
+    def check_design(self) -> None:
+        """Refuse collinear columns, a wrong `advance=`, and a loss of moves that would bias the fit."""
+        if any(solver.n_null for solver in self.solvers):
+            check_collinearity(self.panel, self.likelihood, self.design, self.initial_design)
+        self._check_covariates()
 
     def check_coverage(self) -> None:
         """Refuse a loss of moves that is selective, whatever `missing=` says."""

@@ -11,6 +11,8 @@ _DEPENDENT = 1e-9
 _WELL_CONDITIONED = 1e-5
 # A smaller entry of a null vector is rounding, and must not implicate its column.
 _INVOLVED = 1e-6
+# Up to this condition number, a design's own columns lose too few digits to be worth a copy in orthogonal ones.
+_HARMLESS_CONDITION = 300
 
 
 def upper_factor(matrix: Array) -> Array:
@@ -65,6 +67,24 @@ def whiten(upper: Array) -> tuple[Array, Array]:
     whitener = (vectors[:rank] * scale).T / singular_values[:rank]
     null = np.where(np.abs(vectors[rank:]) > _INVOLVED, vectors[rank:], 0)
     return whitener, (null * scale).T
+
+
+def orthogonalised(upper: Array) -> tuple[Array, Array] | None:
+    """Orthogonal columns to stand for nearly dependent ones, or None if these will do. `upper` is their triangle.
+
+    Returns
+    -------
+    basis : array (columns, new columns)
+        The new design is `basis.T @ design`.
+    to_new_coefficients : array (new columns, columns)
+    """
+    sizes = np.linalg.norm(upper, axis=0)
+    if not sizes.any():
+        return None
+    if sizes.all() and np.linalg.cond(upper / sizes) < _HARMLESS_CONDITION:
+        return None
+    basis, _ = whiten(upper)
+    return basis, (upper @ basis).T @ upper
 
 
 def check_rank(design: Array, names: list[str], role: str) -> None:

@@ -19,7 +19,7 @@ from memarkov.data.design.variables import Columns
 from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import ONE, LayoutBuilder
 from memarkov.models.regression import checks
-from memarkov.models.regression.equations import first_state_block, nominal_blocks, opening_blocks, ordinal_blocks
+from memarkov.models.regression.equations import Block, first_state_block, nominal_blocks, opening_blocks, ordinal_blocks
 from memarkov.models.regression.observations import CovariateRows
 
 
@@ -147,6 +147,11 @@ class RegressionForm(PanelModel[ResultsT]):
             self.blocks += nominal_blocks(builder, structure, self.design, self.link, code)
         self.equations = {equation.origin: (block, equation) for block in self.blocks for equation in block.equations}
         return builder
+
+    @property
+    def moves_block(self) -> Block:
+        """All the equations that follow the formula, as one block."""
+        return Block.joined([block for block in self.blocks if block.moves])
 
     def _first_columns(self, formula: Design) -> Columns:
         return unit_columns(self.panel, formula.variables, "initial=", constant=False)

@@ -19,7 +19,7 @@ from memarkov.models.regression.coupled import plain_chain
 from memarkov.models.regression.equations import Block, Equation
 from memarkov.models.regression.observations import CovariateRows, Observed
 from memarkov.models.regression.unseen import CoupledObjective, Unseen, UnseenObjective
-from memarkov.numerics.arrays import Matrix, blocks, dense, divide, safe_log, sum_by, weighted_sum
+from memarkov.numerics.arrays import Matrix, Sparse, blocks, dense, divide, safe_log, sum_by, weighted_sum
 from memarkov.variance.draws import Draws
 
 # From the coordinates, a block, one of its equations and a design (columns, rows), to an array (predictors, rows).
@@ -116,6 +116,27 @@ class RegressionLikelihood:
         unseen = self.unseen_objective(weights)
         chain = plain_chain(self.counts(self.unseen.block, weights), unseen)
         return self.cases.joined(of_pairs, unseen.under(chain).exposure())
+
+    def exposure_by_unit(self, weights: Array | None) -> Sparse:
+        """`exposure` as a matrix (cases, units)."""
+        pairs = self.transitions
+        of_pairs = self._by_unit(pairs, np.arange(len(pairs.origin)), len(pairs.origin), weights)
+        if self.unseen is None:
+            return of_pairs
+        paths = self.unseen.paths
+        unseen = self.unseen_objective(weights)
+        moves = unseen.under(plain_chain(self.counts(self.unseen.block, weights), unseen)).expected_moves()
+        by_site = sum_by(moves.T, np.arange(moves.shape[1]) // paths.n_states, paths.n_sites + 1, np.ones(moves.shape[1]))
+        assert pairs.gaps is not None
+        of_sites = by_site @ self._by_unit(pairs.gaps, paths.index, len(paths.gaps), weights)
+        order = self.cases.joined(np.arange(len(pairs.origin)), len(pairs.origin) + np.arange(paths.n_sites))
+        return sparse.csr_array(sparse.vstack([of_pairs, of_sites]))[order]
+
+    def _by_unit(self, terms: Transitions | Gaps, rows: Array, n_rows: int, weights: Array | None) -> Sparse:
+        """The weights of some terms, added up in a matrix (rows, units)."""
+        own = terms.weigh_terms(weights)
+        values = np.ones(len(rows)) if own is None else own
+        return sparse.csr_array((values, (rows, terms.units)), shape=(n_rows, len(self.first)))
 
     def closing_rows(self) -> Array:
         """A mask of the `rows` at which some step ends in a state that is seen."""

@@ -20,7 +20,7 @@ from memarkov.models.regression.region import Region
 from memarkov.numerics.constrained import active_set, maximize_constrained, restore
 from memarkov.numerics.covariance import Covariance, significant, under_constraints
 from memarkov.numerics.newton import Optimum, tolerance
-from memarkov.numerics.rank import triangle, whiten
+from memarkov.numerics.rank import orthogonalised, triangle, whiten
 
 # With more rows than this, a few iterations on one row in `_THINNING` save several on all of them.
 _WARM_START_ABOVE = 20_000
@@ -32,8 +32,6 @@ _THINNED_ABOVE = 2_000
 _FAR_OUT = 8
 # Emptied cells may be as many as the rows, so about this many of each equation's stand for all of them.
 _SAMPLED_EMPTY_CELLS = 60
-# Up to this condition number, a design's own columns lose too few digits to be worth a copy in orthogonal ones.
-_HARMLESS_CONDITION = 300
 
 
 def plain_start(equations: list[EquationCounts]) -> Array:
@@ -134,10 +132,10 @@ class BlockSolver:
         return _in_whitened_terms(data, _mean_triangle(data), self.transform)
 
     def to_whitened(self, theta: Array) -> Array:
-        """The whitened point for the block's parameters."""
+        """The whitened point for the block's parameters, or for directions (parameters, directions)."""
         # The rows of the transform are on the scales of the covariates, which may be far apart.
         scale = np.abs(self.transform).max(axis=1)
-        return np.linalg.solve(self.transform / scale[:, None], theta / scale)
+        return np.linalg.solve(self.transform / scale[:, None], (theta.T / scale).T)
 
     def to_theta(self, whitened: Array) -> Array:
         """The block's parameters for a whitened point, or for directions (parameters, directions)."""
@@ -351,13 +349,10 @@ def _in_whitened_terms(data: EquationCounts, upper: Array, transform: Array) -> 
     `upper` is the triangle of the design.
     """
     whitened = replace(data, mapping=data.mapping @ transform)
-    sizes = np.linalg.norm(upper, axis=0)
-    if not sizes.any():
+    new = orthogonalised(upper)
+    if new is None:
         return whitened
-    if sizes.all() and np.linalg.cond(upper / sizes) < _HARMLESS_CONDITION:
-        return whitened
-    basis, _ = whiten(upper)
-    to_new_coefficients = (upper @ basis).T @ upper
+    basis, to_new_coefficients = new
     mapping = to_new_coefficients @ whitened.mapping_by_predictor
     return replace(data, design=basis.T @ data.design, mapping=mapping.reshape(-1, len(transform)))
 

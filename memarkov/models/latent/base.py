@@ -1,0 +1,116 @@
+"""A model that is built on a regression, which reads its data and knows its covariates."""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from memarkov.aliases import Array, UserValue
+from memarkov.base.interface import Coverage, ModelInterface
+from memarkov.data.design.lessons import Lessons
+from memarkov.data.earlier_states import with_earlier_states
+from memarkov.data.panel import Panel
+from memarkov.models.regression.likelihood import RegressionLikelihood
+from memarkov.models.regression_tpm import RegressionTPM
+from memarkov.numerics.arrays import Sparse
+from memarkov.numerics.covariance import Covariance, under_constraints
+
+# A whitened direction with less information has an error of over 30 on the scale of the predictors. That is how an
+# infinite coefficient shows, at the point where the gains from following it have vanished.
+_NO_INFORMATION = 1e-3
+# A whitened direction lies among the flat ones if this share of it does.
+_MOSTLY = 0.01
+
+
+class OnRegression(ModelInterface):
+    """A subclass calls `_build_regression` once it has its options."""
+
+    takes_sets = True
+    works_without_data = True
+
+    regression: RegressionTPM
+
+    def _build_regression(self, panel: Panel, **options: UserValue) -> RegressionTPM:
+        name = type(self).__name__
+        if panel.has_data and panel.source is not None:
+            raise ValueError(f"{name} needs each unit's moves in memory. Call compute() on the Dask frame, or a sample.")
+        shared = ("conditional", "absorbing", "forbidden", "gaps", "exact_entry", "followed_until")
+        regression = RegressionTPM.built_again(panel, {name: self.options[name] for name in shared} | options)
+        if not any(origin >= 0 for origin in regression.equations):
+            raise ValueError(f"No state has a choice of destinations, so {name} has nothing to estimate.")
+        self.regression = regression
+        self.structure = regression.structure
+        self.order = regression.order
+        return regression
+
+    @property
+    def covariate_names(self) -> list[Hashable]:
+        return self.regression.covariate_names
+
+    @property
+    def needs_units(self) -> bool:
+        return True
+
+    def follows_calendar(self) -> bool:
+        return self.regression.follows_calendar()
+
+    def coverage(self) -> Coverage:
+        return self.regression.coverage()
+
+    def check_coverage(self) -> None:
+        self.regression.check_coverage()
+
+    def lessons(self) -> Lessons:
+        lessons = self.regression.lessons()
+        lessons.arrays |= self._learned
+        return lessons
+
+    def moves_of(self, panel: Panel) -> RegressionLikelihood:
+        """A panel's moves, as the regression reads them."""
+        regression = self.regression
+        if panel is self.panel and panel.copies.all():
+            return regression.likelihood
+        self.check_panel(panel)
+        joined = with_earlier_states(self.panel, panel, self.structure.absorbing, self.covariate_names)
+        if joined.n_earlier.any():
+            raise ValueError(
+                f"{panel.name_unit(joined.n_earlier.argmax())} was fitted with earlier rows than it has here, and the "
+                f"formula counts {joined.counted[0]} from its first. Pass its whole history."
+            )
+        joined.warn_if_cut()
+        return regression.likelihood_on(panel)
+
+    @cached_property
+    def exposure_by_unit(self) -> Sparse:
+        """The regression's `exposure` as a matrix (cases, units)."""
+        return self.regression.likelihood.exposure_by_unit(self.panel.weights)
+
+    def entries(self, cases: Array, rows: Array) -> Sparse:
+        """The weighted moves (rows, units) of each unit among some of the `cases`, which are merged into `rows`."""
+        merge = sparse.csr_array((np.ones(len(cases)), (rows, cases)), (rows.max() + 1, self.exposure_by_unit.shape[0]))
+        return merge @ self.exposure_by_unit
+
+
+def whitened_covariance(transform: Array, point: Array, information: Array, normals: Array, ways: Array) -> Covariance:
+    """The covariance at a maximum, in which infinite coefficients and those that nothing informs are flat.
+
+    Parameters
+    ----------
+    transform, information, normals
+        As in `under_constraints`. The variables are whitened.
+    point : array (variables,)
+    ways : array (variables, any)
+        Each raises one predictor. Where that is infinite, the way back becomes an edge.
+    """
+    stiff = normals.T @ normals * (1 + np.abs(information).max(initial=0))
+    values, vectors = np.linalg.eigh(information + stiff)
+    flat = vectors[:, np.abs(values) < _NO_INFORMATION]
+    covariance = under_constraints(transform, information, normals, flat)
+    # A direction that moves no predictor has stayed at zero, and has no way back.
+    ways = flat @ (flat.T @ ways) / np.maximum(np.linalg.norm(ways, axis=0), 1e-300)
+    distance = point @ ways
+    is_infinite = (np.linalg.norm(ways, axis=0) > _MOSTLY) & (np.abs(distance) > _MOSTLY)
+    edges = transform @ (-np.sign(distance) * ways)[:, is_infinite]
+    return replace(covariance, edges=np.hstack([covariance.edges, edges]))

@@ -1,0 +1,168 @@
+"""Where the parameters of the unit effects lie, and which predictors they shift.
+
+A unit has one *effect* for each destination but a base, or under `by_origin` for each move. Its effects are
+
+    terms @ (its first state's columns) + loadings @ (its standard normal factors).
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from memarkov import limits
+from memarkov.aliases import Array
+from memarkov.arguments import whole_number
+from memarkov.likelihood.layout import ZERO, LayoutBuilder, read, selection, write
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.equations import FIRST_STATE, Equation
+from memarkov.numerics.arrays import dense
+
+
+def count_factors(regression: AnyRegression, factors: int | None, n_effects: int) -> int:
+    """The number of factors: the user's, or else as many as let every destination draw units in its own way."""
+    if factors is not None:
+        factors = whole_number(factors, "factors")
+        if factors > min(limits.UNIT_FACTORS, n_effects):
+            raise ValueError(
+                f"factors={factors} is too many. The limit is {limits.UNIT_FACTORS}, and each unit has only "
+                f"{n_effects} effect(s) for the factors to move."
+            )
+        return factors
+    if regression.link == "ordinal":
+        return 1
+    structure = regression.structure
+    is_change = ~np.eye(len(structure.states), dtype=bool)
+    n_entered = int(((structure.moves & is_change).any(axis=0) & structure.occurs).sum())
+    factors = min(max(n_entered - 1, 1), n_effects)
+    if factors > limits.UNIT_FACTORS:
+        raise ValueError(
+            f"{n_entered} states can be entered, so units can differ in {factors} ways, and the limit is "
+            f"{limits.UNIT_FACTORS} factors. Choose factors=, knowing that too few can pass differences between units "
+            "off as state dependence. Or merge states, or use FiniteMarkovMixture(transitions=)."
+        )
+    return factors
+
+
+def effect_shifts(regression: AnyRegression, by_origin: bool) -> tuple[list[str], dict[int, Array]]:
+    """The names of the effects, and for each equation how far each moves its predictors, (predictors, effects)."""
+    names = regression.structure.names
+    n = len(names)
+    equations = {origin: equation for origin, (_, equation) in regression.equations.items()}
+    moves = [equation for origin, equation in equations.items() if origin >= 0]
+    is_ordinal = regression.link == "ordinal"
+    # How much each effect favours each destination from each origin. Under the ordinal link, it favours later ones.
+    favours: dict[str, Array] = {}
+    for origins in ([equation] for equation in moves) if by_origin else [moves]:
+        prefix = f"{names[origins[0].origin]}," if by_origin else ""
+        is_own = np.isin(np.arange(n), [equation.origin for equation in origins])[:, None]
+        if is_ordinal:
+            favours[f"{prefix}later"] = is_own * np.arange(n)
+            continue
+        for destination in _loading_destinations(regression, origins):
+            favours[prefix + names[destination]] = is_own * (np.arange(n) == destination)
+    table = np.stack(list(favours.values()), axis=-1).astype(float)
+
+    shifts = {}
+    for origin, equation in equations.items():
+        # The last digit of an opening origin is its last state.
+        own = table[abs(origin) % n, equation.destinations]
+        if origin == FIRST_STATE:
+            shifts[origin] = np.zeros_like(own[:-1])
+        elif is_ordinal and origin >= 0:
+            shifts[origin] = -np.sign(own[1:] - own[:-1])
+        else:
+            shifts[origin] = own[:-1] - own[-1]
+    return list(favours), shifts
+
+
+def _loading_destinations(regression: AnyRegression, equations: list[Equation]) -> list[int]:
+    """The destinations of some equations, less a base: their reference if they share one, and else the first."""
+    occurs = regression.structure.occurs
+    destinations = sorted({state for equation in equations for state in equation.destinations.tolist() if occurs[state]})
+    references = {int(equation.destinations[-1]) for equation in equations}
+    base = references.pop() if len(references) == 1 else None
+    if base not in destinations:
+        base = next(state for state in [*(equation.origin for equation in equations), *destinations] if occurs[state])
+    return [state for state in destinations if state != base]
+
+
+@dataclass(frozen=True, eq=False)
+class EffectSlots:
+    """The coordinates that follow the regression's.
+
+    Attributes
+    ----------
+    names : list of str
+    shifts : dict
+        As from `effect_shifts`.
+    first_columns : array (columns, states)
+        The columns of a unit that starts in each state.
+    terms : slots (effects, columns)
+    loadings : slots (effects, factors)
+        They are zero above the diagonal, since a rotation of the factors changes nothing.
+    """
+
+    names: list[str]
+    shifts: dict[int, Array]
+    first_columns: Array
+    terms: Array
+    loadings: Array
+
+    @classmethod
+    def lay_out(
+        cls, builder: LayoutBuilder, regression: AnyRegression, factors: int | None, by_origin: bool, first_state: bool
+    ) -> "EffectSlots":
+        """Add the effects' parameters to a builder that has the regression's."""
+        names, shifts = effect_shifts(regression, by_origin)
+        n_factors = count_factors(regression, factors, len(names))
+        structure = regression.structure
+        # Whoever starts in a state without a choice, and stays there, says nothing of its term.
+        shares = regression.panel.first_shares * (structure.moves.sum(axis=1) > structure.moves.diagonal())
+        later = np.flatnonzero(shares)[1:] if first_state else np.zeros(0, dtype=np.int64)
+        is_own = later[:, None] == np.arange(len(shares))
+        # A state in which no fitted unit started gets the mean of the terms.
+        first_columns = np.where(shares > 0, is_own, shares[later, None] / shares.sum())
+
+        terms = np.zeros((len(names), len(later)), dtype=np.int64)
+        for effect, name in enumerate(names):
+            terms[effect] = builder.real([f"first_state[{name},{structure.names[state]}]" for state in later])
+        loadings = np.full((len(names), n_factors), ZERO)
+        for effect, name in enumerate(names):
+            labels = [f"loading[{name},{factor + 1}]" for factor in range(min(effect + 1, n_factors))]
+            loadings[effect, : len(labels)] = builder.real([f"sd[{name}]"] if len(names) == 1 else labels)
+        return cls(names, shifts, first_columns, terms, loadings)
+
+    @property
+    def n_factors(self) -> int:
+        return self.loadings.shape[1]
+
+    def means(self, x: Array) -> Array:
+        """The mean effects (effects, states) of those who start in each state."""
+        return x[self.terms] @ self.first_columns
+
+    def spread(self, x: Array) -> Array:
+        """How far each factor moves the predictors, or the difference of two, at most. It is an array (factors,)."""
+        widest = np.zeros(self.n_factors)
+        for shifts in self.shifts.values():
+            moved = np.vstack([shifts @ read(x, self.loadings), np.zeros(self.n_factors)])
+            widest = np.maximum(widest, np.ptp(moved, axis=0))
+        return widest
+
+    def with_loadings(self, x: Array, loadings: Array) -> Array:
+        """`x` with loadings that give the same law as any (effects, up to so many factors). None is then negative on
+        the diagonal, and the factors that are not needed come last."""
+        lower = np.zeros(self.loadings.shape)
+        if loadings.size:
+            upper = np.linalg.qr(loadings.T, mode="r")
+            lower[:, : len(upper)] = upper.T * np.where(upper.diagonal() < 0, -1, 1)
+        x = x.copy()
+        write(x, self.loadings, lower)
+        return x
+
+    def extended(self, equation: Equation, entries: Array, size: int) -> Equation:
+        """An equation whose block has these `entries`, in all `size` coordinates and with the effects' columns."""
+        of_design = equation.mapping_by_predictor @ dense(selection(entries, size))
+        slots = np.hstack([self.terms, self.loadings])
+        by_effect = dense(selection(slots.ravel(), size)).reshape(*slots.shape, size)
+        of_effects = np.tensordot(self.shifts[equation.origin], by_effect, 1)
+        return replace(equation, mapping=np.concatenate([of_design, of_effects], axis=1).reshape(-1, size))
