@@ -32,6 +32,7 @@ ADDITIVE_TERM_ORDER = 24
 JOINT_POSTERIOR_COEFFICIENTS = 300
 POSTERIOR_GROUPS = 1_000
 GROUP_COEFFICIENTS = 50_000
+HIDDEN_STATES = 30
 
 # Sums over unseen states
 # The (pattern, completion) pairs formed on the way. Binary patterns merge far more often.
@@ -40,6 +41,8 @@ COMPLETIONS = 3_000_000
 COMPLETION_TABLE_ENTRIES = 100_000_000
 # (steps in distinct stretches) x (histories) x (parameters)
 FORWARD_WORK = 500_000_000
+# The same for a hidden chain, whose every step is unseen.
+HIDDEN_WORK = 20_000_000_000
 # The moves along all the paths through a regression's distinct gaps.
 GAP_MOVES = 50_000_000
 

@@ -1,12 +1,7 @@
 """Where a backtest gets its predictions."""
 
 from memarkov.data.timeline import Timeline
-from memarkov.models.beta.population import BetaPopulation
-from memarkov.models.classes.population import ClassPopulation
 from memarkov.models.predictions.chains import ChainPredictive, ClassPredictive
-from memarkov.models.predictions.regression import RegressionPredictive
-from memarkov.models.predictions.urns import UrnPredictive
-from memarkov.models.regression.population import RegressionPopulation
 from memarkov.population.base import Population
 from memarkov.population.chains import ChainPopulation
 from memarkov.population.law import LawPopulation
@@ -18,17 +13,8 @@ def predictive_of(population: Population, timeline: Timeline) -> Predictive:
     if isinstance(population, Predicting):
         return population.predictive(timeline)
     model = population.model
-    if type(population) is RegressionPopulation:
-        return RegressionPredictive(population.rows, timeline)
-    if isinstance(population, BetaPopulation):
-        return UrnPredictive(population, population.model.slots, timeline)
     if isinstance(population, LawPopulation):
         return LikelihoodRatios(population, timeline, timeline.panel.sequences.elapsed() < population.horizon.length)
-    if type(population) is ClassPopulation and len(population.shares) > 1:
-        design = population.model.membership_design(timeline.panel)
-        return ClassPredictive(
-            population, timeline, None if design is None else population.model.slots.prior(design).logs
-        )
     if isinstance(population, ChainPopulation):
         if len(population.shares) == 1:
             return ChainPredictive(population, timeline)

@@ -9,13 +9,16 @@ from memarkov.aliases import Array
 from memarkov.arguments import reproducible
 from memarkov.base.model import Predicts
 from memarkov.data.panel import Panel
+from memarkov.data.timeline import Timeline
 from memarkov.likelihood.layout import read
 from memarkov.models.beta import dirichlet
 from memarkov.models.beta.base import BetaModel
+from memarkov.models.predictions.urns import UrnPredictive
 from memarkov.numerics.arrays import Sparse, blocks, dense, row_sums
 from memarkov.population.base import Population
 from memarkov.population.ensemble import Ensemble, powers
 from memarkov.population.outlook import Outlook
+from memarkov.population.predictive import Predictive
 from memarkov.population.walks import Cast, rows_of, walk
 
 # A forecast sums over up to this many paths, and past that draws this many matrices for each unit.
@@ -31,6 +34,10 @@ class BetaPopulation(Population):
     def __init__(self, model: BetaModel[Predicts], x: Array) -> None:
         super().__init__(model, x)
         self.mean, self.dispersion = model.slots.rows(x)
+
+    def predictive(self, timeline: Timeline) -> Predictive:
+        """The predictions of each step, for a backtest."""
+        return UrnPredictive(self, self.model.slots, timeline)
 
     def initial(self) -> Array:
         """The distribution of the first state."""

@@ -16,11 +16,13 @@ from memarkov.likelihood.layout import read
 from memarkov.likelihood.mixture import Mixture
 from memarkov.likelihood.rows import RowLikelihood
 from memarkov.models.classes.slots import ClassSlots
+from memarkov.models.predictions.chains import ChainPredictive, ClassPredictive
 from memarkov.numerics.arrays import draw_categories, safe_log, softmax
 from memarkov.population.base import Source
 from memarkov.population.chains import ChainPopulation
 from memarkov.population.ensemble import Ensemble
 from memarkov.population.outlook import Outlook
+from memarkov.population.predictive import Predictive
 from memarkov.population.walks import Cast, draw_within, rows_of, walk
 
 
@@ -106,6 +108,13 @@ class ClassPopulation(ChainPopulation):
         units, classes = np.nonzero(shares.T > 0)
         kinds = classes * self.n_states + panel.sequences.last[units]
         return Outlook(self.ahead(horizons), units, kinds, shares[classes, units])
+
+    def predictive(self, timeline: Timeline) -> Predictive:
+        """The predictions of each step, for a backtest."""
+        if len(self.shares) == 1:
+            return ChainPredictive(self, timeline)
+        design = self.model.membership_design(timeline.panel)
+        return ClassPredictive(self, timeline, None if design is None else self.model.slots.prior(design).logs)
 
     def draw(self, cast: Cast, rng: np.random.Generator) -> Array:
         design = self.model.membership_design(cast.units, self.at, cast.first)

@@ -1,6 +1,7 @@
 """Members and their courses under a plan: all that a forecast needs apart from the parameters."""
 
 import copy
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -95,12 +96,11 @@ class Cohort:
         return cls(starters, courses, starters.weights / starters.weights.sum(), layers)
 
 
-def held_cohort(model: AnyRegression, plan: Plan) -> Cohort:
-    """The fitted units for one step, whose matrices the plan must hold for ever."""
-    panel = model.panel
+def held_remarks(plan: Plan, panel: Panel, names: list[Hashable]) -> list[Remark]:
+    """What must be said of holding some covariates for ever. One that moves, and is given no value, is refused."""
     holding = plan.held()
     held = []
-    for name in names_of(model.designs.covariates):
+    for name in names:
         if not holding.rate(panel, name) and plan.motion(panel, name).kind is Moving.CONSTANT:
             continue
         value = plan.at.get(name)
@@ -111,8 +111,13 @@ def held_cohort(model: AnyRegression, plan: Plan) -> Cohort:
                 f"Give at={{{name!r}: ...}}."
             )
         held.append(f"{name} at {value}" if is_given and is_single(value) else f"{name} at each unit's own value")
-    remarks = [Remark(f"One fixed matrix, which holds {' and '.join(held)} for ever.")] if held else []
-    return Cohort.of(model.designs.formula, holding, replace(placed(model), remarks=remarks))
+    return [Remark(f"One fixed matrix, which holds {' and '.join(held)} for ever.")] if held else []
+
+
+def held_cohort(model: AnyRegression, plan: Plan) -> Cohort:
+    """The fitted units for one step, whose matrices the plan must hold for ever."""
+    remarks = held_remarks(plan, model.panel, names_of(model.designs.covariates))
+    return Cohort.of(model.designs.formula, plan.held(), replace(placed(model), remarks=remarks))
 
 
 class Book:

@@ -34,11 +34,15 @@ def sample_of(panel: Panel, cases: Cases) -> Sample:
 
 def add_moves(lessons: Lessons, panel: Panel, design: Design, cases: Cases, motions: Motions) -> None:
     """Keep the formula for the moves, how its covariates move, and how far they reached."""
-    sample = sample_of(panel, cases)
-    lessons.add_formula("formula", design, sample)
+    add_learned(lessons, "formula", panel, design, sample_of(panel, cases), motions)
+
+
+def add_learned(lessons: Lessons, option: str, panel: Panel, design: Design, sample: Sample, motions: Motions) -> None:
+    """The same for the formula in any `option`, from the rows on which it was learned."""
+    lessons.add_formula(option, design, sample)
     for name in table_columns(panel, design.variables):
         lessons.motions[name] = _where_shared(motions[name], panel, name)
-    for variable, column in cases.columns.items():
+    for variable, column in sample.columns.items():
         if variable.name == panel.state_name:
             states = panel.state_index()
             lessons.extents[variable] = pd.Series(states[states.isin(list(column.unique()))])

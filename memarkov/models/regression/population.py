@@ -8,6 +8,8 @@ import numpy as np
 
 from memarkov.aliases import Array, Scenario
 from memarkov.data.panel import Panel
+from memarkov.data.timeline import Timeline
+from memarkov.models.predictions.regression import RegressionPredictive
 from memarkov.models.regression import simulation
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
@@ -22,6 +24,7 @@ from memarkov.population.base import Population
 from memarkov.population.ensemble import Ensemble
 from memarkov.population.forward import follow
 from memarkov.population.outlook import Outlook
+from memarkov.population.predictive import Predictive
 from memarkov.population.remarks import Remark
 from memarkov.population.walks import Cast
 
@@ -113,6 +116,10 @@ class RegressionPopulation(PlannedPopulation):
         book = self._book(panel, horizons[-1])
         self.remarks += book.remarks
         return outlooks(self.rows, book, horizons)
+
+    def predictive(self, timeline: Timeline) -> Predictive:
+        """The predictions of each step, for a backtest."""
+        return RegressionPredictive(self.rows, timeline)
 
     def totals_around(self, panel: Panel, horizons: range, weights: Array) -> Callable[[Population], Array]:
         book = self._book(panel, horizons[-1])
