@@ -35,7 +35,9 @@ class OnRegression(ModelInterface):
     def _build_regression(self, panel: Panel, **options: UserValue) -> RegressionTPM:
         name = type(self).__name__
         if panel.has_data and panel.source is not None:
-            raise ValueError(f"{name} needs each unit's moves in memory. Call compute() on the Dask frame, or a sample.")
+            raise ValueError(
+                f"{name} needs each unit's moves in memory. Call compute() on the Dask frame, or a sample."
+            )
         shared = ("conditional", "absorbing", "forbidden", "gaps", "exact_entry", "followed_until")
         regression = RegressionTPM.built_again(panel, {name: self.options[name] for name in shared} | options)
         if not any(origin >= 0 for origin in regression.equations):

@@ -78,7 +78,9 @@ def effect_shifts(regression: AnyRegression, by_origin: bool) -> tuple[list[str]
 def _loading_destinations(regression: AnyRegression, equations: list[Equation]) -> list[int]:
     """The destinations of some equations, less a base: their reference if they share one, and else the first."""
     occurs = regression.structure.occurs
-    destinations = sorted({state for equation in equations for state in equation.destinations.tolist() if occurs[state]})
+    destinations = sorted(
+        {state for equation in equations for state in equation.destinations.tolist() if occurs[state]}
+    )
     references = {int(equation.destinations[-1]) for equation in equations}
     base = references.pop() if len(references) == 1 else None
     if base not in destinations:

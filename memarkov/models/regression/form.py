@@ -19,7 +19,13 @@ from memarkov.data.design.variables import Columns
 from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import ONE, LayoutBuilder
 from memarkov.models.regression import checks
-from memarkov.models.regression.equations import Block, first_state_block, nominal_blocks, opening_blocks, ordinal_blocks
+from memarkov.models.regression.equations import (
+    Block,
+    first_state_block,
+    nominal_blocks,
+    opening_blocks,
+    ordinal_blocks,
+)
 from memarkov.models.regression.observations import CovariateRows
 
 

@@ -126,7 +126,9 @@ class RegressionLikelihood:
         paths = self.unseen.paths
         unseen = self.unseen_objective(weights)
         moves = unseen.under(plain_chain(self.counts(self.unseen.block, weights), unseen)).expected_moves()
-        by_site = sum_by(moves.T, np.arange(moves.shape[1]) // paths.n_states, paths.n_sites + 1, np.ones(moves.shape[1]))
+        by_site = sum_by(
+            moves.T, np.arange(moves.shape[1]) // paths.n_states, paths.n_sites + 1, np.ones(moves.shape[1])
+        )
         assert pairs.gaps is not None
         of_sites = by_site @ self._by_unit(pairs.gaps, paths.index, len(paths.gaps), weights)
         order = self.cases.joined(np.arange(len(pairs.origin)), len(pairs.origin) + np.arange(paths.n_sites))
