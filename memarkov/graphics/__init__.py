@@ -3,6 +3,7 @@
 from memarkov.graphics.backtests import plot_backtest
 from memarkov.graphics.diagnostics import plot_cells, plot_comparison, plot_extendibility
 from memarkov.graphics.effects import plot_effect
+from memarkov.graphics.hidden import plot_hidden_path, plot_hidden_states
 from memarkov.graphics.matrices import plot_transition_diagram, plot_transition_matrix
 from memarkov.graphics.mixtures import plot_class_profiles, plot_mixing_distribution
 from memarkov.graphics.sequences import plot_occupancy, plot_sequences, plot_state_shares
@@ -15,6 +16,8 @@ __all__ = [
     "plot_comparison",
     "plot_effect",
     "plot_extendibility",
+    "plot_hidden_path",
+    "plot_hidden_states",
     "plot_mixing_distribution",
     "plot_occupancy",
     "plot_sequences",

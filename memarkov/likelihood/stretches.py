@@ -71,6 +71,15 @@ class Stretches:
         """The length of each."""
         return np.diff(self.bounds)
 
+    def take(self, chosen: Array) -> "Stretches":
+        """Some of the stretches."""
+        lengths = self.n_steps[chosen]
+        steps = ranges(self.bounds[chosen], lengths)
+        evidence = None if self.evidence is None else self.evidence[steps]
+        opening = None if self.opening is None else self.opening[chosen]
+        own = (self.first[chosen], self.opens[chosen], evidence, self.contexts[steps], bounds_of(lengths))
+        return Stretches(*own, opening, self.n_openings)
+
 
 class Step(NamedTuple):
     """One step of all the pieces that last so long, which are the first `size`. `evidence` is (states, size)."""

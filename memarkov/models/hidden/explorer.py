@@ -1,0 +1,231 @@
+"""The starts of a hidden chain's search.
+
+Most hidden states last, and show a few seen states that are often found side by side. Random tables are nothing like
+that, and seldom climb to the best fit. So most starts lie near the diagonal, with the seen states shared out among the
+hidden ones. They race under EM, and the leader is then improved by passing a seen state
+to another hidden one, or by taking one hidden state away and splitting another.
+"""
+
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.models.hidden.em import BatchedEM
+from memarkov.models.hidden.lumping import best_lumpings
+from memarkov.models.hidden.slots import Tables, packed
+
+# The steps of EM in each round of a race, after which the better half go on.
+_ROUNDS = (5, 5, 10)
+# If the leader then still gains this much in a round, there is another race, whose rounds are so many times as long.
+_SETTLED = 0.02
+_PATIENCE = 3
+_MOST_SETTLED = 6
+_STARTS_PER_STATE = 6
+_MISCLASSIFIED_STARTS = 8
+_MOST_MOVES = 24
+_MOST_ROUNDS_OF_MOVES = 6
+# Two solutions are one if no expected share of any use differs by more than this.
+_ALIKE = 0.02
+# With no more hidden and seen states than this together, the starts alone cover the ways to share them out.
+_FEW_STATES = 5
+# One start in so many is not near the diagonal.
+_RESTLESS = 4
+
+
+class Explorer:
+    """Proposes points, and keeps those that EM has run furthest.
+
+    Parameters
+    ----------
+    em : BatchedEM
+    counts : array (seen, seen)
+        The moves between the seen states.
+    are_free : bool
+        Whether the hidden states are free, and not the seen ones.
+    rng : Generator
+
+    Attributes
+    ----------
+    points : array (solutions, parameters)
+    values : array (solutions,)
+        They fall.
+    starts, moves : int
+        The numbers of runs from each kind of start.
+    """
+
+    def __init__(self, em: BatchedEM, counts: Array, are_free: bool, rng: np.random.Generator) -> None:
+        self._em = em
+        self._counts = counts + 1e-3 * counts.mean()
+        self._shares = self._counts.sum(axis=0) / self._counts.sum()
+        self._are_free = are_free
+        self._rng = rng
+        self._n_hidden = len(em.allowed.moves)
+        self.points = np.zeros((0, len(packed(em.allowed))))
+        self.values = np.zeros(0)
+        self.starts = 0
+        self.moves = 0
+
+    def explore(self, n_starts: int | None) -> None:
+        """Race some starts, and then improve the leader until that gains nothing."""
+        if n_starts is None:
+            n_starts = _STARTS_PER_STATE * self._n_hidden if self._are_free else _MISCLASSIFIED_STARTS
+        self.start(n_starts)
+        self._improve()
+        if self._is_still_rising():
+            # On a flat likelihood a short race says little, and many peaks are nearly as high as the best.
+            # Those may look like anything, so the starts of this race do too.
+            self._settle()
+            self.starts += 2 * n_starts
+            self._race(self._rng.gamma(0.5, size=(2 * n_starts, self.points.shape[1])) + self._anchor(), _PATIENCE)
+            self._settle()
+
+    def _anchor(self) -> Array:
+        """What is added to a random start. It keeps misclassified states mostly seen as they are."""
+        allowed = self._em.allowed
+        emissions = np.zeros(allowed.emissions.shape) if self._are_free else 3 * np.eye(self._n_hidden)
+        return packed(Tables(np.zeros(allowed.opening.shape), np.zeros(allowed.moves.shape), emissions)) + 0.01
+
+    def _is_still_rising(self) -> bool:
+        _, (value,) = self._em.run(self.points[:1], _ROUNDS[0])
+        return bool(value > self.values[0] + _SETTLED * self._em.scale)
+
+    def _settle(self) -> None:
+        """Run the leaders much further."""
+        points, values = self._em.run(self.points[:_MOST_SETTLED], _PATIENCE * sum(_ROUNDS))
+        self._keep(np.vstack([points, self.points[_MOST_SETTLED:]]), np.append(values, self.values[_MOST_SETTLED:]))
+
+    def _improve(self) -> None:
+        if not self._are_free or self._n_hidden == 1 or self._n_hidden + len(self._counts) <= _FEW_STATES:
+            return
+        for _ in range(_MOST_ROUNDS_OF_MOVES):
+            before = self.values[0]
+            self._race(self._moves_from(self.points[0]))
+            if self.values[0] < before + 0.5 * self._em.scale:
+                break
+
+    def start(self, n_starts: int) -> None:
+        """Race some new starts."""
+        self.starts += n_starts
+        propose = self._free_start if self._are_free else self._misclassified_start
+        starts = []
+        if self._are_free and 1 < self._n_hidden < len(self._counts):
+            lumpings = best_lumpings(self._counts, self._n_hidden, self._rng)[: n_starts // 3]
+            starts = [self._near(shows, 0.02, self._lumped(shows)) for shows in lumpings]
+        starts += map(propose, range(n_starts - len(starts)))
+        self._race(np.array([packed(tables) for tables in starts]))
+
+    def _race(self, points: Array, patience: int = 1) -> None:
+        """Run EM from some points, dropping the worse half after each round, and keep those that last."""
+        points = self._em.normalised(points)
+        for n_steps in _ROUNDS:
+            points, values = self._em.run(points, n_steps * patience)
+            leaders = np.argsort(-values)[: max(len(values) // 2, 3)]
+            points = points[leaders]
+        self._keep(np.vstack([self.points, points]), np.append(self.values, values[leaders]))
+
+    def _keep(self, points: Array, values: Array) -> None:
+        order = np.argsort(-values, kind="stable")
+        self.points = points[order]
+        self.values = values[order]
+
+    def _opening(self, emissions: Array) -> Array:
+        if len(self._em.allowed.opening) == 1:
+            return (emissions @ self._counts.sum(axis=1))[None]
+        return emissions.T
+
+    def _misclassified_start(self, number: int) -> Tables:
+        """The chain of what was seen, with errors that are rare in the first start and more common in the others."""
+        identity = np.eye(self._n_hidden)
+        scale = 1.0 if number else 0.02
+        can_show = self._em.allowed.emissions
+        errors = scale * self._rng.beta(0.5, 0.5, identity.shape) / can_show.sum(axis=1, keepdims=True)
+        emissions = (identity + errors) * can_show
+        moves = self._counts / self._counts.sum(axis=1, keepdims=True)
+        moves = moves + 0.01 + number * self._rng.random() * identity
+        return Tables(self._opening(emissions), moves, emissions)
+
+    def _free_start(self, number: int) -> Tables:
+        n_hidden = self._n_hidden
+        shows = self._share_out()
+        moves = self._lumped(shows)
+        if number % _RESTLESS == _RESTLESS - 1:
+            moves = self._rng.dirichlet(np.ones(n_hidden), n_hidden)
+        elif number % 2 or n_hidden > len(self._counts):
+            moves = moves + 3 * np.eye(n_hidden)
+        return self._near(shows, self._rng.uniform(0.02, 0.4), moves)
+
+    def _lumped(self, shows: Array) -> Array:
+        """The matrix of the seen moves between the groups of states in a mask (hidden, seen), without zeros."""
+        counts = shows @ self._counts @ shows.T
+        return counts / counts.sum(axis=1, keepdims=True) + 0.01
+
+    def _near(self, shows: Array, blur: float, moves: Array) -> Tables:
+        """A start in which each hidden state shows its own group, but for a share `blur` that is spread at random."""
+        own = shows * self._shares / (shows @ self._shares)[:, None]
+        emissions = (1 - blur) * own + blur * self._rng.dirichlet(np.ones(len(self._shares)), self._n_hidden)
+        return Tables(self._opening(emissions), moves, emissions)
+
+    def _share_out(self) -> Array:
+        """A mask (hidden, seen). Each hidden state gets a seen one, and the others join one that they often adjoin."""
+        shares = self._shares
+        n_seen = len(shares)
+        appeal = np.sqrt(shares) / np.sqrt(shares).sum()
+        cores = self._rng.choice(n_seen, min(self._n_hidden, n_seen), replace=False, p=appeal)
+        cores = np.append(cores, self._rng.choice(n_seen, self._n_hidden - len(cores), p=appeal))
+        shows = np.eye(n_seen)[cores]
+        affinity = (self._counts + self._counts.T)[cores] / shares[cores, None]
+        for seen in np.setdiff1d(np.arange(n_seen), cores):
+            chances = np.sqrt(affinity[:, seen])
+            shows[self._rng.choice(self._n_hidden, p=chances / chances.sum()), seen] = 1
+        return shows
+
+    def _moves_from(self, point: Array) -> Array:
+        """Points that differ from this one in what a few hidden states stand for."""
+        uses = Tables(*(stack[0] for stack in self._em.tables(self._em.expect(point[None])[1])))
+        proposals = [*self._transfers(uses), *self._replacements(uses)]
+        self.moves += len(proposals)
+        blurred = ([table + 0.002 * table.sum(axis=1, keepdims=True) for table in tables] for tables in proposals)
+        return np.array([packed(Tables(*tables)) for tables in blurred])
+
+    def _transfers(self, uses: Tables) -> Iterator[Tables]:
+        """Counts in which a seen state has passed from a hidden one that also shows others, to any other."""
+        owner = uses.emissions.argmax(axis=0)
+        has_company = np.bincount(owner)[owner] > 1
+        pairs = np.argwhere(has_company & (np.arange(self._n_hidden)[:, None] != owner))
+        for hidden, seen in self._rng.permutation(pairs)[:_MOST_MOVES]:
+            emissions = uses.emissions.copy()
+            emissions[[hidden, owner[seen]], seen] = emissions[[owner[seen], hidden], seen]
+            yield uses._replace(emissions=emissions)
+
+    def _replacements(self, uses: Tables) -> Iterator[Tables]:
+        """Counts in which one hidden state has given its place to half of another."""
+        rng = self._rng
+        n_hidden = self._n_hidden
+        for lost, split in rng.permutation(list(permutations(range(n_hidden), 2)))[:_MOST_MOVES]:
+            # Those who were in the lost state go to one with which it trades.
+            traffic = np.sqrt(uses.moves[lost] + uses.moves[:, lost] + 1e-9)
+            traffic[lost] = 0
+            heir = np.arange(n_hidden)
+            heir[lost] = rng.choice(n_hidden, p=traffic / traffic.sum())
+            heirs = np.eye(n_hidden)[heir]
+            merged = Tables(uses.opening @ heirs, heirs.T @ uses.moves @ heirs, heirs.T @ uses.emissions)
+            source = np.arange(n_hidden)
+            source[lost] = split
+            halves = merged.renumbered(source)
+            halves.moves[[lost, split], [split, lost]] *= 0.1
+            leaning = rng.beta(0.5, 0.5, halves.emissions.shape[1])
+            halves.emissions[lost] *= leaning
+            halves.emissions[split] *= 1 - leaning
+            yield halves
+
+    def solutions(self) -> tuple[Array, Array, int]:
+        """The distinct solutions and their values, the best first, and the number of runs that ended at the best."""
+        uses = self._em.tables(self._em.expect(self.points)[1])
+        total = uses.emissions.sum(axis=(1, 2))[:, None]
+        # Sorting makes these the same under any numbering of the hidden states.
+        marks = np.hstack([np.sort(table.reshape(len(total), -1)) for table in (uses.moves, uses.emissions)]) / total
+        is_alike = np.abs(np.sqrt(marks[:, None]) - np.sqrt(marks)).max(axis=2) < _ALIKE
+        is_new = ~np.tril(is_alike, -1).any(axis=1)
+        return self.points[is_new], self.values[is_new], int(is_alike[0].sum())
