@@ -23,6 +23,8 @@ from memarkov.models.classes.finite import FiniteMarkovMixture
 from memarkov.models.classes.mover_stayer import MoverStayer
 from memarkov.models.classes.nonparametric import NonparametricMixture, NonparametricResults
 from memarkov.models.classes.results import MixtureResults
+from memarkov.models.mixed.model import MixedTPM
+from memarkov.models.mixed.results import MixedResults
 from memarkov.models.regression.results import RegressionResults
 from memarkov.models.regression_tpm import RegressionTPM
 from memarkov.models.saturated import SaturatedME
@@ -46,6 +48,8 @@ __all__ = [
     "HypothesisTest",
     "MarkovChain",
     "MatrixBetaMixture",
+    "MixedResults",
+    "MixedTPM",
     "MixtureResults",
     "MoverStayer",
     "NonparametricMixture",

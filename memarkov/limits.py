@@ -50,6 +50,10 @@ GAP_MOVES = 50_000_000
 # Past this, robust errors take the rows of a transition matrix as uncorrelated. Nothing is refused.
 JOINT_COVARIANCE_ENTRIES = 3_000**2
 LONG_RUN_HISTORIES = 1_024
+# (distinct units) x (classes or nodes) x (probabilities), for a regression with classes or unit effects.
+LONG_RUN_ENTRIES = 100_000_000
+# (steps) x (classes or nodes) in its backtest.
+PREDICTED_MEMBER_STEPS = 1_000_000_000
 DELTA_METHOD_VALUES = 20_000
 SIMULATED_OBSERVATIONS = 500_000_000
 COVARIATE_GROUPS = 1_000

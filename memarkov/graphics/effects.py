@@ -10,7 +10,7 @@ import pandas as pd
 
 from memarkov.aliases import Label, Scenario
 from memarkov.graphics import style
-from memarkov.models.regression.reports import RegressionReports
+from memarkov.models.regression.reports import FormulaReports
 from memarkov.results.derive import Derived
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ _FEW_VALUES = 4
 
 
 def plot_effect(
-    results: RegressionReports,
+    results: FormulaReports,
     covariate: Hashable,
     *,
     origin: Label = None,
@@ -36,7 +36,7 @@ def plot_effect(
 
     Parameters
     ----------
-    results : results of RegressionTPM
+    results : results of RegressionTPM, of MixedTPM, or of classes with `transitions=`
     covariate : str
     origin : state, optional
         By default the first that has coefficients.
@@ -51,8 +51,8 @@ def plot_effect(
     -------
     matplotlib.figure.Figure
     """
-    if not isinstance(results, RegressionReports):
-        raise TypeError("plot_effect needs the results of RegressionTPM.")
+    if not isinstance(results, FormulaReports):
+        raise TypeError("plot_effect needs the results of a model with a formula for its moves, such as RegressionTPM.")
     curve = results.effect_curve(covariate, origin=origin, values=values, at=at, alpha=alpha)
     states = results.model.panel.states
     grid = curve.estimate.index

@@ -6,16 +6,22 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from memarkov.aliases import Array, UserValue
 from memarkov.base.interface import Coverage, ModelInterface
 from memarkov.data.design.lessons import Lessons
 from memarkov.data.earlier_states import with_earlier_states
 from memarkov.data.panel import Panel
+from memarkov.estimation.search import Effort
+from memarkov.models.regression.designs import AtRisk
 from memarkov.models.regression.likelihood import RegressionLikelihood
+from memarkov.models.regression.separation import SeparationNote, separation_note
 from memarkov.models.regression_tpm import RegressionTPM
 from memarkov.numerics.arrays import Sparse
 from memarkov.numerics.covariance import Covariance, under_constraints
+from memarkov.numerics.newton import Optimum
+from memarkov.report.alerts import warn
 
 # A whitened direction with less information has an error of over 30 on the scale of the predictors. That is how an
 # infinite coefficient shows, at the point where the gains from following it have vanished.
@@ -64,6 +70,28 @@ class OnRegression(ModelInterface):
     def check_coverage(self) -> None:
         self.regression.check_coverage()
 
+    def without_effects(self, weights: Array | None) -> Optimum:
+        """The regression's own maximum under some unit weights, from which a search starts."""
+        if weights is self.panel.weights:
+            return self._without_effects
+        return self.regression.maximize(weights, Effort())
+
+    @cached_property
+    def _without_effects(self) -> Optimum:
+        return self.regression.maximize(self.panel.weights, Effort())
+
+    @cached_property
+    def separation(self) -> SeparationNote | None:
+        """The note on the moves that no unit makes at some covariate values, whatever its class or effects."""
+        optimum = self._without_effects
+        return None if optimum.undetermined is None else separation_note(self.regression, optimum.x, "fewer terms")
+
+    def check_design(self) -> None:
+        """Refuse what the regression would, and warn of its separation."""
+        self.regression.check_design()
+        if self.separation:
+            warn(self.separation.text, PerfectSeparationWarning)
+
     def lessons(self) -> Lessons:
         lessons = self.regression.lessons()
         lessons.arrays |= self._learned
@@ -89,10 +117,13 @@ class OnRegression(ModelInterface):
         """The regression's `exposure` as a matrix (cases, units)."""
         return self.regression.likelihood.exposure_by_unit(self.panel.weights)
 
-    def entries(self, cases: Array, rows: Array) -> Sparse:
-        """The weighted moves (rows, units) of each unit among some of the `cases`, which are merged into `rows`."""
-        merge = sparse.csr_array((np.ones(len(cases)), (rows, cases)), (rows.max() + 1, self.exposure_by_unit.shape[0]))
-        return merge @ self.exposure_by_unit
+    def entries(self, risk: AtRisk) -> Sparse:
+        """Each unit's share of some fitted moves at each of their rows, as a matrix (rows, units)."""
+        assert risk.cases is not None
+        shape = (len(risk.shares), self.exposure_by_unit.shape[0])
+        entries = sparse.csr_array((np.ones(len(risk.cases)), (risk.rows, risk.cases)), shape) @ self.exposure_by_unit
+        entries.eliminate_zeros()
+        return entries / entries.sum()
 
 
 def whitened_covariance(transform: Array, point: Array, information: Array, normals: Array, ways: Array) -> Covariance:

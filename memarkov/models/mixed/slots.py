@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from memarkov import limits
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Label
 from memarkov.arguments import whole_number
-from memarkov.likelihood.layout import ZERO, LayoutBuilder, read, selection, write
+from memarkov.likelihood.layout import ZERO, LayoutBuilder, selection, write
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.equations import FIRST_STATE, Equation
 from memarkov.numerics.arrays import dense
@@ -43,36 +43,39 @@ def count_factors(regression: AnyRegression, factors: int | None, n_effects: int
     return factors
 
 
-def effect_shifts(regression: AnyRegression, by_origin: bool) -> tuple[list[str], dict[int, Array]]:
-    """The names of the effects, and for each equation how far each moves its predictors, (predictors, effects)."""
+def effect_shifts(regression: AnyRegression, by_origin: bool) -> tuple[dict[str, Label], dict[int, Array]]:
+    """The effects' labels by name, and for each equation how far each moves its predictors, (predictors, effects)."""
     names = regression.structure.names
     n = len(names)
     equations = {origin: equation for origin, (_, equation) in regression.equations.items()}
     moves = [equation for origin, equation in equations.items() if origin >= 0]
     is_ordinal = regression.link == "ordinal"
     # How much each effect favours each destination from each origin. Under the ordinal link, it favours later ones.
-    favours: dict[str, Array] = {}
+    favours = []
+    labels: dict[str, Label] = {}
+    states = regression.structure.states
     for origins in ([equation] for equation in moves) if by_origin else [moves]:
-        prefix = f"{names[origins[0].origin]}," if by_origin else ""
         is_own = np.isin(np.arange(n), [equation.origin for equation in origins])[:, None]
-        if is_ordinal:
-            favours[f"{prefix}later"] = is_own * np.arange(n)
-            continue
-        for destination in _loading_destinations(regression, origins):
-            favours[prefix + names[destination]] = is_own * (np.arange(n) == destination)
-    table = np.stack(list(favours.values()), axis=-1).astype(float)
+        own = [("later", "later", np.arange(n))]
+        if not is_ordinal:
+            own = [(names[b], states[b], np.arange(n) == b) for b in _loading_destinations(regression, origins)]
+        origin = origins[0].origin
+        for name, label, by_destination in own:
+            favours.append(is_own * by_destination)
+            labels |= {f"{names[origin]},{name}": (states[origin], label)} if by_origin else {name: label}
+    table = np.stack(favours, axis=-1).astype(float)
 
     shifts = {}
     for origin, equation in equations.items():
         # The last digit of an opening origin is its last state.
-        own = table[abs(origin) % n, equation.destinations]
+        favoured = table[abs(origin) % n, equation.destinations]
         if origin == FIRST_STATE:
-            shifts[origin] = np.zeros_like(own[:-1])
+            shifts[origin] = np.zeros_like(favoured[:-1])
         elif is_ordinal and origin >= 0:
-            shifts[origin] = -np.sign(own[1:] - own[:-1])
+            shifts[origin] = -np.sign(favoured[1:] - favoured[:-1])
         else:
-            shifts[origin] = own[:-1] - own[-1]
-    return list(favours), shifts
+            shifts[origin] = favoured[:-1] - favoured[-1]
+    return labels, shifts
 
 
 def _loading_destinations(regression: AnyRegression, equations: list[Equation]) -> list[int]:
@@ -94,7 +97,8 @@ class EffectSlots:
 
     Attributes
     ----------
-    names : list of str
+    names, labels : lists
+        The effects as they appear in the parameters' names, and in tables.
     shifts : dict
         As from `effect_shifts`.
     first_columns : array (columns, states)
@@ -105,6 +109,7 @@ class EffectSlots:
     """
 
     names: list[str]
+    labels: list[Label]
     shifts: dict[int, Array]
     first_columns: Array
     terms: Array
@@ -115,7 +120,8 @@ class EffectSlots:
         cls, builder: LayoutBuilder, regression: AnyRegression, factors: int | None, by_origin: bool, first_state: bool
     ) -> "EffectSlots":
         """Add the effects' parameters to a builder that has the regression's."""
-        names, shifts = effect_shifts(regression, by_origin)
+        by_name, shifts = effect_shifts(regression, by_origin)
+        names = list(by_name)
         n_factors = count_factors(regression, factors, len(names))
         structure = regression.structure
         # Whoever starts in a state without a choice, and stays there, says nothing of its term.
@@ -132,7 +138,7 @@ class EffectSlots:
         for effect, name in enumerate(names):
             labels = [f"loading[{name},{factor + 1}]" for factor in range(min(effect + 1, n_factors))]
             loadings[effect, : len(labels)] = builder.real([f"sd[{name}]"] if len(names) == 1 else labels)
-        return cls(names, shifts, first_columns, terms, loadings)
+        return cls(names, list(by_name.values()), shifts, first_columns, terms, loadings)
 
     @property
     def n_factors(self) -> int:
@@ -142,17 +148,19 @@ class EffectSlots:
         """The mean effects (effects, states) of those who start in each state."""
         return x[self.terms] @ self.first_columns
 
-    def spread(self, x: Array) -> Array:
-        """How far each factor moves the predictors, or the difference of two, at most. It is an array (factors,)."""
+    def spread(self, loadings: Array) -> Array:
+        """How far each factor of some loadings moves the predictors, or the difference of two, at most: (factors,)."""
         widest = np.zeros(self.n_factors)
         for shifts in self.shifts.values():
-            moved = np.vstack([shifts @ read(x, self.loadings), np.zeros(self.n_factors)])
+            moved = np.vstack([shifts @ loadings, np.zeros(self.n_factors)])
             widest = np.maximum(widest, np.ptp(moved, axis=0))
         return widest
 
     def with_loadings(self, x: Array, loadings: Array) -> Array:
-        """`x` with loadings that give the same law as any (effects, up to so many factors). None is then negative on
-        the diagonal, and the factors that are not needed come last."""
+        """`x` with the law that any `loadings` (effects, up to so many factors) give.
+
+        None is then negative on the diagonal, and the factors that are not needed come last.
+        """
         lower = np.zeros(self.loadings.shape)
         if loadings.size:
             upper = np.linalg.qr(loadings.T, mode="r")

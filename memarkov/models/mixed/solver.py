@@ -124,7 +124,8 @@ class MixedSolver:
         loadings = self._loadings(point)
         is_zero = ~loadings.any(axis=0)
         loadings[:, is_zero] = 0.2 * np.eye(*loadings.shape)[:, is_zero]
-        return self.finish(self._with_loadings(point, loadings), weights, maxiter)
+        rough = self._rough(self.integral.moves, self._with_loadings(point, loadings), weights, maxiter)
+        return self.finish(rough.x, weights, maxiter - rough.iterations)
 
     def _step(self, nodes: FixedNodes, point: Array, weights: Array, maxiter: int) -> tuple[Optimum, float]:
         """Some of Newton's steps with fixed nodes, and what they gained."""

@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
-from memarkov.aliases import Array
+from memarkov.aliases import Array, Label, Scenario
 from memarkov.data.design.rows import distinct_columns, select_rows
 from memarkov.data.design.variables import Columns
 from memarkov.data.frames import product_index
+from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.effect_variables import DesignColumns, EffectVariable, EffectVariables
 from memarkov.models.regression.likelihood import check_valid
 from memarkov.models.regression.population import RegressionPopulation
@@ -43,35 +45,20 @@ class MarginalEffects:
         if not covariates or not origins:
             raise ValueError("The formula has no covariates, so there are no marginal effects.")
         variables = EffectVariables(model.design, cases.columns, covariates, population.coefficients.by_group)
-        weights = model.exposure
-        if weights is None:
-            weights = np.ones(len(cases.origin))
 
         self._by_origin = by_origin
         self._origins = []
         for origin in origins:
-            columns, row_weights = _distinct_covariates(population, origin, weights)
+            columns, row_weights, _, _ = distinct_moves(model, population.at, origin)
             effects = _OriginEffects(population, origin, variables, columns, row_weights)
             if population.at and effects.has_slopes:
                 # This refuses a scenario outside the valid region, which a slope alone would not notice.
                 population.rows.at(origin, effects.design)
             self._origins.append(effects)
 
-        states = model.panel.states
         labels = [label for variable in variables.variables for label in variable.labels]
-        if by_origin:
-            origin_labels = [states[origin] for origin in origins]
-            self.index = product_index([labels, origin_labels, states], ["covariate", "from", "to"])
-        else:
-            self.index = product_index([labels, states], ["covariate", "to"])
-
-        undefined = dict.fromkeys(name for effects in self._origins for name in effects.undefined)
-        if undefined:
-            warn(
-                f"The marginal effect of {listing(undefined)} is NaN: at some of the rows the formula has no finite "
-                "slope or value for it, as with np.sqrt(x) at 0. Give at= a value where it has, or compare two "
-                "values with effect_curve()."
-            )
+        self.index = effect_index(labels, origins, model.panel.states, by_origin)
+        warn_of_undefined([name for effects in self._origins for name in effects.undefined])
 
     def __call__(self, x: Array) -> Array:
         # Effects by origins by destinations.
@@ -83,14 +70,39 @@ class MarginalEffects:
         return np.ravel(sums / n_moves[:, None])
 
 
-def _distinct_covariates(population: RegressionPopulation, origin: int, weights: Array) -> tuple[Columns, Array]:
-    """The distinct covariate rows of one origin's moves under the scenario, and the total weight (rows,) of each."""
-    model = population.model
+def effect_index(labels: list[str], origins: list[int], states: list[Label], by_origin: bool) -> pd.Index:
+    """The labels of a table of effects."""
+    if by_origin:
+        return product_index([labels, [states[origin] for origin in origins], states], ["covariate", "from", "to"])
+    return product_index([labels, states], ["covariate", "to"])
+
+
+def warn_of_undefined(names: list[str]) -> None:
+    """Say which effects have no value, if any. The names may repeat."""
+    if names:
+        warn(
+            f"The marginal effect of {listing(dict.fromkeys(names))} is NaN: at some of the rows the formula has no "
+            "finite slope or value for it, as with np.sqrt(x) at 0. Give at= a value where it has, or compare two "
+            "values with effect_curve()."
+        )
+
+
+def distinct_moves(model: AnyRegression, at: Scenario, origin: int) -> tuple[Columns, Array, Array, Array]:
+    """The distinct covariate rows of one origin's moves under a scenario.
+
+    Returns
+    -------
+    columns : dict of Series (rows,)
+    weights : array (rows,)
+    moves, rows : int arrays (moves,)
+        The cases that have any weight, and each one's row.
+    """
     cases = model.likelihood.cases
+    weights = np.ones(len(cases)) if model.exposure is None else model.exposure
     moves = np.flatnonzero((cases.origin == origin) & (weights > 0))
-    columns = model.designs.under(population.at or {}, select_rows(cases.columns, moves), len(moves))
+    columns = model.designs.under(at or {}, select_rows(cases.columns, moves), len(moves))
     example, index = distinct_columns(columns, len(moves))
-    return select_rows(columns, example), np.bincount(index, weights[moves]).astype(float)
+    return select_rows(columns, example), np.bincount(index, weights[moves]).astype(float), moves, index
 
 
 @dataclass(frozen=True)

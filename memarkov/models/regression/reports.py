@@ -1,5 +1,6 @@
 """What regression results offer, whether by maximum likelihood or from a posterior."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
@@ -17,6 +18,7 @@ from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.effects import MarginalEffects
 from memarkov.models.regression.population import RegressionPopulation
 from memarkov.numerics.arrays import bounds_of
+from memarkov.results.asking import ModelT
 from memarkov.results.derive import Derived
 from memarkov.results.fitted import AnyFit, Fitted
 
@@ -26,25 +28,44 @@ RegressionT = TypeVar("RegressionT", bound=AnyRegression, covariant=True)
 _CURVE_POINTS = 20
 
 
-class RegressionReports(Fitted[RegressionT]):
-    """Tables by covariate group, ratios and marginal effects."""
+class FormulaReports(Fitted[ModelT]):
+    """Tables by covariate group, ratios and marginal effects, for any model that has a regression for its moves."""
 
     @property
-    def _coefficients(self) -> Coefficients:
-        return self.model.coefficients
+    @abstractmethod
+    def _regression(self) -> AnyRegression:
+        """The regression that the model is, or is built on."""
 
-    def _population(self, x: Array, at: Scenario) -> RegressionPopulation:
-        return RegressionPopulation(self.model, x, at, self._coefficients)
+    @abstractmethod
+    def _curve(
+        self, history: int, covariate: Hashable, values: Sequence[Label], at: Scenario
+    ) -> Callable[[Array], Array]:
+        """From coordinates to the mean row (values, states) after a history, at each value of a covariate."""
+
+    @abstractmethod
+    def _effects(self, at: Scenario, by_origin: bool) -> tuple[Callable[[Array], Array], pd.Index]:
+        """From coordinates to the marginal effects, and their labels."""
+
+    def _formula_terms(self, slots: Array) -> dict[str, Array]:
+        """`_terms`, given the `slots` (copies, the regression's coordinates) of each copy of the regression."""
+        regression = self._regression
+        column_of = np.full(len(self.layout), -1)
+        for block in regression.blocks:
+            if block.moves:
+                column_of[slots[:, block.entries]] = block.columns
+        columns = column_of[self.layout.free]
+        terms = regression.design.term_columns
+        return {term: np.flatnonzero((columns >= own.start) & (columns < own.stop)) for term, own in terms.items()}
 
     def groups(self) -> pd.DataFrame:
         """The distinct combinations of covariates in the transitions that were fitted."""
-        return self.model.designs.remember("groups", None, self._find_groups).copy()
+        return self._regression.designs.remember("groups", None, self._find_groups).copy()
 
     def _find_groups(self) -> pd.DataFrame:
-        variables = self.model.designs.covariates
+        variables = self._regression.designs.covariates
         if not variables or len({variable.name for variable in variables}) < len(variables):
             raise ValueError("Groups need a formula with covariates, each at one time only. Use at= instead.")
-        cases = self.model.likelihood.cases
+        cases = self._regression.likelihood.cases
         columns = {variable: cases.columns[variable] for variable in variables}
         example, _ = distinct_columns(columns, len(cases))
         if len(example) > limits.COVARIATE_GROUPS:
@@ -98,10 +119,10 @@ class RegressionReports(Fitted[RegressionT]):
 
         `values` defaults to its levels, or a grid from its 1st to its 99th percentile. The options are `derive`'s.
         """
-        model = self.model
+        model = self._regression
         others = self._checked({**(at or {}), covariate: None}) or {}
         if all(variable.name != covariate for variable in model.designs.covariates):
-            raise ValueError(f"{covariate!r} acts on the first state only, so it has no effect on a move.")
+            raise ValueError(f"{covariate!r} is not in the formula for the moves, so it has no curve from an origin.")
         history = self._history(origin)
         if history is None:
             history = next(code for code in model.equations if code >= 0)
@@ -111,27 +132,22 @@ class RegressionReports(Fitted[RegressionT]):
         if values is None:
             values = self._curve_values(covariate, state)
 
-        # The rows of all the points side by side, so that each parameter value needs one pass.
-        points = [model.designs.at_risk(state, {**others, covariate: value}) for value in values]
-        design = np.hstack([of_history(point.designs, history) for point in points])
-        shares = np.concatenate([point.shares for point in points])
-        starts = bounds_of(np.array([len(point.shares) for point in points]))[:-1]
+        at_values = self._curve(history, covariate, values, others)
         _, equation = model.equations[state]
         destinations = np.sort(equation.destinations)
         index = pd.Index(values, name=covariate)
         columns = model.panel.state_index(f"from {self._origins()[history]}")[destinations]
 
         def curve(results: AnyFit) -> pd.DataFrame:
-            probabilities = self._population(results.point, None).rows.at(state, design)[destinations]
-            return pd.DataFrame(np.add.reduceat(probabilities * shares, starts, axis=1).T, index, columns)
+            return pd.DataFrame(at_values(results.point)[:, destinations], index, columns)
 
         return self.derive(curve, **options)
 
     def _curve_values(self, covariate: Hashable, origin: int) -> list[Label]:
-        cases = self.model.likelihood.cases
+        cases = self._regression.likelihood.cases
         column = next(column for (name, _), column in cases.columns.items() if name == covariate)
         column = column[cases.origin == origin]
-        is_number = column.dtype.kind in "if" and self.model.design.levels_of(covariate) is None
+        is_number = column.dtype.kind in "if" and self._regression.design.levels_of(covariate) is None
         if is_number and column.nunique() > _CURVE_POINTS:
             return list(np.linspace(column.quantile(0.01), column.quantile(0.99), _CURVE_POINTS))
         return list(map(plain, column.drop_duplicates().sort_values()))
@@ -178,13 +194,13 @@ class RegressionReports(Fitted[RegressionT]):
         as a column of its own. The average is over the transitions observed from each origin, or over all of
         them if not `by_origin`. The options are `derive`'s.
         """
-        effects = MarginalEffects(self._population(self.point, self._checked(at)), by_origin)
+        effects, index = self._effects(self._checked(at), by_origin)
         return self.derive(
-            lambda results: pd.Series(results.evaluate_magnified(effects), effects.index, name="effect"), **options
+            lambda results: pd.Series(results.evaluate_magnified(effects), index, name="effect"), **options
         )
 
     def _extra_facts(self) -> list[tuple[str, str]]:
-        model = self.model
+        model = self._regression
         facts = [("Link", model.link)]
         if model.link != "ordinal":
             reference = model.options["reference"]
@@ -194,7 +210,7 @@ class RegressionReports(Fitted[RegressionT]):
         return facts
 
     def _notes(self) -> list[str]:
-        model = self.model
+        model = self._regression
         names = model.structure.names
         meaning = {
             "logit": "b[origin,destination,term] acts on the log-odds of the destination against the reference.",
@@ -223,5 +239,35 @@ class RegressionReports(Fitted[RegressionT]):
         return notes
 
 
+class RegressionReports(FormulaReports[RegressionT]):
+    """Those of a regression whose units are alike."""
+
+    @property
+    def _regression(self) -> AnyRegression:
+        return self.model
+
+    @property
+    def _coefficients(self) -> Coefficients:
+        return self.model.coefficients
+
+    def _population(self, x: Array, at: Scenario) -> RegressionPopulation:
+        return RegressionPopulation(self.model, x, at, self._coefficients)
+
+    def _curve(
+        self, history: int, covariate: Hashable, values: Sequence[Label], at: Scenario
+    ) -> Callable[[Array], Array]:
+        origin = history % len(self.model.panel.states)
+        # The rows of all the points side by side, so that each parameter value needs one pass.
+        points = [self.model.designs.at_risk(origin, {**(at or {}), covariate: value}) for value in values]
+        design = np.hstack([of_history(point.designs, history) for point in points])
+        shares = np.concatenate([point.shares for point in points])
+        starts = bounds_of(np.array([len(point.shares) for point in points]))[:-1]
+        return lambda x: np.add.reduceat(self._population(x, None).rows.at(origin, design) * shares, starts, axis=1).T
+
+    def _effects(self, at: Scenario, by_origin: bool) -> tuple[Callable[[Array], Array], pd.Index]:
+        effects = MarginalEffects(self._population(self.point, at), by_origin)
+        return effects, effects.index
+
+
 def _is_slope(name: str) -> bool:
-    return name.startswith(("b[", "pooled[", "shift[")) and not name.endswith("Intercept]")
+    return name.startswith(("b[", "pooled[", "shift[", "common[", "first_state[")) and not name.endswith("Intercept]")

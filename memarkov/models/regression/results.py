@@ -46,14 +46,7 @@ class RegressionResults(RegressionReports[RegressionT], PanelResults[RegressionT
         return self.optimum is not None
 
     def _terms(self) -> dict[str, Array]:
-        model = self.model
-        column_of = np.full(len(model.layout), -1)
-        for block in model.blocks:
-            if block.moves:
-                column_of[block.entries] = block.columns
-        columns = column_of[model.layout.free]
-        terms = model.design.term_columns
-        return {term: np.flatnonzero((columns >= own.start) & (columns < own.stop)) for term, own in terms.items()}
+        return self._formula_terms(np.arange(len(self.layout))[None])
 
     @cached_property
     def _separation(self) -> SeparationNote | None:

@@ -25,8 +25,8 @@ class SeparationNote(NamedTuple):
     redacted: str
 
 
-def separation_note(model: AnyRegression, x: Array) -> SeparationNote | None:
-    """The note for an estimate, if it has any separation."""
+def separation_note(model: AnyRegression, x: Array, remedy: str | None = None) -> SeparationNote | None:
+    """The note for an estimate, if it has any separation. The usual `remedy` is a prior."""
     names = model.structure.names
     cells = []
     quotes_values = False
@@ -45,15 +45,14 @@ def separation_note(model: AnyRegression, x: Array) -> SeparationNote | None:
         cells.append(cell)
     if not cells:
         return None
-    remedy = "fit_bayes"
-    if model.panel.is_weighted:
+    if remedy is None and model.panel.is_weighted:
         remedy = "pooled= terms (fit_bayes takes no sampling or move weights)"
     verb = "is" if len(cells) == 1 else "are"
     directly = "" if model.likelihood.unseen is None else " in one step"
     text = (
         f"Separation: never seen{directly}, and fitted with probability 0, {verb} {listing(cells, 6)}. "
         "Some coefficients are therefore infinite and have no errors; the others keep theirs. "
-        f"Use {remedy} for finite estimates, or forbidden= if a move cannot happen."
+        f"Use {remedy or 'fit_bayes'} for finite estimates, or forbidden= if a move cannot happen."
     )
     return SeparationNote(text, _WITHOUT_VALUES if quotes_values else text)
 

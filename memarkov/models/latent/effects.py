@@ -1,0 +1,51 @@
+"""The table of average marginal effects, where the probabilities are means over classes or unit effects."""
+
+from functools import partial
+
+import numpy as np
+
+from memarkov.aliases import Array
+from memarkov.models.latent.contrasts import Contrasts, contrast
+from memarkov.models.latent.population import MemberPopulation
+from memarkov.models.regression.designs import AtRisk
+from memarkov.models.regression.effect_variables import EffectVariables
+from memarkov.models.regression.effects import distinct_moves, effect_index, warn_of_undefined
+
+
+class AveragedEffects:
+    """The table at any coordinates that it is called with. The arguments and `index` are those of `MarginalEffects`."""
+
+    def __init__(self, population: MemberPopulation, by_origin: bool) -> None:
+        self._population = population
+        self._by_origin = by_origin
+        regression = population.regression
+        cases = regression.likelihood.cases
+        variables = EffectVariables(regression.design, cases.columns, regression.designs.covariates, by_levels=False)
+        self._of_units = population.membership_contrasts()
+        self._origins: dict[int, tuple[AtRisk, Contrasts]] = {}
+        n_moves = []
+        for origin in (origin for origin in regression.equations if origin >= 0):
+            columns, weights, moves, rows = distinct_moves(regression, population.at, origin)
+            risk = AtRisk([], weights / weights.sum(), moves, rows)
+            self._origins[origin] = (risk, Contrasts.of(regression.design, variables, columns, len(weights)))
+            n_moves.append(weights.sum())
+        self._origin_shares = np.array(n_moves) / np.sum(n_moves)
+
+        parts = [*(contrasts for _, contrasts in self._origins.values()), *self._of_units]
+        self._labels = list(dict.fromkeys(label for part in parts for label in part.changes))
+        if not self._labels:
+            raise ValueError("The model has no covariates, so there are no marginal effects.")
+        self.index = effect_index(self._labels, list(self._origins), regression.panel.states, by_origin)
+        warn_of_undefined([label for part in parts for label, change in part.changes.items() if change is None])
+
+    def __call__(self, x: Array) -> Array:
+        population = self._population.at_point(x)
+        # Effects by origins by destinations.
+        table = np.empty((len(self._labels), len(self._origins), population.n_states))
+        for place, (origin, (risk, contrasts)) in enumerate(self._origins.items()):
+            mean = partial(self._mean, population, origin, risk)
+            table[:, place] = [contrast(mean, label, [contrasts, *self._of_units]) for label in self._labels]
+        return np.ravel(table if self._by_origin else self._origin_shares @ table)
+
+    def _mean(self, population: MemberPopulation, origin: int, risk: AtRisk, design: Array, *of_units: Array) -> Array:
+        return population.with_membership(*of_units).mean_row(origin, design, risk, is_own=not self._by_origin)

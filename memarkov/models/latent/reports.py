@@ -1,0 +1,74 @@
+"""What the results of a regression with classes or unit effects share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from memarkov.aliases import Array, Label, Scenario
+from memarkov.base.model import AnyModel
+from memarkov.models.latent.base import OnRegression
+from memarkov.models.latent.effects import AveragedEffects
+from memarkov.models.latent.population import MemberPopulation
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.designs import of_history
+from memarkov.models.regression.reports import FormulaReports
+from memarkov.results.likelihood import PanelResults
+
+LatentT = TypeVar("LatentT", bound=AnyModel, covariant=True)
+
+
+class LatentReports(FormulaReports[LatentT], PanelResults[LatentT]):
+    """Curves and marginal effects, averaged over what the units may be."""
+
+    @property
+    def _on_regression(self) -> OnRegression:
+        model = self.model
+        assert isinstance(model, OnRegression)
+        return model
+
+    @property
+    def _regression(self) -> AnyRegression:
+        return self.model.regression  # type: ignore[attr-defined, no-any-return]
+
+    @abstractmethod
+    def _population(self, x: Array, at: Scenario) -> MemberPopulation: ...
+
+    @cached_property
+    def _undetermined(self) -> Array | None:
+        """The flat directions say what is blank."""
+        return None
+
+    @property
+    def _is_estimated(self) -> bool:
+        return self.optimum is not None
+
+    def _curve(
+        self, history: int, covariate: Hashable, values: Sequence[Label], at: Scenario
+    ) -> Callable[[Array], Array]:
+        origin = history % len(self.model.panel.states)
+        scenarios = [{**(at or {}), covariate: value} for value in values]
+        risks = [self._regression.designs.at_risk(origin, scenario) for scenario in scenarios]
+
+        def curve(x: Array) -> Array:
+            population = self._population(x, None)
+            rows = []
+            for scenario, risk in zip(scenarios, risks, strict=True):
+                rows.append(population.under(scenario).mean_row(origin, of_history(risk.designs, history), risk))
+            return np.array(rows)
+
+        return curve
+
+    def _effects(self, at: Scenario, by_origin: bool) -> tuple[Callable[[Array], Array], pd.Index]:
+        effects = AveragedEffects(self._population(self.point, at), by_origin)
+        return effects, effects.index
+
+    def _redactions(self) -> dict[str, str]:
+        separation = self._on_regression.separation if self.optimum is not None else None
+        return {separation.text: separation.redacted} if separation else {}
+
+    def _notes(self) -> list[str]:
+        return [*super()._notes(), *self._redactions()]

@@ -1,0 +1,207 @@
+"""The units of a regression with normal effects. The members are the nodes of a quadrature."""
+
+import copy
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+from scipy import sparse
+
+from memarkov.aliases import Array, Scenario
+from memarkov.data.panel import Panel
+from memarkov.likelihood.layout import read
+from memarkov.likelihood.rows import Likelihood
+from memarkov.models.latent.mix import ALL_MEMBERS, Mix
+from memarkov.models.latent.population import LatentSource, MemberPopulation
+from memarkov.models.mixed.likelihood import MixedLikelihood
+from memarkov.models.mixed.slots import EffectSlots
+from memarkov.models.regression.base import AnyRegression
+from memarkov.models.regression.coefficients import Coefficients
+from memarkov.models.regression.designs import AtRisk
+from memarkov.models.regression.equations import Block, Equation
+from memarkov.models.regression.rows import Rows
+from memarkov.numerics.quadrature import trapezoid
+from memarkov.population.ensemble import Ensemble
+
+# By the number of factors: the widest spacing of the population's nodes in standard deviations, their widest on the
+# scale of a logit, and how many standard deviations they reach. Means are then right to about 1e-10, 1e-6 and 1e-4.
+_GRIDS = {1: (0.7, 0.55, 7.0), 2: (0.9, 1.0, 5.5), 3: (1.1, 1.5, 4.7)}
+# A probit is as steep as a logit whose predictor is this many times larger.
+_PROBIT_SCALE = 1.7
+# Past this spread of the effects, a mean waiting time rests on units so far out that no sample holds any.
+_WIDEST_FOR_MEANS = {"probit": 0.6, "logit": 3.0, "ordinal": 3.0}
+
+
+class Shifted(Coefficients):
+    """The regression's coefficients, with `effects` (..., effects, columns) added to the predictors.
+
+    A design has those columns as its last axis, before its axes are flattened.
+    """
+
+    def __init__(self, base: Coefficients, shifts: dict[int, Array], effects: Array, by_unit: bool = False) -> None:
+        super().__init__(base.layout)
+        self._base = base
+        self._shifts = shifts
+        self._effects = effects
+        self.by_unit = by_unit
+
+    def of_units(self, units: Array) -> Coefficients:
+        return Shifted(self._base, self._shifts, self._effects[:, units])
+
+    def predictors(self, x: Array, block: Block, equation: Equation, design: Array) -> Array:
+        # The members of a stack differ only in their effects.
+        eta = self._base.predictors(np.atleast_2d(x)[0], block, equation, design)
+        shifts = self._shifts[equation.origin] @ self._effects
+        shifted = eta.reshape(len(eta), -1, shifts.shape[-1]) + shifts[..., None, :]
+        return shifted.reshape(*shifts.shape[:-1], -1)
+
+    def undetermined(self, block: Block, equation: Equation, design: Array) -> Array:
+        return self._base.undetermined(block, equation, design)
+
+
+@dataclass(frozen=True, eq=False)
+class EffectMix(Mix):
+    """A member's effects are `mean + root @ standard`.
+
+    Attributes
+    ----------
+    base : Rows
+        The regression's, without effects.
+    shifts : dict
+        As in `EffectSlots`.
+    mean, root : arrays (sources, effects) and (sources, effects, factors)
+    standard : array (factors, members)
+    is_normal : bool
+        Whether the members stand for a standard normal law.
+    """
+
+    base: Rows
+    shifts: dict[int, Array]
+    mean: Array
+    root: Array
+    standard: Array
+    is_normal: bool
+
+    def rows(self, kinds: Array, members: slice | int = ALL_MEMBERS) -> Rows:
+        source = self.source[kinds]
+        effects = (self.root[source] @ self.standard[:, members]).T + self.mean[source].T
+        stack = np.broadcast_to(self.base.x, (*effects.shape[:-2], len(self.base.x)))
+        return Rows(self.base.model, stack, Shifted(self.base.coefficients, self.shifts, effects))
+
+    def drawn(self, rng: np.random.Generator) -> Rows:
+        if self.is_normal:
+            standard = rng.standard_normal((len(self.standard), len(self.kind)))
+        else:
+            standard = self.standard[:, self._draw_members(rng)]
+        source = self.source[self.kind]
+        effects = self.mean[source].T + np.einsum("uef,fu->eu", self.root[source], standard)
+        return replace(self.base, coefficients=Shifted(self.base.coefficients, self.shifts, effects, by_unit=True))
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and the standard deviation (units, effects) of each unit's effects. NaN if it is ruled out."""
+        shares = np.where(self.shares.any(axis=0), self.shares, np.nan)
+        first = (self.standard @ shares).T
+        second = np.einsum("fk,gk,ku->ufg", self.standard, self.standard, shares, optimize=True)
+        root = self.root[self.source]
+        variance = np.einsum("uef,ufg,ueg->ue", root, second - first[:, :, None] * first[:, None], root)
+        mean = self.mean[self.source] + np.einsum("uef,uf->ue", root, first)
+        return mean[self.kind], np.sqrt(np.maximum(variance, 0))[self.kind]
+
+
+class MixedSource(LatentSource, Protocol):
+    """What the population needs to know of its model."""
+
+    effects: EffectSlots
+
+    @property
+    def regression(self) -> AnyRegression: ...
+
+
+class MixedPopulation(MemberPopulation):
+    """A unit keeps the terms of its own first state wherever it is placed."""
+
+    model: MixedSource
+
+    def __init__(self, model: MixedSource, x: Array, at: Scenario) -> None:
+        regression = model.regression
+        super().__init__(model, x, at, Rows(regression, x[: len(regression.layout)], regression.coefficients))
+        # Along their principal axes the factors need the fewest nodes.
+        left, sizes, _ = np.linalg.svd(read(x, model.effects.loadings), full_matrices=False)
+        self._loadings = left * sizes
+        self._spread = model.effects.spread(self._loadings)
+        self._further = 0.0
+
+    def at_point(self, x: Array) -> "MixedPopulation":
+        return MixedPopulation(self.model, x, self.at)
+
+    def _prior(self, first: Array, n_moves: int = 0) -> EffectMix:
+        """The law of the effects of units with these first states, fine enough to learn from so many moves."""
+        effects = self.model.effects
+        widest, on_logit_scale, radius = _GRIDS[effects.n_factors]
+        spread = self._spread * (_PROBIT_SCALE if self.regression.link == "probit" else 1)
+        spacings = np.full(len(spread), np.inf)
+        varies = spread > 1e-12
+        narrowest_posterior = (1 + spread[varies] ** 2 * n_moves / 4) ** -0.5
+        spacings[varies] = np.minimum(np.minimum(on_logit_scale / spread[varies], 1.3 * narrowest_posterior), widest)
+        standard, weights = trapezoid(spacings, radius + self._further)
+        n = self.n_states
+        shares = np.broadcast_to(weights[:, None], (len(weights), n))
+        root = np.broadcast_to(self._loadings, (n, *self._loadings.shape))
+        means = effects.means(self.x).T
+        return EffectMix(first, shares, np.arange(n), self.rows, effects.shifts, means, root, standard, is_normal=True)
+
+    def mix_placed(self, panel: Panel) -> EffectMix:
+        return self._prior(panel.sequences.first)
+
+    def mix_given(self, panel: Panel, units: Array, first: Array) -> EffectMix:
+        return self._prior(first)
+
+    def mix_along(self, panel: Panel) -> EffectMix:
+        return self._prior(panel.sequences.first, panel.max_length - 1)
+
+    def _mix_started(self, panel: Panel, first: Array) -> EffectMix:
+        return self.mix_placed(panel)
+
+    def mix_after(self, likelihood: Likelihood, panel: Panel) -> EffectMix:
+        assert isinstance(likelihood, MixedLikelihood)
+        effects = self.model.effects
+        loadings = read(self.x, effects.loadings)
+        centres, standard, shares = likelihood.posterior(self.x)
+        mean = effects.means(self.x).T[likelihood.first] + centres.mean @ loadings.T
+        source = np.arange(len(mean))
+        root = loadings @ centres.root
+        return EffectMix(likelihood.index, shares, source, self.rows, effects.shifts, mean, root, standard, False)
+
+    def mean_row(self, origin: int, design: Array, risk: AtRisk, is_own: bool = False) -> Array:
+        panel = self.model.panel
+        if is_own and risk.cases is not None:
+            mix = self.mix_placed(panel)
+            weights = mix.by_kind(self.model.entries(risk))
+        else:
+            mix = self._prior(np.arange(self.n_states))
+            first_shares = panel.first_shares if self.model.effects.terms.size else np.eye(self.n_states)[0]
+            weights = sparse.csc_array(np.outer(risk.shares, first_shares))
+        return mix.sums(origin, design, weights).sum(axis=0)
+
+    def placed_rows(self) -> Array:
+        at = self._one_step_scenario()
+        rows = []
+        for origin in range(self.n_states):
+            risk = self.regression.designs.placed_in(origin, at)
+            rows.append(self.mean_row(origin, risk.designs[0], risk, is_own=True))
+        return np.array(rows)
+
+    def ensemble(self) -> Ensemble:
+        # A waiting time grows as exp(effect), which moves the weight of its mean outward.
+        wider = copy.copy(self)
+        wider._further = min(float(self._spread.max()), 3.0)  # noqa: SLF001 (a copy of this object)
+        return MemberPopulation.ensemble(wider)
+
+    def check_mean_times(self) -> None:
+        """Refuse a mean waiting time without a horizon, if the effects are so spread out that it means nothing."""
+        if self._spread.max() > _WIDEST_FOR_MEANS[self.regression.link]:
+            raise ValueError(
+                "With effects that are spread so widely, a mean waiting time is infinite, or rests on the very few "
+                "units that the normal law lets stay almost for ever. Use mean_time_to() or first_passage(), which "
+                "have a horizon."
+            )
