@@ -36,8 +36,9 @@ def noted(table: pd.Series | pd.DataFrame, notes: list[str]) -> pd.Series | pd.D
     """The table with some notes, or just the table if there are none."""
     if not notes:
         return table
+    attrs = table.attrs | {"notes": list(dict.fromkeys(notes))}
     table = NotedSeries(table, copy=False) if isinstance(table, pd.Series) else NotedFrame(table, copy=False)
-    table.attrs["notes"] = list(dict.fromkeys(notes))
+    table.attrs = attrs
     return table
 
 
