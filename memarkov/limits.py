@@ -45,6 +45,8 @@ FORWARD_WORK = 500_000_000
 HIDDEN_WORK = 20_000_000_000
 # The moves along all the paths through a regression's distinct gaps.
 GAP_MOVES = 50_000_000
+# In continuous time, (distinct intervals) x (rates) x (rates + states squared).
+RATE_WORK = 5_000_000_000
 
 # Results and tests
 # Past this, robust errors take the rows of a transition matrix as uncorrelated. Nothing is refused.
@@ -57,6 +59,8 @@ PREDICTED_MEMBER_STEPS = 1_000_000_000
 DELTA_METHOD_VALUES = 20_000
 SIMULATED_OBSERVATIONS = 500_000_000
 COVARIATE_GROUPS = 1_000
+# The rows of a table in continuous time, and the times at which its covariates change.
+TIME_PIECES = 100_000
 EXTENSION_PROGRAMME_ENTRIES = 30_000_000
 TEST_TABLE_CELLS = 20_000_000
 EXCHANGEABILITY_STATES = 40
