@@ -1,7 +1,7 @@
 """Where a backtest gets its predictions."""
 
 from memarkov.data.timeline import Timeline
-from memarkov.models.predictions.chains import ChainPredictive, ClassPredictive
+from memarkov.models.chain_predictive import ChainPredictive, ClassPredictive
 from memarkov.population.base import Population
 from memarkov.population.chains import ChainPopulation
 from memarkov.population.law import LawPopulation

@@ -13,7 +13,7 @@ from memarkov.data.timeline import Timeline
 from memarkov.likelihood.layout import read
 from memarkov.models.beta import dirichlet
 from memarkov.models.beta.base import BetaModel
-from memarkov.models.predictions.urns import UrnPredictive
+from memarkov.models.beta.predictive import UrnPredictive
 from memarkov.numerics.arrays import Sparse, blocks, dense, row_sums
 from memarkov.population.base import Population
 from memarkov.population.ensemble import Ensemble, powers

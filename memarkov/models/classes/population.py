@@ -15,8 +15,8 @@ from memarkov.likelihood.chain import Chain
 from memarkov.likelihood.layout import read
 from memarkov.likelihood.mixture import Mixture
 from memarkov.likelihood.rows import RowLikelihood
+from memarkov.models.chain_predictive import ChainPredictive, ClassPredictive
 from memarkov.models.classes.slots import ClassSlots
-from memarkov.models.predictions.chains import ChainPredictive, ClassPredictive
 from memarkov.numerics.arrays import draw_categories, safe_log, softmax
 from memarkov.population.base import Source
 from memarkov.population.chains import ChainPopulation

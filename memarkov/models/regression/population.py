@@ -9,7 +9,6 @@ import numpy as np
 from memarkov.aliases import Array, Scenario
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
-from memarkov.models.predictions.regression import RegressionPredictive
 from memarkov.models.regression import simulation
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
@@ -17,6 +16,7 @@ from memarkov.models.regression.cohorts import Cohort
 from memarkov.models.regression.designs import of_history
 from memarkov.models.regression.outlooks import FEW_COURSES, SAMPLED_UNITS, SampledBook, matrices_along, outlooks
 from memarkov.models.regression.planned import PlannedPopulation
+from memarkov.models.regression.predictive import RegressionPredictive
 from memarkov.models.regression.resumed import likelihood_to_score
 from memarkov.models.regression.rows import Rows
 from memarkov.numerics.arrays import blocks, draw_categories, sum_by

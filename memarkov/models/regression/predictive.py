@@ -7,8 +7,8 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.design.moves import read_moves
 from memarkov.data.timeline import Timeline
-from memarkov.models.predictions.filtering import GapFilter, moves_to_follow
 from memarkov.models.regression.cases import Cases, opening_origins
+from memarkov.models.regression.filtering import GapFilter, moves_to_follow
 from memarkov.models.regression.observations import CovariateRows
 from memarkov.models.regression.rows import Rows
 from memarkov.population.predictive import NO_ROW, Predictive, keep_absorbed

@@ -9,7 +9,7 @@ from memarkov.data.design.moves import MoveRules, read_moves
 from memarkov.data.design.transitions import Transitions
 from memarkov.data.timeline import Timeline
 from memarkov.likelihood.layout import read
-from memarkov.models.predictions.filtering import GapFilter, moves_to_follow
+from memarkov.models.regression.filtering import GapFilter, moves_to_follow
 from memarkov.models.regression.paths import find_paths
 from memarkov.numerics.arrays import divide
 from memarkov.population.chains import ChainPopulation
