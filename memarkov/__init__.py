@@ -23,6 +23,8 @@ from memarkov.models.classes.finite import FiniteMarkovMixture
 from memarkov.models.classes.mover_stayer import MoverStayer
 from memarkov.models.classes.nonparametric import NonparametricMixture, NonparametricResults
 from memarkov.models.classes.results import MixtureResults
+from memarkov.models.hidden.model import HiddenMarkovChain
+from memarkov.models.hidden.results import HiddenResults
 from memarkov.models.mixed.model import MixedTPM
 from memarkov.models.mixed.results import MixedResults
 from memarkov.models.regression.results import RegressionResults
@@ -45,6 +47,8 @@ __all__ = [
     "ExchangeableDistribution",
     "ExponentialPrior",
     "FiniteMarkovMixture",
+    "HiddenMarkovChain",
+    "HiddenResults",
     "HypothesisTest",
     "MarkovChain",
     "MatrixBetaMixture",

@@ -96,6 +96,8 @@ MODELS = {
     "by start": (2, lambda panel, **o: mm.AdditiveME(panel, by_start=True, **o)),
     "saturated": (2, lambda panel, **o: mm.SaturatedME(panel, **o)),
     "nonparametric": (2, lambda panel, **o: mm.NonparametricMixture(panel, **o)),
+    "hidden": (2, lambda panel, **o: mm.HiddenMarkovChain(panel, 2, **o)),
+    "misclassified": (3, lambda panel, **o: mm.HiddenMarkovChain(panel, misclassified=[(0, 1)], **o)),
     "logit": (3, lambda panel, **o: mm.RegressionTPM(panel, "z + g", **o)),
     "log": (3, lambda panel, **o: mm.RegressionTPM(panel, "z", link="log", **o)),
     "neglog": (2, lambda panel, **o: mm.RegressionTPM(panel, "center(z)", link="neglog", reference=1, **o)),
@@ -104,6 +106,7 @@ MODELS = {
     "probit": (2, lambda panel, **o: mm.RegressionTPM(panel, "z + g", link="probit", **o)),
     "nonproportional": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", nonproportional="z", link="ordinal", **o)),
 }
+HIDDEN = ["hidden", "misclassified"]
 REGRESSIONS = ["logit", "log", "neglog", "pooled", "ordinal", "probit", "nonproportional"]
 LAWS = ["additive", "by start", "saturated"]
 

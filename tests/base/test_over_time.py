@@ -14,7 +14,7 @@ from scipy import special
 
 import memarkov as mm
 from tests.models.brute_force import as_long
-from tests.support import LAWS, MODELS, long_frame, long_panel, mixed_rows, names
+from tests.support import HIDDEN, LAWS, MODELS, long_frame, long_panel, mixed_rows, names
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the range")
 
@@ -65,6 +65,9 @@ def test_all_quantities_and_a_large_simulation_agree(name):
     for steps in (1, horizon):
         assert_allclose(fit.predict(baseline, steps=steps), forecast.xs(steps, level="step"), atol=1e-12)
     assert_allclose(fit.forecast_totals(baseline, steps=horizon), forecast.groupby("step").sum())
+    if name in HIDDEN:
+        # Their starts and passages are about hidden states, which no simulated panel shows.
+        return
     if name not in LAWS:
         order = fit.model.order
         later = drawn[(drawn[:, :order] == 0).all(axis=1), order:]
