@@ -141,7 +141,7 @@ def assert_one_result(build, frame, seed):
         assert_same_fit(build(mm.Panel.from_long(table, "y", unit="id", time="t")).fit(), wanted)
 
 
-@pytest.mark.parametrize(("seed", "name"), list(enumerate(names("membership"), 1)))
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(names("membership", "continuous"), 1)))
 def test_every_model(seed, name):
     n_states, build = MODELS[name]
     options = {"gaps": "truncate", "conditional": True} if seed % 2 else {}
