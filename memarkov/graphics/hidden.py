@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from memarkov.aliases import Array, Label, Scenario, UserData
+from memarkov.data.frames import plain
 from memarkov.data.states import GAP
 from memarkov.graphics import style
 from memarkov.models.hidden.base import AnyHidden
@@ -99,11 +100,11 @@ def plot_hidden_path(
     panel = results.panel_of(data)
     places = np.flatnonzero([own == unit for own in panel.units])
     if not len(places):
-        raise ValueError(f"There is no unit {unit!r}. The first of these data is {panel.units.tolist()[0]!r}.")
+        raise ValueError(f"There is no unit {plain(unit)!r}. The first of these data is {panel.units.tolist()[0]!r}.")
     one = panel.take(places[:1])
     posterior = results.posterior(one)
     if posterior.isna().any(axis=None):
-        raise ValueError(f"Unit {unit!r} has no posterior: it lacks a covariate, or the fit cannot say.")
+        raise ValueError(f"Unit {plain(unit)!r} has no posterior: it lacks a covariate, or the fit cannot say.")
 
     seen_colors = style.palette(panel.states)
     colors = seen_colors

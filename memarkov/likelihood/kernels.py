@@ -17,8 +17,8 @@ from memarkov.likelihood.linear import kron_gram
 from memarkov.likelihood.links import Link
 
 
-class Moves:
-    """The matrices M of some steps, as operators, with their derivatives. A subclass gives `jacobian` and `curvature`.
+class Moves(ABC):
+    """The matrices M of some steps, as operators, with their derivatives.
 
     Below, `alpha` weighs the histories before a step and `beta` those after it. Both are (members, histories, steps).
 
@@ -60,26 +60,21 @@ class Moves:
         repeated = np.broadcast_to(split, (*self._by_oldest.shape[:-1], beta.shape[-1]))
         return repeated.reshape(*self.matrices.shape[:-1], -1)
 
-    @cached_property
-    def jacobian(self) -> Array:
-        """The slopes of each probability in its row's parameters, (members, histories, states, width, steps)."""
-        raise NotImplementedError
-
+    @abstractmethod
     def curvature(self, alpha: Array, beta: Array) -> Array:
         """For a stack of one: the sum over the steps of alpha d2M beta, (histories, width, width)."""
-        raise NotImplementedError
 
+    @abstractmethod
     def slopes(self, beta: Array) -> Array:
         """The slopes of each entry of M beta in its row's parameters, (members, histories, width, steps)."""
-        return np.einsum("mhst,mhswt->mhwt", self.following(beta), self.jacobian)
 
     def gradient(self, alpha: Array, beta: Array) -> Array:
         """The sum over the steps of alpha dM beta, (members, histories, width)."""
         return (self.slopes(beta) @ alpha[..., None])[..., 0]
 
+    @abstractmethod
     def add_inflow(self, into: Array, alpha: Array) -> None:
         """For a stack of one: add alpha dM to an array (oldest state, rest of the history, states, width, steps)."""
-        into += (alpha[0, :, None, None] * self.jacobian[0]).reshape(into.shape)
 
 
 class Kernel(ABC):

@@ -119,13 +119,15 @@ class HiddenForm(PanelModel[ResultsT]):
         is_final = (can_follow == stays).all(axis=1)
         self._declared = replace(declared, allowed=stays | ~is_final[:, None], known=is_final)
         seen = super()._own_structure()
-        known = self.chain.known | self.can_show @ (seen.known & seen.occurs)
+        known = self.learn("hidden known", lambda: self.chain.known | self.can_show @ (seen.known & seen.occurs))
         self.chain = replace(self.chain, known=known, occurs=np.ones_like(known))
         if self._n_free is None:
             return replace(seen, known=seen.known | (known @ self.can_show))
         return replace(seen, known=np.ones(n_seen, dtype=bool))
 
     def _check_free(self, n_hidden: int) -> None:
+        if len(self.panel.states) < 2:
+            raise ValueError("The panel has only one state, so there is nothing for hidden states to explain.")
         if n_hidden > limits.HIDDEN_STATES:
             raise ValueError(f"n_hidden is {n_hidden:,}, and the limit is {limits.HIDDEN_STATES}. Use fewer states.")
         if not self._declared.allowed.all():

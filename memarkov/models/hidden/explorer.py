@@ -57,7 +57,7 @@ class Explorer:
 
     def __init__(self, em: BatchedEM, counts: Array, are_free: bool, rng: np.random.Generator) -> None:
         self._em = em
-        self._counts = counts + 1e-3 * counts.mean()
+        self._counts = counts + 1e-3 * counts.mean() + 1e-9
         self._shares = self._counts.sum(axis=0) / self._counts.sum()
         self._are_free = are_free
         self._rng = rng

@@ -54,6 +54,13 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         A covariate that stays unknown is refused, or carried forward.
     advance, namespace
         As in `RegressionTPM`.
+
+    Examples
+    --------
+    >>> import memarkov as mm
+    >>> panel = mm.Panel.from_long(mm.datasets.load_union(), "union", unit="nr", time="year")
+    >>> round(mm.HiddenMarkovChain(panel, 2).fit().llf, 2)
+    -1619.56
     """
 
     results_class = HiddenResults

@@ -254,6 +254,9 @@ class MovingPopulation(HiddenPopulation):
 
     def _rows_for(self, cast: Cast) -> Rows:
         n_moves = cast.positions.lengths - 1
+        if not n_moves.any():
+            # Nobody moves, so no covariate is read and no row is asked for.
+            return lambda units, step, history: np.eye(self.n_hidden)[history]
         units = np.repeat(np.arange(len(n_moves)), n_moves)
         steps = ranges(1, n_moves)
         columns = {v: self._track(cast, v.name).at(units, steps - v.lag) for v in self._designs.covariates}

@@ -94,8 +94,8 @@ class HiddenResults(PanelResults[HiddenT], kind="hidden chain"):
         Returns
         -------
         DataFrame
-            Indexed by unit and time, with the steps inside gaps. A unit gets NaN if the fit gives its sequence no
-            chance, or if it lacks a covariate.
+            Indexed by unit and time, with the steps inside gaps. A unit gets NaN if it lacks a covariate, or if the
+            fit gives its sequence no chance from any first state.
         """
         likelihood = self.model.likelihood_for(self._new_panel(data))
         return pd.DataFrame(self._posterior(likelihood), self._steps(likelihood), self.model.hidden_index("hidden"))
@@ -151,7 +151,10 @@ class HiddenResults(PanelResults[HiddenT], kind="hidden chain"):
         shares = super().stationary_distribution(at, by_class=by_class, advance=advance)
         if hidden:
             return shares
-        seen = shares @ self.emission_matrix().rename_axis(columns="state")
+        emissions = self.emission_matrix().rename_axis(columns="state")
+        # A state that has no share must not pass on what is undetermined of it.
+        emissions[(np.atleast_2d(shares) == 0).all(axis=0)] = 0
+        seen = shares @ emissions
         return noted(seen if by_class else seen.rename(shares.name), notes_of(shares))
 
     def predict(
