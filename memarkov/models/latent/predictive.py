@@ -8,7 +8,7 @@ from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.data.timeline import Timeline
 from memarkov.models.latent.mix import Mix
-from memarkov.models.predictions.regression import RegressionPredictive
+from memarkov.models.regression.predictive import RegressionPredictive
 from memarkov.numerics.arrays import blocks, ranges
 from memarkov.population.predictive import NO_ROW, Predictive, mixed_by_posterior
 
