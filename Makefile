@@ -6,13 +6,16 @@ BIN = $(VENV)/bin
 export OPENBLAS_NUM_THREADS = 1
 export OMP_NUM_THREADS = 1
 
-.PHONY: demo test lint docs benchmark
+.PHONY: demo test test-slow lint docs benchmark
 
 demo: $(VENV)/has-plot
 	$(BIN)/python docs/demo.py
 
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m "not slow"
+
+test-slow: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 -m slow
 
 lint: $(VENV)/has-lint $(VENV)/has-plot
 	$(BIN)/ruff check .
