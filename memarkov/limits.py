@@ -42,7 +42,7 @@ COMPLETION_TABLE_ENTRIES = 100_000_000
 # (steps in distinct stretches) x (histories) x (parameters)
 FORWARD_WORK = 500_000_000
 # The same for a hidden chain, whose every step is unseen.
-HIDDEN_WORK = 20_000_000_000
+HIDDEN_WORK = 4_000_000_000
 # The moves along all the paths through a regression's distinct gaps.
 GAP_MOVES = 50_000_000
 # In continuous time, (distinct intervals) x (rates) x (rates + states squared).
