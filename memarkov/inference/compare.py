@@ -44,6 +44,12 @@ def _named(fits: Mapping[Label, FitT] | Iterable[FitT], kind: type, remedy: str)
 
 def check_comparable(fits: Mapping[Label, AnyFit]) -> None:
     """Refuse fits whose likelihoods are not those of the same observations."""
+    for name, fit in fits.items():
+        if not fit.nobs:
+            raise ValueError(
+                f"{name!r} comes from a given matrix, and so has no likelihood. To judge it by data, use backtest or "
+                "matrix_test."
+            )
     (first_name, first), *others = fits.items()
     ours = first.facts
     for name, fit in others:

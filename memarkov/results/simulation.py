@@ -55,7 +55,6 @@ class Simulation(Asking[ModelT]):
         """
         generator = np.random.default_rng(rng)
         at = self._checked(at)
-        model = self.model
         first = shares_of(start, lambda state: self._chain.code(state, "start="), len(self._chain.states))
         # Who is simulated, and with what covariates, does not depend on the parameters.
         setting = self.population(at, advance)
