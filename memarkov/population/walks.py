@@ -68,17 +68,8 @@ class Cast:
     @classmethod
     def complete(cls, candidates: Candidates, n_units: int | None, length: int, rng: np.random.Generator) -> "Cast":
         """Sequences of one length without gaps: for all the candidates, or for so many drawn from them."""
-        panel = candidates.panel
-        size = panel.n_sequences if n_units is None else n_units
-        _check_size(size * length)
-        if n_units is None:
-            chosen = _each_copy(panel)
-        else:
-            chosen = rng.choice(len(panel.units), size, p=panel.unit_weights / panel.unit_weights.sum())
-            panel = replace(panel, sampling_weights=None)
-        if n_units is not None or panel.frequencies is not None:
-            panel = _as_new_units(panel, chosen)
-        panel = replace(panel, source=None, has_units=True, is_count_table=False)
+        panel, chosen = choose_units(candidates.panel, n_units, length, rng)
+        size = len(chosen)
         blank = Sequences(np.zeros(size * length, dtype=np.int16), np.arange(size + 1) * length, len(panel.states))
         elapsed = None if candidates.elapsed is None else candidates.elapsed[chosen]
         return cls(panel, blank, elapsed=elapsed).opening_as(candidates, chosen, rng)
@@ -100,6 +91,20 @@ class Cast:
         if self.first is not None:
             return self.first
         return rng.choice(len(shares), len(self.positions), p=shares)
+
+
+def choose_units(panel: Panel, n_units: int | None, length: int, rng: np.random.Generator) -> tuple[Panel, Array]:
+    """Each copy of a panel's units, or so many drawn from them, to get `length` rows each; and which unit each is."""
+    size = panel.n_sequences if n_units is None else n_units
+    _check_size(size * length)
+    if n_units is None:
+        chosen = _each_copy(panel)
+    else:
+        chosen = rng.choice(len(panel.units), size, p=panel.unit_weights / panel.unit_weights.sum())
+        panel = replace(panel, sampling_weights=None)
+    if n_units is not None or panel.frequencies is not None:
+        panel = _as_new_units(panel, chosen)
+    return replace(panel, source=None, has_units=True, is_count_table=False), chosen
 
 
 def _check_size(n_observations: float) -> None:

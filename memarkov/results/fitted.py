@@ -167,7 +167,7 @@ class Fitted(Quantities[ModelT], Summarised):
         panel = model.panel
         facts = [("States", str(len(panel.states)))]
         if panel.clock:
-            facts.append(("Time step", panel.clock.describe()))
+            facts.append(("Time" if panel.is_continuous else "Time step", panel.clock.describe()))
         notes = self._notes() + model.structure.notes(model.timeline.panel.sequences.has_gaps) + reading_notes(model)
         left_out = left_out_note(replace(panel, left_out=panel.left_out | model.coverage().left_out))
         if left_out:

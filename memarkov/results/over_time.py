@@ -57,7 +57,7 @@ class OverTime(Asking[ModelT]):
         By default a step counts for the state in which it ends, so the start is not counted. With `timing="mid"`
         moves happen in mid-step, as in a life table: half of step 0 counts, and half of the last.
         """
-        is_mid = _is_mid(timing)
+        is_mid = is_mid_step(timing)
         shares = self.occupancy(steps, start=start, at=at, advance=advance)
         table = shares.to_numpy()
         times = table[1:].sum(axis=0)
@@ -120,7 +120,7 @@ class OverTime(Asking[ModelT]):
         """
         steps = whole_steps(steps)
         opening = self._start_shares(start)
-        question = partial(_mean_times, [self._target(target)], steps, opening, _is_mid(timing), if_reached)
+        question = partial(_mean_times, [self._target(target)], steps, opening, is_mid_step(timing), if_reached)
         table, notes = self._answer(at, advance, question)
         if start is not None:
             return float(table[0, 0])
@@ -138,20 +138,24 @@ class OverTime(Asking[ModelT]):
             steps = whole_steps(steps)
             table, notes = self._answer(at, advance, partial(_mean_times, targets, steps, None, False, False))
             return noted(self._by_origin(table), [f"Whoever has not arrived in {steps} steps counts {steps}.", *notes])
-        names = self.population(at, advance).drifting()
-        if names:
-            raise ValueError(
-                f"{listing(map(repr, names))} varies in time, so a mean passage needs a horizon to follow it to. Give "
-                f"steps=, or hold it with at= and advance={dict.fromkeys(names, 0)}."
-            )
+        self._refuse_drift(at, advance)
         passages = partial(tables.mean_passages, targets)
         table, notes = self._answer(
             at, advance, lambda population: population.ensemble().long_run(passages), long_run=True
         )
         return noted(self._by_origin(table), notes)
 
+    def _refuse_drift(self, at: Scenario, advance: Advance) -> None:
+        names = self.population(at, advance).drifting()
+        if names:
+            raise ValueError(
+                f"{listing(map(repr, names))} varies in time, so a mean passage needs a horizon to follow it to. Give "
+                f"steps=, or hold it with at= and advance={dict.fromkeys(names, 0)}."
+            )
 
-def _is_mid(timing: str) -> bool:
+
+def is_mid_step(timing: str) -> bool:
+    """Whether the argument `timing` puts moves in the middle of their steps."""
     if timing not in ("end", "mid"):
         raise ValueError(f"timing= must be 'end' or 'mid', not {timing!r}.")
     return timing == "mid"

@@ -9,6 +9,7 @@ import pandas as pd
 from memarkov.aliases import Advance, Array, Scenario, Start
 from memarkov.arguments import whole_number
 from memarkov.data.absorption import stopping_states
+from memarkov.data.clock import Clock
 from memarkov.data.covariates import Covariates
 from memarkov.data.design.lookup import is_time, read_columns
 from memarkov.data.design.variables import Variable
@@ -111,6 +112,9 @@ class Simulation(Asking[ModelT]):
         # The cast has a unit for each copy.
         until = np.repeat(until, panel.copies.astype(np.int64))
         advance = self.model.options.get("advance", {})
+        if self.model.takes_continuous_time:
+            # There a covariate moves on by the unit of time, and not by the step.
+            advance = {name: rate * panel.step / (panel.clock or Clock()).unit for name, rate in advance.items()}
         return Schedule.of(cast.units, exact, until, stops, self.model.covariate_names, advance, rng)
 
     def _simulated_covariates(self, population: Population, cast: Cast) -> Covariates:
