@@ -39,8 +39,15 @@ def _saturated_like(model: ModelInterface) -> SaturatedME:
             "Cell counts come from the saturated model, which takes neither censored states nor exact_entry=. To check "
             "this fit, use backtest."
         )
+    # What is declared of true states may not hold for those that are seen, which are the structure's.
+    seen = model.structure
     absorbing = [*model.options["absorbing"], *model.options.get("exact_entry", [])]
-    shared = {"absorbing": absorbing, "forbidden": model.options["forbidden"]}
+    absorbing = [state for state in absorbing if seen.absorbing[seen.states.index(state)]]
+    forbidden = [pair for pair in model.options["forbidden"] if not seen.allowed[tuple(map(seen.states.index, pair))]]
+    if model.takes_continuous_time:
+        # Several moves can be made between two steps.
+        forbidden = []
+    shared = {"absorbing": absorbing, "forbidden": forbidden}
     # A regression's own choices of `gaps` all leave the panel as it is.
     gaps = "truncate" if model.options["gaps"] == "truncate" else "exact"
     return SaturatedME(model.panel, conditional=model.conditional, gaps=gaps, **shared)

@@ -73,6 +73,8 @@ class Population(ABC):
 
     at: Scenario = None
     start_errors: StartErrors | None = None
+    # Whether a backtest must give the fitted units their earlier states, without which they would start afresh.
+    reads_whole_history = False
 
     def __init__(self, model: Source, x: Array) -> None:
         self.model = model

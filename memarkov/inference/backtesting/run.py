@@ -79,7 +79,7 @@ def backtest(
     panel = read_panel(model, data)
     joined = with_earlier_states(model.panel, panel, model.structure.absorbing, model.covariate_names)
     joined.warn_if_cut()
-    if getattr(results.population(), "reads_whole_history", False):
+    if results.population().reads_whole_history:
         # As for a formula that counts steps, the fitted units get their past.
         joined = with_earlier_states(model.panel, panel, model.structure.absorbing, [ELAPSED])
     timeline = read_timeline(model, joined.panel, followed_until)
