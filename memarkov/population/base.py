@@ -107,6 +107,13 @@ class Population(ABC):
         """The distribution of the state some steps after each history, (histories, states)."""
         return self.ensemble().matrix(steps)
 
+    def placed_rows(self) -> Array:
+        """The chances (states, states) of the next state, if the very same units were placed in each origin."""
+        raise ValueError(
+            f"A {type(self.model).__name__} does not say what a unit would do if it were placed in another state, so "
+            "it cannot tell state dependence from differences between units. MixedTPM does."
+        )
+
     def limit(self) -> Array:
         """The long-run share of each state."""
         return self.ensemble().limit()

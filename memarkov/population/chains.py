@@ -10,6 +10,7 @@ from memarkov.numerics.arrays import divide, softmax
 from memarkov.population.base import Population, Source
 from memarkov.population.ensemble import Ensemble, powers
 from memarkov.population.outlook import Outlook
+from memarkov.population.remarks import UNITS_ALIKE
 
 
 class ChainPopulation(Population):
@@ -59,6 +60,23 @@ class ChainPopulation(Population):
         joint = self.joint()
         shares = joint.sum(axis=1)
         return Ensemble(shares, divide(joint, shares[:, None]), self.matrices(), self.informed())
+
+    def placed_rows(self) -> Array:
+        if len(self.shares) > 1:
+            return super().placed_rows()
+        self.remarks.append(UNITS_ALIKE)
+        n = self.n_states
+        order = self.model.order
+        if order == 1:
+            return self.matrix(1)
+        # Each unit keeps the states before its last, which are averaged as often as they were seen before a move.
+        panel = self.model.panel
+        sequences = panel.sequences
+        owners = sequences.owners()
+        windows = sequences.histories_at(owners, sequences.elapsed(), order + 1)
+        earlier = np.bincount(windows[windows >= 0] // n**2, panel.unit_weights[owners[windows >= 0]], n ** (order - 1))
+        rows = self.matrix(1).reshape(-1, n, n)[earlier > 0]
+        return np.asarray(np.tensordot(earlier[earlier > 0], rows, 1) / earlier.sum())
 
     def ahead(self, horizons: range) -> Array:
         """The state at each horizon after each class and history, (classes * histories, horizons, states)."""

@@ -28,3 +28,9 @@ def left_out(panel: Panel, units: Array, reason: str) -> list[Remark]:
     number = count(round(panel.copies[units].sum()))
     example = f", such as {plain(panel.units[units[0]])!r}" if panel.has_units else ""
     return [Remark(f"Left out: {number} unit(s) with {reason}{example}.", is_warning=True)]
+
+
+UNITS_ALIKE = Remark(
+    "This model has no unobserved differences between units, so any that exist are counted as state dependence. "
+    "MixedTPM allows for them."
+)

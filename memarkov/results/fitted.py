@@ -222,6 +222,7 @@ class Fitted(Quantities[ModelT], Summarised):
     def _lessons(self) -> Lessons:
         """What the model learned from the data, and what these results would otherwise ask of them."""
         lessons = self.model.lessons()
+        lessons.arrays["origin shares"] = self._origin_shares()
         if self._undetermined is not None:
             lessons.arrays["undetermined"] = self._undetermined
         return lessons
