@@ -38,7 +38,7 @@ RESULTS_REFUSALS = {
     "get_prediction": Refusal(NotImplementedError, r"use derive\("),
     "initialize": Refusal(NotImplementedError, r"use model\.fix\(\)"),
     "t_test_pairwise": Refusal(NotImplementedError, "in t_test"),
-    "wald_test_terms": Refusal(ValueError, "Use wald_test", names("membership", *REGRESSIONS)),
+    "wald_test_terms": Refusal(ValueError, "Use wald_test", names("membership", "continuous", *REGRESSIONS)),
     "predict": BEYOND_THE_LAW,
     "bootstrap": Refusal(NotImplementedError, r"Use derive\(func, method='bootstrap'\)", ["nonparametric"]),
     "f_test": NO_COVARIANCE,
