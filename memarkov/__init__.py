@@ -23,6 +23,8 @@ from memarkov.models.classes.finite import FiniteMarkovMixture
 from memarkov.models.classes.mover_stayer import MoverStayer
 from memarkov.models.classes.nonparametric import NonparametricMixture, NonparametricResults
 from memarkov.models.classes.results import MixtureResults
+from memarkov.models.continuous.model import ContinuousTimeChain
+from memarkov.models.continuous.results import ContinuousTimeResults
 from memarkov.models.hidden.model import HiddenMarkovChain
 from memarkov.models.hidden.results import HiddenResults
 from memarkov.models.mixed.model import MixedTPM
@@ -42,6 +44,8 @@ __all__ = [
     "Backtest",
     "BayesResults",
     "BetaResults",
+    "ContinuousTimeChain",
+    "ContinuousTimeResults",
     "CrossValidation",
     "Derived",
     "ExchangeableDistribution",

@@ -105,6 +105,7 @@ MODELS = {
     "ordinal": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", pooled="z", link="ordinal", **o)),
     "probit": (2, lambda panel, **o: mm.RegressionTPM(panel, "z + g", link="probit", **o)),
     "nonproportional": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", nonproportional="z", link="ordinal", **o)),
+    "continuous": (3, lambda panel, **o: mm.ContinuousTimeChain(panel, "z", **o)),
 }
 HIDDEN = ["hidden", "misclassified"]
 REGRESSIONS = ["logit", "log", "neglog", "pooled", "ordinal", "probit", "nonproportional"]

@@ -56,8 +56,11 @@ def test_all_quantities_and_a_large_simulation_agree(name):
     shares = fit.occupancy(STEPS).to_numpy()
     drawn = fit.simulate(20_000, STEPS + 1, rng=0).sequences.codes.reshape(-1, STEPS + 1)
     assert_allclose((drawn[..., None] == np.arange(n)).mean(axis=0), shares, atol=0.014)
-    assert_allclose(fit.expected_time(STEPS), shares[1:].sum(axis=0))
-    assert_allclose(fit.expected_time(STEPS, timing="mid"), (shares[1:] + shares[:-1]).sum(axis=0) / 2)
+    # In continuous time these are integrals, and a state can be reached and left between two steps.
+    is_discrete = not fit.model.takes_continuous_time
+    if is_discrete:
+        assert_allclose(fit.expected_time(STEPS), shares[1:].sum(axis=0))
+        assert_allclose(fit.expected_time(STEPS, timing="mid"), (shares[1:] + shares[:-1]).sum(axis=0) / 2)
 
     baseline = book_of(n).query(f"t < {fit.model.order}")
     horizon = STEPS + 1 - fit.model.order
@@ -68,7 +71,7 @@ def test_all_quantities_and_a_large_simulation_agree(name):
     if name in HIDDEN:
         # Their starts and passages are about hidden states, which no simulated panel shows.
         return
-    if name not in LAWS:
+    if is_discrete and name not in LAWS:
         order = fit.model.order
         later = drawn[(drawn[:, :order] == 0).all(axis=1), order:]
         reached = fit.first_passage(1, horizon, start=0 if order == 1 else (0,) * order)
@@ -82,13 +85,15 @@ def test_all_quantities_and_a_large_simulation_agree(name):
     assert_allclose(placed.groupby("step").mean(), from_zero.loc[1:], atol=tolerance)
     mixed = fit.occupancy(STEPS, start=pd.Series([0.25, 0.75]))
     assert_allclose(mixed, 0.25 * from_zero + 0.75 * fit.occupancy(STEPS, start=1))
-    if name not in LAWS:
+    if is_discrete and name not in LAWS:
         assert_allclose(fit.first_passage(1, 1, start=0), from_zero.loc[1, 1], atol=tolerance)
         once = fit.mean_time_to(1, 2, start={0: 0.25, 1: 0.75})
         assert once == pytest.approx(2 - mixed.loc[1, 1], abs=tolerance)
     if name in LAWS or (hasattr(fit, "class_shares") and name != "shared initial"):
         return
     assert_allclose(fit.transition_matrix(steps=STEPS).loc[0], from_zero.loc[STEPS])
+    if not is_discrete:
+        return
     drawn = fit.simulate(20_000, STEPS + 1, start=0, rng=0).sequences.codes.reshape(-1, STEPS + 1)
     has_left = np.maximum.accumulate(drawn[:, 1:] > 0, axis=1)
     others = list(range(1, n))

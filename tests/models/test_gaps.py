@@ -6,7 +6,7 @@ import memarkov as mm
 from tests.support import MODELS, REGRESSIONS, completions, long_frame, long_panel, mixed_rows, names, with_gaps
 
 
-@pytest.mark.parametrize("name", names(*REGRESSIONS, "membership"))
+@pytest.mark.parametrize("name", names(*REGRESSIONS, "membership", "continuous"))
 def test_the_likelihood_is_the_sum_over_unseen_states(name):
     n, build = MODELS[name]
     rows = with_gaps(mixed_rows(120, 6, n), 0.3)

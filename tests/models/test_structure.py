@@ -6,7 +6,7 @@ from tests.support import MODELS, long_frame, long_panel, mixed_rows, names, sim
 
 
 @pytest.mark.parametrize(
-    "name", [name for name in names() if MODELS[name][0] == 3 or name in ("second order", "membership")]
+    "name", [name for name in names("continuous") if MODELS[name][0] == 3 or name in ("second order", "membership")]
 )
 def test_declared_moves_hold_and_are_not_charged(name):
     rng = np.random.default_rng(0)
