@@ -77,9 +77,7 @@ def test_the_committed_files_hold_every_key():
     for name, record in (vars(data_records) | vars(model_records) | vars(records)).items():
         if is_typeddict(record):
             defined.update((name, key) for key in get_type_hints(record))
-    # No model fits a panel in continuous time yet.
-    continuous = {("ClockRecord", "timing"), ("PanelRecord", "timetable"), ("TimetableRecord", "ticks")}
-    assert held == defined - continuous - {("TimetableRecord", "bounds")}
+    assert held == defined
 
 
 FIRST_ARRAY = {"$column": [{"$array": 0}]}

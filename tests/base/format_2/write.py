@@ -56,6 +56,8 @@ def fits():
     changes = dated.drop(columns="w").assign(t=dated["t"].dt.tz_localize(None))
     spells = mm.Panel.from_spells(changes, "y", unit="id", start="t", until=pd.Timestamp("2021-02-20"), step="W")
     yield "spells", mm.MarkovChain(spells).fit()
+    visits = long_panel(frame.assign(t=frame["t"] + frame["z"] * frame["t"] ** 2 / 16), continuous=True)
+    yield "visits", mm.ContinuousTimeChain(visits).fit()
     yield "matrix", mm.MarkovChain.from_matrix([[90, 10]])
     yield "from_version_1", mm.load(FOLDER.parent / "format_1_formulas" / "operators.npz")
 
