@@ -2,8 +2,8 @@
 
 Most hidden states last, and show a few seen states that are often found side by side. Random tables are nothing like
 that, and seldom climb to the best fit. So most starts lie near the diagonal, with the seen states shared out among the
-hidden ones. They race under EM, and the leader is then improved by passing a seen state
-to another hidden one, or by taking one hidden state away and splitting another.
+hidden ones. They race under EM, and the leader is then improved by passing a seen state to another hidden one, or
+by taking one hidden state away and splitting another.
 """
 
 from collections.abc import Iterator
@@ -22,6 +22,7 @@ _ROUNDS = (5, 5, 10)
 _SETTLED = 0.02
 _PATIENCE = 3
 _MOST_SETTLED = 6
+# The starts of the first race, the moves of each kind in a later one, and the number of those races.
 _STARTS_PER_STATE = 6
 _MISCLASSIFIED_STARTS = 8
 _MOST_MOVES = 24

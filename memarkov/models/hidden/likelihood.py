@@ -64,9 +64,8 @@ class HiddenLikelihood(RowLikelihood[Placed]):
             steps, rows, stand_in = covariates
             design = np.column_stack([stand_in, rows.design])
             contexts[steps.origins] += (1 + rows.row_of_each()) * n_symbols
-            keys = np.add.reduceat(
-                scramble(scramble(sequences.elapsed()) + contexts.astype(np.uint64)), sequences.starts
-            )
+            terms = scramble(scramble(sequences.elapsed()) + contexts.astype(np.uint64))
+            keys = np.add.reduceat(terms, sequences.starts)
             self.lacking = steps.lacking
         self.is_incomplete = np.bincount(sequences.owner(self.lacking), minlength=len(sequences)) > 0
 

@@ -91,9 +91,8 @@ class MovingPopulation(HiddenPopulation):
 
     def _one_step(self) -> Array:
         """Each row is the mean over the fitted moves, weighted by the chance that they start from its state."""
-        at = {
-            name: value[0] if is_path(value) and len(value) == 1 else value for name, value in (self.at or {}).items()
-        }
+        at = dict(self.at or {})
+        at |= {name: value[0] for name, value in at.items() if is_path(value) and np.shape(value) == (1,)}
         averaged = [name for name in self._transitions.names if name not in at or callable(at[name])]
         fitted = self._transitions.fitted
         if not averaged:
