@@ -17,6 +17,7 @@ from memarkov.data.panel import Panel
 from memarkov.data.states import GAP, sort_labels
 from memarkov.data.timeline import spelt_out
 from memarkov.graphics import style
+from memarkov.graphics.grid import Grid
 from memarkov.models.regression.reports import RegressionReports
 from memarkov.numerics.arrays import Seed, bounds_of, divide, ranges
 from memarkov.population.remarks import STANDARDISED
@@ -44,6 +45,7 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
     """The sequence index plot: a row for each unit, sorted by its states, and white where it is unobserved.
 
     Censored states are grey. Where the rows stop at a state that nobody leaves, it goes on to the end of the study.
+    In continuous time, each state is drawn until the next visit.
 
     Parameters
     ----------
@@ -62,6 +64,8 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
     from matplotlib.colors import ListedColormap
 
     group_of_unit, group_names = _sorted_groups(panel, by)
+    steps = Grid.of(panel)
+    panel = steps.laid_over(panel)
     units = _units_by_weight(panel)
     groups = group_of_unit[units]
     grid = _state_grid(panel, units)
@@ -76,8 +80,8 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
         colors += [str(shade) for shade in np.linspace(0.85, 0.65, len(panel.censored.labels))]
     colors.append("white")
     n_rows, n_steps = grid.shape
-    left = -0.5
-    right = n_steps - 0.5
+    left = -0.5 * steps.width
+    right = (n_steps - 0.5) * steps.width
     ax.imshow(
         grid[order],
         cmap=ListedColormap(colors),
@@ -93,7 +97,7 @@ def plot_sequences(panel: Panel, *, by: UserValue = None, ax: Axes | None = None
         ax.set_yticks((edges[1:] + edges[:-1]) / 2, group_names)
     else:
         ax.set_yticks([])
-    ax.set(xlabel="Steps since the first observation", ylabel=f"{panel.n_sequences:,} sequences")
+    ax.set(xlabel=steps.label, ylabel=f"{panel.n_sequences:,} sequences")
     style.whole_ticks(ax.xaxis)
 
     if (grid == len(keys)).any():
@@ -144,6 +148,7 @@ def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed
     """The share of the observed units in each state over time, against a fit's if there is one.
 
     Where the rows stop at a state that nobody leaves, its share is the cumulative incidence, which allows for dropouts.
+    In continuous time, a unit counts in its latest state, up to its last visit.
 
     Parameters
     ----------
@@ -160,26 +165,32 @@ def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed
     """
     panel = data if isinstance(data, Panel) else data.model.panel
     require_panel(panel, "plot_state_shares")
-    stops = stopping_states(panel)
+    is_continuous = panel.is_continuous
     until = np.full(len(panel.units), np.nan)
-    if not isinstance(data, Panel) and data.model.exact_entry is not None:
+    if not isinstance(data, Panel) and data.model.exact_entry is not None and not is_continuous:
         until = data.model.exact_entry.last_steps(panel)
+    grid = Grid.of(panel)
+    panel = grid.laid_over(panel)
+    stops = stopping_states(panel)
     counts = _state_counts(panel, panel.max_length, stops, until)
     n_observed = counts.sum(axis=1)
+    if is_continuous:
+        # Histories thin out there long before the last one ends, and those who are carried forward would hide that.
+        n_observed = _state_counts(panel, panel.max_length, np.zeros_like(stops), until).sum(axis=1)
     # A small panel is drawn for as long as half its units are left.
     has_enough = n_observed >= min(_ENOUGH_UNITS, n_observed[0] / 2)
     n_steps = np.flatnonzero(has_enough)[-1] + 1
-    observed = _as_shares(counts[:n_steps], panel)
+    observed = _as_shares(counts[:n_steps], panel).set_axis(np.arange(n_steps) * grid.width)
 
     ax = style.axes(ax)
     if isinstance(data, Panel):
-        lines = style.state_lines(ax, np.arange(n_steps), observed, panel.states)
+        lines = style.state_lines(ax, observed.index.to_numpy(), observed, panel.states)
         style.legend(ax, lines, panel.states, panel.state_name)
     else:
-        fitted = _simulated_shares(data, n_steps, stops, until, reproducible(rng))
+        fitted = _simulated_shares(data, grid, n_steps, stops, until, reproducible(rng))
         _draw_observed_and_fitted(ax, observed, fitted, panel)
     among = "units" if panel.censored is None else "units whose state is known"
-    ax.set(xlabel="Steps since the first observation", ylabel=f"Share of {among}", ylim=(0, None))
+    ax.set(xlabel=grid.label, ylabel=f"Share of {among}", ylim=(0, None))
     style.whole_ticks(ax.xaxis)
     return style.figure(ax)
 
@@ -209,27 +220,28 @@ def _as_shares(counts: Array, panel: Panel) -> pd.DataFrame:
 
 
 def _simulated_shares(
-    results: Fitted, n_steps: int, stops: Array, until: Array, rng: np.random.Generator
+    results: Fitted, grid: Grid, n_steps: int, stops: Array, until: Array, rng: np.random.Generator
 ) -> pd.DataFrame:
     panel = results.model.panel
     wanted = max(_SIMULATED_UNITS // panel.n_sequences, 1)
     affordable = max(_SIMULATED_STEPS // n_steps, 10)
     # A simulation has a unit for each copy.
     until = np.repeat(until, panel.copies.astype(np.int64))
-    counts = [_state_counts(results.simulate(rng=rng), n_steps, stops, until) for _ in range(min(wanted, affordable))]
+    panels = (grid.laid_over(results.simulate(rng=rng)) for _ in range(min(wanted, affordable)))
+    counts = [_state_counts(drawn, n_steps, stops, until) for drawn in panels]
     return _as_shares(np.sum(counts, axis=0), panel)
 
 
 def _draw_observed_and_fitted(ax: Axes, observed: pd.DataFrame, fitted: pd.DataFrame, panel: Panel) -> None:
     states = panel.states
-    steps = np.arange(len(observed))
+    steps = observed.index.to_numpy()
     lines = style.state_lines(ax, steps, fitted, states, marker="")
     dot_style = {"linestyle": "", "markevery": 1}
     if len(states) <= style.STATES_TOLD_BY_COLOR:
         dot_style |= {"marker": "o", "markersize": 4}
     # Far more than 40 dots would hide the lines.
     every = max(len(steps) // 40, 1)
-    dots = style.state_lines(ax, steps[::every], observed[::every], states, **dot_style)
+    dots = style.state_lines(ax, steps[::every], observed.iloc[::every], states, **dot_style)
     state_keys = list(zip(lines, dots, strict=True))
     observed_key = style.key(marker="o", linestyle="")
     fitted_key = style.key()

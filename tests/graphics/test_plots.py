@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
@@ -62,6 +63,16 @@ def test_plots_show_the_numbers_in_the_states_colours(union):
     assert_allclose(
         [bar.get_width() for bar in bars], mm.compare(fits)[["delta_aic", "delta_bic"]].T.to_numpy().ravel()
     )
+
+
+def test_visits_at_irregular_times_are_drawn_by_time():
+    visits = {"id": [0, 0, 0, 1, 1], "t": [0, 0.25, 1.2, 5, 6.2], "y": [0, 1, 0, 0, 1]}
+    panel = long_panel(pd.DataFrame(visits), continuous=True)
+    times, shares = graphics.plot_state_shares(panel, ax=Figure().add_subplot()).axes[0].lines[0].get_data()
+    assert_allclose(times[[0, -1]], [0, 1.2])
+    assert_allclose(shares, np.where(times < 0.2499, 1, 0.5))
+    (image,) = graphics.plot_sequences(panel, ax=Figure().add_subplot()).axes[0].images
+    assert image.get_array().sum(axis=1).tolist() == [1, 95] and image.get_extent()[1] == pytest.approx(1.205)
 
 
 def test_a_missing_extra_is_named():
