@@ -22,6 +22,8 @@ from memarkov.models.chain import MarkovChain
 from memarkov.models.classes.finite import FiniteMarkovMixture
 from memarkov.models.classes.mover_stayer import MoverStayer
 from memarkov.models.classes.nonparametric import NonparametricMixture, NonparametricResults
+from memarkov.models.classes.regression import RegressionMixture
+from memarkov.models.classes.regression_results import RegressionMixtureResults
 from memarkov.models.classes.results import MixtureResults
 from memarkov.models.continuous.model import ContinuousTimeChain
 from memarkov.models.continuous.results import ContinuousTimeResults
@@ -65,6 +67,8 @@ __all__ = [
     "NormalPrior",
     "Panel",
     "PanelResults",
+    "RegressionMixture",
+    "RegressionMixtureResults",
     "RegressionResults",
     "RegressionTPM",
     "SaturatedME",

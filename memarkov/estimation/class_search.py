@@ -1,9 +1,11 @@
 """The search for a mixture of chains: EM explores, on a subsample if the data are large, and Newton finishes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.estimation.em import BatchedEM, ClassObjective
+from memarkov.estimation.em import BatchedEM
 from memarkov.estimation.explorer import Explorer
 from memarkov.estimation.search import Search
 from memarkov.likelihood.chain import Chain
@@ -24,22 +26,6 @@ def explore_classes(search: Search, estimate: Array | None = None) -> None:
     estimate : array, optional
         The estimate on the data of which these are a resample. The search is then shorter.
     """
-    objective = _with_weight(search)
-    sample = _subsample(objective, len(search.layout), search.effort.rng)
-    explorer = Explorer(BatchedEM(sample, search.layout), search.effort.rng)
-    if estimate is None:
-        explorer.explore(search.effort.n_starts)
-    else:
-        explorer.explore_again(estimate)
-    points, values = explorer.elite()
-    if sample is not objective:
-        points, values = _confirm(BatchedEM(objective, search.layout), points, values)
-    _finish(search, points, values)
-    search.report = {"starts": explorer.starts, "moves": explorer.moves, "best_found": explorer.hits()}
-
-
-def _with_weight(search: Search) -> ClassObjective:
-    """The search's objective without the patterns of weight zero, of which a resample has many."""
     objective = search.objective
     if not (
         isinstance(objective, Weighted)
@@ -47,22 +33,62 @@ def _with_weight(search: Search) -> ClassObjective:
         and isinstance(objective.component.component, Chain)
     ):
         raise TypeError("EM explores a Mixture of a Chain. For another likelihood, call search.climb on some starts.")
-    if objective.weights.all():
-        return objective
-    kept = np.flatnonzero(objective.weights)
-    return _take(objective.component, kept, objective.weights[kept])
+    mixture = objective.component
+
+    def build(rows: Array, weights: Array) -> BatchedEM:
+        taken = Mixture(mixture.component.take(rows), mixture.slots, mixture.prior.take(rows))
+        return BatchedEM(Weighted(taken, weights), search.layout)
+
+    explore_with(search, build, objective.weights, max(_SAMPLE, _SAMPLE_PER_COORDINATE * len(search.layout)), estimate)
 
 
-def _take(mixture: Mixture[Chain], rows: Array, weights: Array) -> ClassObjective:
-    return Weighted(Mixture(mixture.component.take(rows), mixture.slots, mixture.prior.take(rows)), weights)
+def explore_with(
+    search: Search,
+    build: Callable[[Array, Array], BatchedEM],
+    weights: Array,
+    sample_size: int,
+    estimate: Array | None = None,
+    confirms: bool = True,
+) -> None:
+    """Give a search its starts from any EM.
+
+    Parameters
+    ----------
+    search : Search
+    build : callable
+        From some of the patterns and their weights to the EM on those.
+    weights : array (patterns,)
+    sample_size : int
+        The patterns that suffice to tell the basins apart.
+    estimate : array, optional
+        As in `explore_classes`.
+    confirms : bool
+        Whether EM ranks the sample's solutions on all the data. Otherwise the objective does.
+    """
+    # A resample has many patterns of weight zero.
+    rows = np.flatnonzero(weights)
+    weights = weights[rows]
+    kept, sample_weights = _subsample(weights, sample_size, search.effort.rng)
+    explorer = Explorer(build(rows[kept], sample_weights), search.effort.rng)
+    if estimate is None:
+        explorer.explore(search.effort.n_starts)
+    else:
+        explorer.explore_again(estimate)
+    points, values = explorer.elite()
+    if not confirms:
+        values = np.array([search.objective.value(point) for point in points])
+        order = np.argsort(-values)
+        points, values = points[order], values[order]
+    elif len(kept) < len(rows):
+        points, values = _confirm(build(rows, weights), points, values)
+    _finish(search, points, values)
+    search.report = {"starts": explorer.starts, "moves": explorer.moves, "best_found": explorer.hits()}
 
 
-def _subsample(objective: ClassObjective, n_coordinates: int, rng: np.random.Generator) -> ClassObjective:
-    """Some patterns, kept with probability in proportion to their weight, and reweighted to match."""
-    size = max(_SAMPLE, _SAMPLE_PER_COORDINATE * n_coordinates)
-    weights = objective.weights
+def _subsample(weights: Array, size: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Some patterns, kept with probability in proportion to their weight, and weights for them that make up for it."""
     if len(weights) < 1.5 * size:
-        return objective
+        return np.arange(len(weights)), weights
     chance = weights / weights.sum() * size
     # Heavy patterns are kept for certain, and leave the rest of their chance to the others.
     for _ in range(3):
@@ -70,7 +96,7 @@ def _subsample(objective: ClassObjective, n_coordinates: int, rng: np.random.Gen
     kept = np.flatnonzero(rng.random(len(weights)) < chance)
     reweighted = weights[kept] / chance[kept]
     # EM's smoothing is in moves, so the lightest pattern of the sample must count as one unit.
-    return _take(objective.component, kept, reweighted / reweighted.min())
+    return kept, reweighted / reweighted.min()
 
 
 def _confirm(em: BatchedEM, points: Array, values: Array) -> tuple[Array, Array]:

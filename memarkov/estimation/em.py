@@ -1,5 +1,7 @@
 """EM for a mixture of chains, for many starts at once."""
 
+from functools import cached_property
+
 import numpy as np
 from scipy import sparse
 
@@ -33,6 +35,8 @@ class BatchedEM:
     counts : array (patterns, 1 + events)
     pooled : array (1, coordinates)
         The point at which every class is the pooled chain.
+    measured : bool array (coordinates,)
+        Those by which the length of a step is judged.
     """
 
     def __init__(self, objective: ClassObjective, layout: Layout) -> None:
@@ -60,6 +64,7 @@ class BatchedEM:
         self.counts = np.hstack([np.ones((len(self.weights), 1)), dense(self._chain.counts)])
         self._by_event = np.ascontiguousarray(self.counts.T, dtype=np.float32)
         self._by_pattern = (self.counts * self.weights[:, None]).astype(np.float32)
+        self.measured = layout.space.bounded
         self.pooled = self._pool()
 
     def _pool(self) -> Array:
@@ -69,6 +74,20 @@ class BatchedEM:
         for _ in range(3 if self._has_gaps else 1):
             pooled = self.normalised(self._uses(pooled, even) + 1e-3)
         return pooled
+
+    @cached_property
+    def features(self) -> Array:
+        """A row of length 1 for each pattern. The inner product of two measures how alike they are."""
+        return np.sqrt(self.counts / self.counts.sum(axis=1, keepdims=True)).astype(np.float32)
+
+    def scattered(self, size: int, rng: np.random.Generator) -> Array:
+        """Random points around the pooled one."""
+        return self.normalised(np.sqrt(self.pooled) * rng.standard_exponential((size, len(self.layout))))
+
+    @property
+    def width(self) -> int:
+        """The entries of one start's largest array."""
+        return self.n_classes * len(self.weights)
 
     @property
     def cost(self) -> float:
@@ -145,7 +164,7 @@ class BatchedEM:
 
     def _blocks(self, points: Array) -> list[slice]:
         """Groups of starts whose posteriors fit in the cache."""
-        return list(blocks(len(points), self.n_classes * len(self.weights), budget=1 << 18))
+        return list(blocks(len(points), self.width, budget=1 << 18))
 
     def run(self, points: Array, smoothing: Array) -> Array:
         """Take one step for each row of `smoothing`, which is (steps, starts)."""
@@ -184,7 +203,7 @@ class BatchedEM:
         a, b, c = (np.where(bounded, np.sqrt(np.abs(p)), p) for p in (points, once, twice))
         change = b - a
         bend = c - 2 * b + a
-        ratio = (change**2 * bounded).sum(axis=1) / ((bend**2 * bounded).sum(axis=1) + _TINY)
+        ratio = (change**2 * self.measured).sum(axis=1) / ((bend**2 * self.measured).sum(axis=1) + _TINY)
         length = np.clip(np.sqrt(ratio)[:, None], 1, longest)
         far = a + 2 * length * change + length**2 * bend
         far, after = self._step(np.where(bounded, self.normalised(far**2), far))

@@ -35,8 +35,7 @@ class Explorer:
         self.moves = 0
         self._points = np.zeros((0, len(em.layout)))
         self._values = np.zeros(0)
-        # The inner product of two rows measures how alike two patterns are.
-        self._features = np.sqrt(em.counts / em.counts.sum(axis=1, keepdims=True)).astype(np.float32)
+        self._features = em.features
 
     def hits(self) -> int:
         """How many runs reached the best value."""
@@ -105,7 +104,7 @@ class Explorer:
         """Half scatter around the pooled chain, and half gather the patterns around random ones of them."""
         self.starts += size
         pooled = np.repeat(self.em.pooled, size, axis=0)
-        points = self.em.normalised(np.sqrt(pooled) * self.rng.standard_exponential(pooled.shape))
+        points = self.em.scattered(size, self.rng)
         half = size // 2
         if half:
             centres = self.rng.integers(len(self._features), size=(half, self.em.n_classes))

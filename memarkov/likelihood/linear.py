@@ -22,7 +22,7 @@ def kron_gram(design: Array, information: Array, m: int) -> Array:
     array (m * columns, m * columns)
         By predictor, and within that by column.
     """
-    k, j = pairs(m)
+    k, _ = pairs(m)
     width, n_rows = design.shape
     # Of the three factors, first multiply the two that give the smaller array.
     if 2 * len(k) < width:

@@ -71,8 +71,9 @@ class Link:
         return np.einsum("or,ork->rk", counts, logs)
 
     def node_derivatives(self, eta: Array, counts: Array) -> tuple[Array, Array]:
-        """The gradient (m, rows, nodes) and the information (pairs, rows, nodes) of `node_values`."""
-        _, gradient, information = self.derivatives(eta.reshape(len(eta), -1), np.repeat(counts, eta.shape[2], axis=1))
+        """The gradient (m, rows, nodes) and the information (pairs, rows, nodes), for `counts` (m + 1, rows, any)."""
+        flat_counts = np.broadcast_to(counts, (len(counts), *eta.shape[1:])).reshape(len(counts), -1)
+        _, gradient, information = self.derivatives(eta.reshape(len(eta), -1), flat_counts)
         return gradient.reshape(eta.shape), information.reshape(-1, *eta.shape[1:])
 
     def derivatives(self, eta: Array, counts: Array) -> tuple[float, Array, Array]:

@@ -54,6 +54,13 @@ class BetaPopulation(Population):
             return self.model.structure.masked(self.mean)
         return super().matrix(steps)
 
+    def placed_rows(self) -> Array:
+        raise ValueError(
+            "The beta mixture takes a unit's rows as independent: that it tends to stay in a state says nothing of how "
+            "readily it enters. So lasting preferences show as state dependence, of 0.2 to 0.4 where there is none. "
+            "Use MixedTPM."
+        )
+
     def limit(self) -> Array:
         is_spread_out = self.mean.min() > 0 and ((self.dispersion > 1e-3) & (self.dispersion < 1)).all()
         if self.n_states == 2 and is_spread_out:

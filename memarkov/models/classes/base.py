@@ -1,6 +1,6 @@
 """What models with latent classes share: the finite, mover-stayer and nonparametric mixtures."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 import numpy as np
 
@@ -10,13 +10,14 @@ from memarkov.base.model import PanelModel, ResultsT
 from memarkov.data.design.rows import distinct_rows
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
-from memarkov.estimation.em import ClassObjective
-from memarkov.likelihood.chain import Chain, count_chain
+from memarkov.likelihood.chain import count_chain
+from memarkov.likelihood.component import Component
 from memarkov.likelihood.layout import LayoutBuilder, write
 from memarkov.likelihood.mixture import Mixture
-from memarkov.likelihood.rows import RowLikelihood
+from memarkov.likelihood.rows import RowLikelihood, Weighted
 from memarkov.models.classes.population import ClassPopulation
 from memarkov.models.classes.slots import ClassRules, ClassSlots
+from memarkov.models.latent.contrasts import Contrasts
 
 
 class ClassMixture(PanelModel[ResultsT]):
@@ -24,17 +25,27 @@ class ClassMixture(PanelModel[ResultsT]):
 
     slots: ClassSlots
     class_labels: list[Label]
-    likelihood: RowLikelihood[Mixture[Chain]]
-    objective: ClassObjective
+    likelihood: RowLikelihood[Mixture[Component]]
+    objective: Weighted[Mixture[Component]]
 
     def _lay_out(
-        self, classes: Sequence[ClassRules], shared_initial: bool = False, columns: Sequence[str] = ()
+        self,
+        classes: Sequence[ClassRules],
+        shared_initial: bool = False,
+        columns: Sequence[str] = (),
+        coefficients: Callable[[LayoutBuilder], Array] | None = None,
     ) -> None:
         builder = LayoutBuilder()
         first_shares = self.panel.first_shares if self.conditional else None
         self.class_labels = [rules.label for rules in classes]
         self.slots = ClassSlots.lay_out(
-            builder, self.structure, classes, first_shares=first_shares, shared_initial=shared_initial, columns=columns
+            builder,
+            self.structure,
+            classes,
+            first_shares=first_shares,
+            shared_initial=shared_initial,
+            columns=columns,
+            coefficients=coefficients,
         )
         self.set_layout(builder.build())
 
@@ -46,13 +57,22 @@ class ClassMixture(PanelModel[ResultsT]):
         """The columns of that design that each term of its formula has."""
         return {}
 
-    def likelihood_on(self, panel: Panel) -> RowLikelihood[Mixture[Chain]]:
+    @property
+    def membership_names(self) -> list[Hashable]:
+        """The columns that its formula reads."""
+        return []
+
+    def membership_contrasts(self, at: Scenario) -> list[Contrasts]:
+        """How each of those changes the fitted units' design, if there is one."""
+        return []
+
+    def likelihood_on(self, panel: Panel) -> RowLikelihood[Mixture[Component]]:
         return self._likelihood(self.timeline_for(panel), self.membership_design(panel))
 
-    def likelihood_along(self, timeline: Timeline) -> RowLikelihood[Mixture[Chain]]:
+    def likelihood_along(self, timeline: Timeline) -> RowLikelihood[Mixture[Component]]:
         return self._likelihood(timeline, self.membership_design(timeline.panel))
 
-    def _likelihood(self, timeline: Timeline, design: Array | None) -> RowLikelihood[Mixture[Chain]]:
+    def _likelihood(self, timeline: Timeline, design: Array | None) -> RowLikelihood[Mixture[Component]]:
         chain, index = count_chain(timeline)
         if design is not None:
             # Units are alike only if their covariates are too.

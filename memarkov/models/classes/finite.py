@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import islice
+from typing import Self, cast
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -9,75 +10,27 @@ from scipy.optimize import linear_sum_assignment
 from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.arguments import check_size, whole_number
 from memarkov.base.interface import ModelInterface, Nesting
+from memarkov.base.model import model_named
 from memarkov.data.design.formulas import Design
 from memarkov.data.design.lessons import Lessons
-from memarkov.data.design.lookup import unit_columns
-from memarkov.data.design.samples import Sample
-from memarkov.data.design.scenarios import unit_scenario
 from memarkov.data.design.sources import column_names
-from memarkov.data.design.variables import Columns
 from memarkov.data.panel import Panel
-from memarkov.estimation.em import ClassObjective
 from memarkov.likelihood.completions import walks
 from memarkov.likelihood.events import ChainEvents
+from memarkov.models.classes.membership import Membership
 from memarkov.models.classes.mover_stayer import MoverStayer
+from memarkov.models.classes.population import ClassPopulation
 from memarkov.models.classes.results import MixtureResults
-from memarkov.models.classes.searched import SearchedMixture, agreement
+from memarkov.models.classes.searched import MixtureObjective, SearchedMixture, agreement
 from memarkov.models.classes.select import select_classes
 from memarkov.models.classes.slots import ClassRules
+from memarkov.models.latent.contrasts import Contrasts
 from memarkov.numerics.arrays import Seed
-from memarkov.numerics.rank import check_rank
 from memarkov.selection.outcome import Selection
 
 
 class TooManyClassesError(ValueError):
     """The sequences cannot tell this many classes apart."""
-
-
-class Membership:
-    """A formula for the class shares, as it was learned from a panel.
-
-    Parameters
-    ----------
-    formula : Design
-    panel : Panel
-    first_states : dict
-        By code, the name of each first state that gets a column after the formula's.
-    recalled : Lessons or None
-        What the model had learned, if the panel's data were removed.
-    """
-
-    def __init__(self, formula: Design, panel: Panel, first_states: dict[int, str], recalled: Lessons | None) -> None:
-        self.formula = formula
-        self._panel = panel
-        self._first_states = np.array(list(first_states), dtype=np.int64)
-        if recalled is None:
-            formula.learn(self._covariates(), panel.frequencies)
-        else:
-            recalled.formulas["membership"].teach(formula)
-        self.columns = formula.names + [f"first[{name}]" for name in first_states.values()]
-        self._own = None
-        if panel.has_data:
-            self._own = self._build(panel, None, panel.sequences.first)
-            check_rank(self._own[panel.unit_weights > 0].T, self.columns, "membership=")
-
-    def _covariates(self) -> Columns:
-        return unit_columns(self._panel, self.formula.variables, "membership=", constant=True)
-
-    def add_to(self, lessons: Lessons) -> None:
-        """Keep what the formula learned."""
-        lessons.add_formula("membership", self.formula, Sample.by_unit(self._panel, self._covariates()))
-
-    def _build(self, panel: Panel, at: Scenario, first: Array) -> Array:
-        columns = unit_scenario(panel, self.formula.variables, at or {}, "membership=", constant=True)
-        design = self.formula.matrix(self.formula.evaluate(columns), len(panel.units)).T
-        return np.hstack([design, first[:, None] == self._first_states])
-
-    def design(self, panel: Panel, at: Scenario, first: Array | None) -> Array:
-        """(units, columns). `first` replaces the units' first states."""
-        if self._own is not None and panel is self._panel and not at and first is None:
-            return self._own
-        return self._build(panel, at, panel.sequences.first if first is None else first)
 
 
 class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]):
@@ -92,6 +45,13 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         One distribution of the first state for all classes: 3d parameters for two states, not 4d - 1.
     membership : str, optional
         A formula for the class shares, as log-odds against class 0, in covariates that are constant in a unit.
+    transitions : str, optional
+        A formula for the moves, as in `RegressionTPM`, with each class's own coefficients. With this or `common`, the
+        model is a `RegressionMixture`.
+    common : str or list of str, optional
+        Terms for the moves whose coefficients are the same in all classes.
+    link, reference, pooled, missing, advance
+        With those, as in `RegressionTPM`. The link is "logit" or "probit".
     conditional : bool
         Take the first state as given. Unless `shared_initial`, the class shares then depend on it.
     absorbing, forbidden, gaps, exact_entry, followed_until
@@ -112,6 +72,13 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
     takes_sets = True
     works_without_data = True
 
+    def __new__(cls, *args: object, **options: object) -> Self:
+        # As pathlib.Path does, this hands over to the subclass that suits the arguments.
+        has_formula = options.get("transitions") is not None or options.get("common") is not None
+        if cls is FiniteMarkovMixture and has_formula:
+            return cast(Self, object.__new__(model_named("RegressionMixture")))
+        return object.__new__(cls)
+
     def __init__(
         self,
         panel: Panel,
@@ -119,6 +86,13 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         *,
         shared_initial: bool = False,
         membership: str | None = None,
+        transitions: str | None = None,
+        common: str | Sequence[str] | None = None,
+        link: str = "logit",
+        reference: Label = None,
+        pooled: str | Sequence[str] | None = None,
+        missing: str | None = None,
+        advance: Mapping[Hashable, float] | None = None,
         conditional: bool = False,
         absorbing: Sequence[Label] | None = None,
         forbidden: Sequence[tuple[Label, Label]] | None = None,
@@ -146,17 +120,31 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
             "membership": membership,
             "namespace": None,
         }
+        of_moves = {"transitions": transitions, "common": common, "link": link, "reference": reference}
+        self._read_moves(panel, of_moves | {"pooled": pooled, "missing": missing, "advance": advance}, namespace)
         self.membership = None
         columns = []
         if membership is not None:
             formula = Design(membership, column_names(panel), namespace=namespace)
-            self.options["namespace"] = formula.namespace
+            self.options["namespace"] = (self.options["namespace"] or {}) | formula.namespace
             self.membership = Membership(formula, self.panel, self._first_state_columns(), self.recalled)
             columns = self.membership.columns
-        self._lay_out([ClassRules(label) for label in range(self.n_components)], self.shared_initial, columns)
+        self._lay_out_classes(columns)
         if self.n_components > 1 and panel.has_data:
-            self._check_parameters()
-            self._check_patterns()
+            self._check_classes()
+
+    def _read_moves(self, panel: Panel, options: dict[str, UserValue], namespace: UserValue) -> None:
+        """Take up the `options` of a formula for the moves, of which classes of plain chains have none."""
+        given = [name for name, value in options.items() if value is not None and (name, value) != ("link", "logit")]
+        if given:
+            raise ValueError(f"{given[0]}= belongs to a formula for the moves. Give one in transitions=.")
+
+    def _lay_out_classes(self, columns: Sequence[str]) -> None:
+        self._lay_out([ClassRules(label) for label in range(self.n_components)], self.shared_initial, columns)
+
+    def _check_classes(self) -> None:
+        self._check_parameters()
+        self._check_patterns()
 
     def _first_state_columns(self) -> dict[int, str]:
         """In a conditional fit the shares also depend on the first state, with the lowest as the reference."""
@@ -208,8 +196,15 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
     def membership_terms(self) -> dict[str, slice]:
         return self.membership.formula.term_columns if self.membership else {}
 
+    def membership_contrasts(self, at: Scenario) -> list[Contrasts]:
+        return [self.membership.contrasts(at)] if self.membership else []
+
     @property
     def covariate_names(self) -> list[Hashable]:
+        return self.membership_names
+
+    @property
+    def membership_names(self) -> list[Hashable]:
         if self.membership is None:
             return []
         return [variable.name for variable in self.membership.formula.variables]
@@ -228,7 +223,13 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         if isinstance(smaller, MoverStayer):
             has_room_for_stayers = self.n_components > 1 and not self.shared_initial
             return Nesting.BOUNDARY if has_room_for_stayers else None
-        if not isinstance(smaller, FiniteMarkovMixture) or smaller.n_components > self.n_components:
+        if not isinstance(smaller, FiniteMarkovMixture) or "transitions" in smaller.options:
+            return None
+        return self._nests_classes(smaller)
+
+    def _nests_classes(self, smaller: "FiniteMarkovMixture") -> Nesting | None:
+        """Where another mixture's classes and their shares lie among these, if its moves do."""
+        if smaller.n_components > self.n_components:
             return None
         if self.shared_initial and not smaller.shared_initial:
             return None
@@ -242,17 +243,17 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
         # the data do not determine the shares. Log-odds never empty a class.
         if self.membership is not None:
             return x
-        shares = self.population(x).class_shares()
+        shares = ClassPopulation(self, x, None).class_shares()
         largest = int(shares.argmax())
         for empty in np.flatnonzero(shares == 0).tolist():
             x = self.slots.split(x, largest, empty)
         return x
 
     def _ordered(self, x: Array) -> Array:
-        shares = self.population(x).class_shares()
+        shares = ClassPopulation(self, x, None).class_shares()
         return self.slots.permuted(x, np.argsort(-shares, kind="stable"))
 
-    def _matched(self, x: Array, reference: Array, objective: ClassObjective) -> Array:
+    def _matched(self, x: Array, reference: Array, objective: MixtureObjective) -> Array:
         overlap = np.nan_to_num(agreement(objective, reference, x))
         _, order = linear_sum_assignment(overlap, maximize=True)
         return self.slots.permuted(x, order)

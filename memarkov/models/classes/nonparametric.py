@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.cluster.hierarchy import fclusterdata
 
 from memarkov import limits
-from memarkov.aliases import Array, Label, UserValue
+from memarkov.aliases import Array, Label, Scenario, UserValue
 from memarkov.base.interface import ModelInterface, Nesting, Refit
 from memarkov.data.panel import Panel
 from memarkov.estimation.search import Effort, Search, best_of
@@ -65,7 +65,7 @@ class NonparametricResults(MixtureResults["NonparametricMixture"], kind="nonpara
     def support(self) -> pd.DataFrame:
         """Each chain that gets any weight: its share, first state and probabilities of staying."""
         states = self.model.panel.states
-        stays = self._population(self.point).matrices().diagonal(axis1=1, axis2=2)
+        stays = self._classes(self.point).matrices().diagonal(axis1=1, axis2=2)
         stays = np.where(self._informed_rows, stays, np.nan)
         table = pd.DataFrame({"share": self.shares, f"first {states[1]}": self.initial_distributions.iloc[:, 1]})
         for state, column in zip(states, stays.T, strict=True):
@@ -97,6 +97,13 @@ class NonparametricResults(MixtureResults["NonparametricMixture"], kind="nonpara
 
     def _coefficient_table(self, alpha: float) -> None:
         return None
+
+    def state_dependence(self, at: Scenario = None) -> NoReturn:
+        """Not offered: the mixing law is not unique where it matters for this."""
+        raise ValueError(
+            "The nonparametric law is not identified for units that are seen in only one state, and state dependence "
+            "depends on what they would do in the other. Use MixedTPM, or a FiniteMarkovMixture of a few classes."
+        )
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         return [("Support points", str(len(self.shares))), ("Certificate", f"{self.certificate:.1e}")]

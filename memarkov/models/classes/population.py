@@ -1,29 +1,34 @@
 """The units of a model with latent classes."""
 
+from collections.abc import Hashable
+from dataclasses import replace
 from typing import Protocol
 
 import numpy as np
 
 from memarkov.aliases import Array, Scenario
 from memarkov.data.design.lookup import read_columns
-from memarkov.data.design.rows import complete_rows
+from memarkov.data.design.rows import complete_rows, distinct_rows
 from memarkov.data.design.variables import Variable
 from memarkov.data.follow_up import ExactEntry
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
-from memarkov.likelihood.chain import Chain
-from memarkov.likelihood.layout import read
+from memarkov.likelihood.component import Component
+from memarkov.likelihood.layout import ZERO, read
 from memarkov.likelihood.mixture import Mixture
 from memarkov.likelihood.rows import RowLikelihood
 from memarkov.models.chain_predictive import ChainPredictive, ClassPredictive
 from memarkov.models.classes.slots import ClassSlots
-from memarkov.numerics.arrays import draw_categories, safe_log, softmax
+from memarkov.models.latent.contrasts import Contrasts
+from memarkov.numerics.arrays import divide, draw_categories, safe_log, softmax
 from memarkov.population.base import Source
 from memarkov.population.chains import ChainPopulation
 from memarkov.population.ensemble import Ensemble
 from memarkov.population.outlook import Outlook
 from memarkov.population.predictive import Predictive
+from memarkov.population.remarks import Remark
 from memarkov.population.walks import Cast, draw_within, rows_of, walk
+from memarkov.report.text import listing
 
 
 class ClassSource(Source, Protocol):
@@ -31,16 +36,32 @@ class ClassSource(Source, Protocol):
 
     slots: ClassSlots
     exact_entry: ExactEntry | None
-    likelihood: RowLikelihood[Mixture[Chain]]
 
-    def likelihood_on(self, panel: Panel) -> RowLikelihood[Mixture[Chain]]:
+    @property
+    def likelihood(self) -> RowLikelihood[Mixture[Component]]:
+        """That of the fitted units."""
+
+    def likelihood_on(self, panel: Panel) -> RowLikelihood[Mixture[Component]]:
         """The likelihood of some sequences."""
 
-    def likelihood_along(self, timeline: Timeline) -> RowLikelihood[Mixture[Chain]]:
+    def likelihood_along(self, timeline: Timeline) -> RowLikelihood[Mixture[Component]]:
         """The likelihood of just what a timeline says."""
 
     def membership_design(self, panel: Panel, at: Scenario = None, first: Array | None = None) -> Array | None:
         """(units, columns), if the class shares depend on covariates."""
+
+    @property
+    def membership_names(self) -> list[Hashable]:
+        """The columns that those depend on."""
+
+    def membership_contrasts(self, at: Scenario) -> list[Contrasts]:
+        """How each of those changes the fitted units' design."""
+
+
+def with_membership_values(model: ClassSource, panel: Panel) -> Array:
+    """The units of a panel that have all the covariates of the class shares."""
+    variables = [Variable(name) for name in model.membership_names]
+    return np.flatnonzero(complete_rows(read_columns(panel, variables, panel.sequences.starts), len(panel.units)))
 
 
 class ClassPopulation(ChainPopulation):
@@ -56,9 +77,43 @@ class ClassPopulation(ChainPopulation):
         """(classes, units)."""
         return np.exp(self.model.slots.prior(design).logs(self.x))
 
-    def joint(self) -> Array:
-        panel = self.model.panel.representatives
+    def priors(self, panel: Panel) -> tuple[Array, Array]:
+        """Each unit's kind (units,), and each kind's shares (classes, kinds) before its first state is seen."""
         design = self.model.membership_design(panel, self.at)
+        if design is None:
+            return np.zeros(len(panel.units), dtype=np.int64), read(self.x, self.shares)[:, None]
+        example, kind = distinct_rows([design], len(design))
+        return kind, self._priors(design[example])
+
+    def given_first(self, panel: Panel, units: Array, first: Array) -> tuple[Array, Array]:
+        """The same for some `units` (entries,), given that these are their `first` states (entries,)."""
+        model = self.model
+        kinds = np.zeros(len(units), dtype=np.int64)
+        shares = np.zeros((model.slots.n_classes, 0))
+        for state in np.unique(first).tolist():
+            own = np.flatnonzero(first == state)
+            design = model.membership_design(panel, self.at, np.full(len(panel.units), state))
+            kind = np.zeros(len(own), dtype=np.int64)
+            priors = read(self.x, self.shares)[:, None]
+            if design is not None:
+                example, kind = distinct_rows([design[units[own]]], len(own))
+                priors = self._priors(design[units[own[example]]])
+            # A state in which no fitted unit started says nothing of the class.
+            joint = priors * read(self._given_any_start(), self.chains.opening[:, [state]])
+            if model.slots.shares_follow_first and not model.panel.first_shares[state]:
+                joint = self.class_shares()[:, None]
+            kinds[own] = shares.shape[1] + kind
+            shares = np.hstack([shares, divide(joint, joint.sum(axis=0))])
+        return kinds, shares
+
+    def class_shares(self, design: Array | None = None) -> Array:
+        """Each class's share (classes,), under the scenario or under another `design` of the fitted units."""
+        return self.joint(design).sum(axis=1)
+
+    def joint(self, design: Array | None = None) -> Array:
+        panel = self.model.panel.representatives
+        if design is None:
+            design = self.model.membership_design(panel, self.at)
         if design is None:
             return super().joint()
         members = self._priors(design) * (panel.unit_weights / panel.unit_weights.sum())
@@ -72,6 +127,34 @@ class ClassPopulation(ChainPopulation):
         classes = Ensemble(np.ones(len(everywhere)), everywhere, self.matrices(), self.informed())
         return classes.member(member).matrix(steps)
 
+    def matrix_under(self, design: Array) -> Array:
+        """The mean of the classes' matrices, under another `design` of the fitted units."""
+        return replace(self.ensemble(), weights=self.class_shares(design)).matrix(1)
+
+    def placed_rows(self) -> Array:
+        if ((self.chains.matrix == ZERO) & self.model.structure.moves).any():
+            raise ValueError(
+                "A stayer is only ever seen in one state, so the data cannot say what it would do in another, and "
+                "state dependence would be whatever one assumed of that. Use MixedTPM."
+            )
+        informed = self.informed()
+        rows = self.matrix(1)
+        return rows if informed is None else self.where_all_informed(rows, informed, self.remarks)
+
+    def where_all_informed(self, rows: Array, informed: Array, remarks: list[Remark]) -> Array:
+        """Mean `rows`, with NaN for each origin whose row some class is not `informed` of, and a remark on those."""
+        structure = self.model.structure
+        lacking = ~informed & structure.known & ~structure.absorbing & (self.class_shares() > 0)[:, None]
+        if lacking.any():
+            cases = listing(
+                f"class {member} from {structure.states[state]!r}" for member, state in np.argwhere(lacking).tolist()
+            )
+            text = (
+                f"No move is ever seen of {cases}. What those units would do there is unknown, so some values are NaN."
+            )
+            remarks.append(Remark(text))
+        return np.where(np.asarray(lacking.any(axis=0))[:, None], np.nan, rows)
+
     def posterior(self, panel: Panel) -> Array:
         """Each unit's class probabilities, (units, classes), NaN for a unit that no class can produce."""
         model = self.model
@@ -80,9 +163,9 @@ class ClassPopulation(ChainPopulation):
         return np.where(np.isinf(logs), np.nan, posterior).T[likelihood.index]
 
     def _joint_logs(self, timeline: Timeline) -> Array:
-        return self._logs_given_start(self.model.likelihood_along(timeline), timeline.panel.sequences.first)
+        return self.logs_given_start(self.model.likelihood_along(timeline), timeline.panel.sequences.first)
 
-    def _logs_given_start(self, likelihood: RowLikelihood[Mixture[Chain]], first: Array) -> Array:
+    def logs_given_start(self, likelihood: RowLikelihood[Mixture[Component]], first: Array) -> Array:
         """A first state in which no fitted unit started says nothing of the class, so the overall shares apply."""
         logs = likelihood.component.joint_logs(self._given_any_start())[:, likelihood.index]
         if self.model.slots.shares_follow_first:
@@ -92,11 +175,9 @@ class ClassPopulation(ChainPopulation):
     def outlook(self, panel: Panel, horizons: range) -> list[Outlook]:
         if self.at:
             raise ValueError("Class membership uses each unit's own covariates, so at= has no place in a forecast.")
-        variables = [Variable(name) for name in self.model.covariate_names]
-        has_all = complete_rows(read_columns(panel, variables, panel.sequences.starts), len(panel.units))
-        if has_all.all():
+        units = with_membership_values(self.model, panel)
+        if len(units) == len(panel.units):
             return [self._outlook_of(panel, horizons)]
-        units = np.flatnonzero(has_all)
         return [self._outlook_of(panel.take(units), horizons).among(units)] if len(units) else []
 
     def _outlook_of(self, panel: Panel, horizons: range) -> Outlook:
@@ -104,7 +185,7 @@ class ClassPopulation(ChainPopulation):
         if panel.censored is not None or model.exact_entry is not None:
             return self._outlook_from_sets(model.timeline_of(panel, follow_up=False), horizons)
         likelihood = model.likelihood if panel is model.panel else model.likelihood_on(panel)
-        shares, _ = softmax(self._logs_given_start(likelihood, panel.sequences.first), axis=0)
+        shares, _ = softmax(self.logs_given_start(likelihood, panel.sequences.first), axis=0)
         units, classes = np.nonzero(shares.T > 0)
         kinds = classes * self.n_states + panel.sequences.last[units]
         return Outlook(self.ahead(horizons), units, kinds, shares[classes, units])

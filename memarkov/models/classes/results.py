@@ -1,6 +1,7 @@
 """The results of models with latent classes."""
 
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Self, TypeVar
 
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.aliases import Advance, Array, Label, Scenario, Start, UserData
+from memarkov.aliases import Advance, Array, Label, Scenario, Start, UserData, UserValue
 from memarkov.arguments import whole_number
 from memarkov.base.model import Predicts
 from memarkov.data.frames import product_index
@@ -16,10 +17,15 @@ from memarkov.data.sequences import Sequences, distinct
 from memarkov.data.timeline import spelt_out
 from memarkov.models.classes.base import ClassMixture
 from memarkov.models.classes.population import ClassPopulation
+from memarkov.models.latent.contrasts import contrast
+from memarkov.models.regression.effects import effect_index, warn_of_undefined
 from memarkov.numerics.arrays import divide, scramble
 from memarkov.population.base import Population
+from memarkov.report.noted import noted
 from memarkov.report.text import listing, number
-from memarkov.results.derive import delta_errors
+from memarkov.results.asking import whole_steps
+from memarkov.results.derive import Derived, delta_errors
+from memarkov.results.fitted import AnyFit
 from memarkov.results.likelihood import STATES_IN_SUMMARY, PanelResults, with_errors
 
 MixtureT = TypeVar("MixtureT", bound=ClassMixture[Predicts], covariant=True)
@@ -28,8 +34,8 @@ MixtureT = TypeVar("MixtureT", bound=ClassMixture[Predicts], covariant=True)
 class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
     """The results of a finite mixture or a mover-stayer model."""
 
-    def _population(self, x: Array, at: Scenario = None) -> ClassPopulation:
-        return self.model.population(x, at).without(self._undetermined)
+    def _classes(self, x: Array, at: Scenario = None) -> ClassPopulation:
+        return ClassPopulation(self.model, x, at).without(self._undetermined)
 
     def at_point(self, x: Array) -> Self:
         if np.isnan(x).any():
@@ -39,14 +45,14 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
     @property
     def _informed_rows(self) -> Array:
         """Whether each class has an estimate of each row, (classes, origins)."""
-        informed = self._population(self.point).informed()
+        informed = self._classes(self.point).informed()
         assert informed is not None
         return informed & self.model.structure.known
 
     @property
     def _fitted_shares(self) -> Array:
         """The shares at the point that the search reached, whether or not the data determine them."""
-        return self._population(self.point).class_shares()
+        return self._classes(self.point).class_shares()
 
     def _class_index(self) -> pd.Index:
         return pd.Index(self.model.class_labels, name="class")
@@ -64,12 +70,54 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
 
     def class_shares(self, at: Scenario = None) -> pd.Series:
         """The share of each class, at given membership covariates or averaged over the sample."""
-        shares = self._ask(at, lambda population: population.ensemble().weights)
+        at = self._checked(at)
+        shares = self._evaluate(lambda x: self._classes(x, at).class_shares())
         return pd.Series(shares, self._class_index(), name="share")
+
+    def _by_membership(
+        self, at: Scenario, mean: Callable[[ClassPopulation, Array], Array], labels: Callable[[list[str]], pd.Index]
+    ) -> Callable[[AnyFit], pd.Series]:
+        """For `derive`: the effects of the membership covariates on a `mean` of the population and its design."""
+        parts = self.model.membership_contrasts(self._checked(at))
+        names = [label for part in parts for label in part.changes]
+        if not names:
+            raise ValueError("The class shares have no covariates, so nothing has an effect on them. See membership=.")
+        warn_of_undefined([label for label in names if parts[0].changes[label] is None])
+
+        def effects(x: Array) -> Array:
+            population = self._classes(x, at)
+            return np.ravel([contrast(lambda design: mean(population, design.T), label, parts) for label in names])
+
+        index = labels(names)
+        return lambda results: pd.Series(results.evaluate_magnified(effects), index, name="effect")
+
+    def membership_effects(self, at: Scenario = None, **options: UserValue) -> Derived:
+        """Average marginal effects of the membership covariates on each class's share. The options are `derive`'s."""
+
+        def labels(names: list[str]) -> pd.Index:
+            return product_index([names, self.model.class_labels], ["covariate", "class"])
+
+        return self.derive(self._by_membership(at, ClassPopulation.class_shares, labels), **options)
+
+    def marginal_effects(self, at: Scenario = None, *, by_origin: bool = True, **options: UserValue) -> Derived:
+        """Average marginal effects of the membership covariates on `transition_matrix()`, through the class shares.
+
+        If not `by_origin`, the origins are averaged by their observed shares. The options are `derive`'s.
+        """
+        structure = self.model.structure
+        origins = np.flatnonzero(structure.moves.sum(axis=1) > 1)
+        shares = self._origin_shares()[origins]
+
+        def mean(population: ClassPopulation, design: Array) -> Array:
+            rows = population.matrix_under(design)[origins]
+            return rows if by_origin else shares @ rows / shares.sum()
+
+        labels = partial(effect_index, origins=origins.tolist(), states=structure.states, by_origin=by_origin)
+        return self.derive(self._by_membership(at, mean, labels), **options)
 
     def _profile(self, x: Array) -> Array:
         """For each class, its share and then its distribution of the first state."""
-        joint = self._population(x).joint()
+        joint = self._classes(x).joint()
         shares = joint.sum(axis=1, keepdims=True)
         return np.hstack([shares, divide(joint, shares, np.nan)])
 
@@ -90,33 +138,36 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         if component is None:
             return super().transition_matrix(at, steps=steps, advance=advance)
         member = self._class_number(component)
-        steps = whole_number(steps, "steps")
-        # A class's own matrix depends on neither `at` nor `advance`, which are only checked.
-        self.population(at, advance)
-        return self._by_origin(self._evaluate(lambda x: self._population(x).class_matrix(member, steps)))
+        steps = whole_steps(steps)
+        table, notes = self._answer(at, advance, lambda population: self._class_matrix(population, member, steps))
+        return noted(self._by_origin(table), notes)
+
+    def _class_matrix(self, population: Population, member: int, steps: int) -> Array:
+        return self._classes(population.x).class_matrix(member, steps)
 
     def occupancy(
         self, steps: int, *, start: Start = None, at: Scenario = None, advance: Advance = None, component: Label = None
     ) -> pd.DataFrame:
         """The share in each state at each step: of the population, or of one `component`."""
-        table = super().occupancy(steps, start=start, at=at, advance=advance)
         if component is None:
-            return table
+            return super().occupancy(steps, start=start, at=at, advance=advance)
         member = self._class_number(component)
         opening = self._start_shares(start)
+        steps = whole_steps(steps, 0)
+        table, notes = self._answer(
+            at, advance, lambda population: self._class_occupancy(population, member, steps, opening)
+        )
+        return noted(pd.DataFrame(table, pd.RangeIndex(steps + 1, name="step"), self._outcome_index()), notes)
 
-        def of_class(population: Population) -> Array:
-            shares = population.ensemble().member(member).starting_in(opening).occupancy(steps)
-            # An empty class starts nowhere.
-            return shares if shares.any() else np.full(shares.shape, np.nan)
-
-        table[:] = self._ask(at, of_class)
-        return table
+    def _class_occupancy(self, population: Population, member: int, steps: int, start: Array | None) -> Array:
+        shares = population.ensemble().member(member).starting_in(start).occupancy(steps)
+        # An empty class starts nowhere.
+        return shares if shares.any() else np.full(shares.shape, np.nan)
 
     def posterior(self, panel: UserData = None) -> pd.DataFrame:
         """Each unit's class probabilities given its history, in `panel` or in the fitted data."""
         panel = self._new_panel(panel)
-        table = self._evaluate(lambda x: self._population(x).posterior(panel))
+        table = self._evaluate(lambda x: self._classes(x).posterior(panel))
         return pd.DataFrame(table, panel.units, self._class_index())
 
     def classify(self, panel: UserData = None) -> pd.Series:
@@ -132,7 +183,7 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         panel = self._new_panel(panel)
 
         def means(x: Array) -> Array:
-            population = self._population(x)
+            population = self._classes(x)
             return np.tensordot(population.posterior(panel), population.matrices(), 1)
 
         rows = product_index([panel.units, panel.states, panel.states], [panel.unit_name, "from", "to"])
@@ -195,6 +246,9 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         return self.bic_for() + 2 * self._class_entropy
 
     def _terms(self) -> dict[str, Array]:
+        return self._membership_terms()
+
+    def _membership_terms(self) -> dict[str, Array]:
         odds = self.model.slots.odds
         if not odds.size:
             return {}
@@ -203,7 +257,7 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         n_classes = self.model.slots.n_classes
-        facts = [("Classes", str(n_classes))]
+        facts = [*super()._extra_facts(), ("Classes", str(n_classes))]
         if n_classes > 1:
             facts.append(("Entropy", number(self.entropy, 3)))
         return facts
@@ -225,11 +279,15 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
         errors = quantity.shaped(np.where(errors > 0, errors, np.nan))
         return with_errors(self._evaluate(profile), errors, self._class_index(), columns)
 
+    def _class_tables(self) -> list[tuple[str, pd.DataFrame]]:
+        states = self.model.panel.states
+        return [("Classes (standard errors)", self._class_table([] if len(states) > STATES_IN_SUMMARY else states))]
+
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         model = self.model
+        tables = self._class_tables()
         if len(model.panel.states) > STATES_IN_SUMMARY:
-            return [("Classes (standard errors)", self._class_table([]))]
-        tables = [("Classes (standard errors)", self._class_table(model.panel.states))]
+            return tables
         for label, slots, informed in zip(
             model.class_labels, model.slots.chains.matrix, self._informed_rows, strict=True
         ):
@@ -250,17 +308,25 @@ class MixtureResults(PanelResults[MixtureT], kind="finite mixture"):
             note += " A better one may exist: try a large n_starts."
         return [note]
 
+    def _coinciding(self) -> list[tuple[int, int]]:
+        """The pairs of classes that make the same moves."""
+        matrices = self._classes(self.point).matrices()
+        informed = self._informed_rows
+        found = []
+        for g, h in combinations(range(len(matrices)), 2):
+            both = informed[g] & informed[h]
+            if both.any() and np.abs(matrices[g] - matrices[h])[both].max() < 1e-3:
+                found.append((g, h))
+        return found
+
     def _notes(self) -> list[str]:
         notes = self._search_notes()
         labels = self.model.class_labels
         is_empty = self._fitted_shares * self.nobs < 1e-3
         if is_empty.any():
             notes.append(f"Empty class(es): {listing(np.array(labels)[is_empty])}. Fewer classes fit as well.")
-        matrices = self._population(self.point).matrices()
-        informed = self._informed_rows
-        for g, h in combinations(np.flatnonzero(~is_empty), 2):
-            both = informed[g] & informed[h]
-            if both.any() and np.abs(matrices[g] - matrices[h])[both].max() < 1e-3:
+        for g, h in self._coinciding():
+            if not is_empty[g] and not is_empty[h]:
                 notes.append(
                     f"Classes {labels[g]} and {labels[h]} coincide: they have the same transition matrix. "
                     "Fewer classes fit as well."

@@ -11,13 +11,17 @@ from memarkov.arguments import reproducible, whole_number
 from memarkov.base.interface import Refit
 from memarkov.base.model import ResultsT
 from memarkov.estimation.class_search import explore_classes
-from memarkov.estimation.em import ClassObjective
 from memarkov.estimation.search import MAXITER, Effort, Search
+from memarkov.likelihood.component import Component
 from memarkov.likelihood.layout import mask_of
+from memarkov.likelihood.mixture import Mixture
+from memarkov.likelihood.rows import Weighted
 from memarkov.models.classes.base import ClassMixture
 from memarkov.numerics.arrays import Seed, divide
 from memarkov.numerics.newton import Optimum
 from memarkov.variance.draws import read_error_model
+
+MixtureObjective = Weighted[Mixture[Component]]
 
 
 class SearchedMixture(ClassMixture[ResultsT]):
@@ -80,24 +84,28 @@ class SearchedMixture(ClassMixture[ResultsT]):
         """`x` with its classes in their usual order, if they can trade places."""
         return x
 
-    def _matched(self, x: Array, reference: Array, objective: ClassObjective) -> Array:
+    def _matched(self, x: Array, reference: Array, objective: MixtureObjective) -> Array:
         """`x` with its classes renamed after those of `reference`, if they can trade places."""
         return x
+
+    def _searched_again(self, weights: Array, x: Array, effort: Effort) -> Optimum:
+        search = Search(self.likelihood.objective(weights), self.layout, effort)
+        explore_classes(search, estimate=x)
+        return search.best
 
     def refit(self, weights: Array, x: Array, effort: Effort) -> Refit:
         """A resample may peak far from the estimate. Climbing from there alone would hide that, so this searches."""
         objective = self.likelihood.objective(weights)
-        search = Search(objective, self.layout, effort)
-        explore_classes(search, estimate=x)
-        point = self._matched(search.best.x, x, objective)
-        optimum = replace(search.best, x=point, undetermined=objective.unused(point, self.layout.space))
+        best = self._searched_again(weights, x, effort)
+        point = self._matched(best.x, x, objective)
+        optimum = replace(best, x=point, undetermined=self.undetermined(point, weights))
         if self.slots.n_classes == 1:
             return Refit(optimum)
         labels = pd.Index(self.class_labels, name="class")
         return Refit(optimum, pd.Series(agreement(objective, x, point).diagonal(), labels))
 
 
-def agreement(objective: ClassObjective, x: Array, other: Array) -> Array:
+def agreement(objective: MixtureObjective, x: Array, other: Array) -> Array:
     """Jaccard's index of each class under `x` with each under `other`: the members of both over those of either.
 
     A unit is a member in the measure of its posterior probability. Two empty classes give NaN.

@@ -1,6 +1,6 @@
 """Where the parameters of a mixture of first-order chains lie."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +51,7 @@ class ClassSlots:
         first_shares: Array | None,
         shared_initial: bool = False,
         columns: Sequence[str] = (),
+        coefficients: Callable[[LayoutBuilder], Array] | None = None,
     ) -> "ClassSlots":
         """Slots for some classes.
 
@@ -65,6 +66,8 @@ class ClassSlots:
             Whether the first state is independent of the class.
         columns : list of str
             Those of the membership design, if there is one.
+        coefficients : callable, optional
+            For classes of regressions, it lays out what stands in place of the matrices: slots (classes, 1, any).
         """
         n = len(structure.states)
         labels = [rules.label for rules in classes]
@@ -89,8 +92,10 @@ class ClassSlots:
         for row, rules in enumerate(classes):
             if first_shares is None and not shared_initial:
                 openings[row] = structure.initial_slots(builder, f"{rules.label},", rules.starts)
-            matrices.append(structure.matrix_slots(builder, f"{rules.label},", rules.moves))
-        return cls(shares, ChainSlots(openings, np.array(matrices), structure.known), odds, follow_first)
+            if coefficients is None:
+                matrices.append(structure.matrix_slots(builder, f"{rules.label},", rules.moves))
+        of_moves = np.array(matrices) if coefficients is None else coefficients(builder)
+        return cls(shares, ChainSlots(openings, of_moves, structure.known), odds, follow_first)
 
     @property
     def n_classes(self) -> int:

@@ -1,6 +1,6 @@
 """A marginal effect on any mean, as its change between two designs."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.design.formulas import Design
-from memarkov.data.design.variables import Columns, Variable
+from memarkov.data.design.variables import Columns
 from memarkov.models.regression.effect_variables import DesignColumns, EffectVariable, EffectVariables
 
 # A slope is the central difference along the design's exact derivative, over a step that moves no column by more than
@@ -48,11 +48,9 @@ class Contrasts:
         return cls(formula.matrix(values, size), changes)
 
     @classmethod
-    def by_unit(
-        cls, formula: Design, fitted: Columns, columns: Columns, covariates: Collection[Variable], design: Array
-    ) -> "Contrasts":
+    def by_unit(cls, formula: Design, fitted: Columns, columns: Columns, design: Array) -> "Contrasts":
         """Those of a formula with a row for each unit, whose `design` (columns, units) may have further columns."""
-        variables = EffectVariables(formula, fitted, covariates, by_levels=False)
+        variables = EffectVariables(formula, fitted, formula.variables, by_levels=False)
         return cls(design, cls.of(formula, variables, columns, design.shape[1]).changes)
 
     def step(self, label: str) -> float:

@@ -1,4 +1,4 @@
-"""What some units may be: a few *members*, which are classes or values of the effects, with each unit's chance of each."""
+"""What some units may be: a few *members*, which are classes or values of the effects, with their chances."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace

@@ -47,6 +47,9 @@ class LatentSource(Source, Protocol):
 
     def likelihood_of(self, moves: RegressionLikelihood, panel: Panel) -> Likelihood: ...
 
+    @property
+    def exposure_by_unit(self) -> Sparse: ...
+
     def entries(self, risk: AtRisk) -> Sparse: ...
 
 
@@ -232,7 +235,7 @@ class MemberPopulation(PlannedPopulation):
         )
         nodes = book.nodes
         settled = nodes.units[: nodes.n_settled]
-        chances = mix.shares.any(axis=0)[mix.kind[settled]].astype(float)
+        chances = (mix.shares.sum(axis=0) > 0)[mix.kind[settled]].astype(float)
         if nodes.last_gaps is not None:
             n_units = len(mix.kind)
             mix, uncertain = mix.after(nodes.last_gaps)

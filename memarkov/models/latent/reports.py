@@ -32,7 +32,7 @@ class LatentReports(FormulaReports[LatentT], PanelResults[LatentT]):
 
     @property
     def _regression(self) -> AnyRegression:
-        return self.model.regression  # type: ignore[attr-defined, no-any-return]
+        return self.model.regression  # type: ignore[attr-defined]
 
     @abstractmethod
     def _population(self, x: Array, at: Scenario) -> MemberPopulation: ...

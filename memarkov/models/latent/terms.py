@@ -179,9 +179,8 @@ class Terms:
         scores = np.zeros((len(theta), weights.size))
         hessian = np.zeros((len(theta), len(theta)))
         for seen in self._seen:
-            gradient, information = seen.equation.link.node_derivatives(
-                seen.predictors(theta, nodes), seen.moves.counts
-            )
+            eta = seen.predictors(theta, nodes)
+            gradient, information = seen.equation.link.node_derivatives(eta, seen.moves.counts[..., None])
             used = np.flatnonzero(seen.equation.mapping.any(axis=0))
             scores[used] += seen.equation.mapping[:, used].T @ seen.scores(gradient, nodes)
             hessian -= seen.information(information, nodes, weights)

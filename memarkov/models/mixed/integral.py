@@ -78,7 +78,7 @@ def _stencil(n_factors: int) -> tuple[Array, Array]:
 
 def _recentred(terms: Terms, theta: Array, centres: Centres, longest: float) -> tuple[Centres, Array]:
     """The peak and width of the parabola through each unit's log density, and a mask of those that hardly changed."""
-    n_units, n_factors = centres.mean.shape
+    n_factors = centres.mean.shape[1]
     points, fit = _stencil(n_factors)
     nodes = centres.nodes(points)
     logs = terms.logs(theta, nodes)

@@ -68,7 +68,7 @@ class MixedResults(LatentReports[MixedT], kind="unit effects"):
 
     @property
     def effect_covariance(self) -> pd.DataFrame:
-        """The covariance of a unit's effects, given its first state. An effect is named for the state that it favours."""
+        """The covariance of a unit's effects, given its first state. Each is named for the state that it favours."""
         return pd.DataFrame(self._evaluate(self._effect_covariance), self._effect_index(), self._effect_index())
 
     @property

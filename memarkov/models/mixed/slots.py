@@ -16,6 +16,7 @@ from memarkov.likelihood.layout import ZERO, LayoutBuilder, selection, write
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.equations import FIRST_STATE, Equation
 from memarkov.numerics.arrays import dense
+from memarkov.numerics.rank import upper_factor
 
 
 def count_factors(regression: AnyRegression, factors: int | None, n_effects: int) -> int:
@@ -163,7 +164,7 @@ class EffectSlots:
         """
         lower = np.zeros(self.loadings.shape)
         if loadings.size:
-            upper = np.linalg.qr(loadings.T, mode="r")
+            upper = upper_factor(loadings.T)
             lower[:, : len(upper)] = upper.T * np.where(upper.diagonal() < 0, -1, 1)
         x = x.copy()
         write(x, self.loadings, lower)

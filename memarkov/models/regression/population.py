@@ -25,7 +25,7 @@ from memarkov.population.ensemble import Ensemble
 from memarkov.population.forward import follow
 from memarkov.population.outlook import Outlook
 from memarkov.population.predictive import Predictive
-from memarkov.population.remarks import Remark
+from memarkov.population.remarks import UNITS_ALIKE, Remark
 from memarkov.population.walks import Cast
 
 # A mean over draws and covariate rows uses only as many of the draws as keep it within this many terms.
@@ -60,6 +60,7 @@ class RegressionPopulation(PlannedPopulation):
         return total / len(draws)
 
     def placed_rows(self) -> Array:
+        self.remarks.append(UNITS_ALIKE)
         at = self._one_step_scenario()
         risks = [self.model.designs.placed_in(origin, at) for origin in range(self.n_states)]
         return np.array([self._mean_at(origin, risk.designs[0], risk.shares) for origin, risk in enumerate(risks)])

@@ -201,7 +201,7 @@ class FormulaReports(Fitted[ModelT]):
 
     def _extra_facts(self) -> list[tuple[str, str]]:
         model = self._regression
-        facts = [("Link", model.link)]
+        facts = [*super()._extra_facts(), ("Link", model.link)]
         if model.link != "ordinal":
             reference = model.options["reference"]
             facts.append(("Reference", "staying" if reference is None else str(reference)))
@@ -209,7 +209,7 @@ class FormulaReports(Fitted[ModelT]):
             facts += usage.facts(model)
         return facts
 
-    def _notes(self) -> list[str]:
+    def _formula_note(self) -> str:
         model = self._regression
         names = model.structure.names
         meaning = {
@@ -224,8 +224,12 @@ class FormulaReports(Fitted[ModelT]):
         for option in ("pooled", "nonproportional"):
             if model.options[option]:
                 formula += f"; {option}: {model.options[option]}"
-        notes = [f"Formula: {formula}. {meaning[model.link]}"]
-        notes += usage.notes(model)
+        return f"Formula: {formula}. {meaning[model.link]}"
+
+    def _notes(self) -> list[str]:
+        model = self._regression
+        names = model.structure.names
+        notes = [self._formula_note(), *super()._notes(), *usage.notes(model)]
         if model.options["nonproportional"]:
             notes.append("A coefficient marked >k acts on the log-odds of a destination after k, and on no other.")
         if model.link == "ordinal":
