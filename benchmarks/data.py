@@ -1,5 +1,8 @@
 """Seeded data, made without the package."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 from scipy import special
@@ -62,6 +65,29 @@ def logit(size, length, n_states, continuous=0, categorical=0, seed=0):
         **columns,
         **{f"g{i}": pd.Categorical.from_codes(values.ravel(), list("abcd")) for i, values in enumerate(g)},
     )
+
+
+def unit_effect(size, length, seed=0):
+    """Two states, three normal covariates, and a standard normal effect on which the first state depends too."""
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(3, size, length))
+    eta = np.tensordot([0.5, -0.3, 0.2], x, 1) + rng.normal(size=(size, 1)) - 0.5
+    rows = np.empty((size, length), dtype=np.int64)
+    before = 0.5
+    for t in range(length):
+        rows[:, t] = rng.random(size) < special.expit(eta[:, t] + before)
+        before = rows[:, t]
+    return long(rows, **{f"x{i}": values.ravel() for i, values in enumerate(x)})
+
+
+def psid():
+    """Hyslop's 1,461 women over nine years, with their young children and their husbands' log income."""
+    folder = os.environ.get("MEMARKOV_REFERENCE")
+    if folder is None:
+        return None
+    frame = pd.read_csv(Path(folder) / "data" / "psid_lfp.csv")
+    columns = {"id": frame["ID"], "t": frame["TIME"] - 1, "y": frame["LFP"]}
+    return pd.DataFrame(columns | {"x0": frame["KID1"], "x1": np.log(frame["INCH"])})
 
 
 def log_link(size, length, seed=0):

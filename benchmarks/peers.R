@@ -20,6 +20,14 @@ unit_counts <- function(frame) {
   counts[counts$up + counts$down > 0, ]
 }
 
+# The rows that end a move, with its origin and the unit's first state.
+moves_of <- function(frame) {
+  frame$origin <- c(NA, frame$y[-nrow(frame)])
+  frame$first <- frame$y[frame$t == 0][match(frame$id, frame$id[frame$t == 0])]
+  frame[frame$t > 0, ]
+}
+with_effect <- y ~ origin + first + x0 + x1 + x2 + (1 | id)
+
 beta_binomial <- function(counts, weight) {
   sum(sapply(0:1, function(a) {
     own <- counts[counts$origin == a, ]
@@ -39,6 +47,16 @@ peers <- list(
     key <- (counts$origin * 1000 + counts$up) * 1000 + counts$down
     first <- !duplicated(key)
     beta_binomial(counts[first, ], tabulate(match(key, key[first])))
+  },
+  lme4_glmer = function() {
+    as.numeric(logLik(lme4::glmer(with_effect, moves_of(frame), binomial, nAGQ = as.integer(arguments[3]))))
+  },
+  glmmTMB = function() as.numeric(logLik(glmmTMB::glmmTMB(with_effect, moves_of(frame), binomial))),
+  flexmix_covariates = function() {
+    set.seed(1)
+    flexmix::flexmix(cbind(y, 1 - y) ~ factor(origin) * (x0 + x1) | id, data = moves_of(frame),
+                     k = as.integer(arguments[3]), model = flexmix::FLXMRglm(family = "binomial"),
+                     control = list(minprior = 0))@logLik
   },
   flexmix = function() {
     set.seed(1)

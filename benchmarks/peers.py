@@ -5,7 +5,7 @@
 The peers give the model's own errors or none, so the ratios use ours with `cov_type="nonrobust"`. `default` is our
 time with the default errors. A ratio above 1 means that memarkov is faster. `llf gain` is its log-likelihood less the
 peer's, and the run fails if that is negative. A dash marks a peer that is not installed, or a likelihood that it gives
-as NaN.
+as NaN. The workload on psid_lfp needs the folder that MEMARKOV_REFERENCE names.
 """
 
 import sys
@@ -89,6 +89,16 @@ WORKLOADS = {
         given_first(mm.RegressionTPM, formula="x0 + x1", link="log"),
         [Peer("GLM", 2, rivals.log_binomial, same_model=False)],
     ),
+    "unit effect, 20,000 x 10, 3 continuous": (
+        partial(data.unit_effect, 20_000, 10),
+        given_first(mm.MixedTPM, pooled="x0 + x1 + x2", reference=0),
+        [r_peer("lme4_glmer", 20, 1), r_peer("glmmTMB", 20)],
+    ),
+    "3 classes with 2 covariates, psid_lfp": (
+        data.psid,
+        given_first(mm.FiniteMarkovMixture, n_components=3, transitions="x0 + x1", shared_initial=True),
+        [r_peer("flexmix_covariates", 5, 3)],
+    ),
     "additive, 8,881 x 12, 23 parameters": (
         partial(data.mixture, 8_881, 12, 2, 5),
         given_first(mm.AdditiveME, terms=TERMS),
@@ -112,8 +122,8 @@ def five_fits():
 def main(only=""):
     rows = []
     for name, (make, fit, peers) in WORKLOADS.items():
-        if only in name:
-            frame = make()
+        frame = make() if only in name else None
+        if frame is not None:
             (llf, seconds), peak = best_time(partial(fit, frame)), peak_megabytes(partial(fit, frame))
             default = best_time(partial(fit, frame, cov_type=None))[1]
             for peer in peers:

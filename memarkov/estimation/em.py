@@ -37,7 +37,14 @@ class BatchedEM:
         The point at which every class is the pooled chain.
     measured : bool array (coordinates,)
         Those by which the length of a step is judged.
+    precision : float
+        Log-likelihoods this close count as one optimum.
+    most_steps : float
+        The steps, for all its starts together, after which a search takes no further round.
     """
+
+    precision = 0.01
+    most_steps = np.inf
 
     def __init__(self, objective: ClassObjective, layout: Layout) -> None:
         mixture = objective.component

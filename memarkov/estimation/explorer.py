@@ -12,8 +12,8 @@ from memarkov.report.alerts import progress
 _FIRST_STARTS = 16
 _ELITE = 6
 _ROUNDS = 40
-# Log-likelihoods this close count as one optimum.
-_SAME = 0.01
+# A start of a later round takes about this many steps.
+_STEPS_OF_A_START = 30
 # A bootstrap needs hundreds of searches, and their spread matters more than the last digits of each.
 _REFIT_MOVES = 32
 _REFIT_PATIENCE = 3
@@ -39,14 +39,19 @@ class Explorer:
 
     def hits(self) -> int:
         """How many runs reached the best value."""
-        return int((self._values > self._values.max() - _SAME).sum())
+        return int((self._values > self._values.max() - self.em.precision).sum())
+
+    @property
+    def is_spent(self) -> bool:
+        """Whether it has done all the work that its EM allows."""
+        return (self.starts + self.moves) * _STEPS_OF_A_START > self.em.most_steps
 
     def elite(self) -> tuple[Array, Array]:
         """The best few solutions that differ, best first, and their log-likelihoods."""
         best, *others = np.argsort(-self._values)
         chosen = [best]
         for run in others:
-            if len(chosen) < _ELITE and self._values[run] < self._values[chosen[-1]] - _SAME:
+            if len(chosen) < _ELITE and self._values[run] < self._values[chosen[-1]] - self.em.precision:
                 chosen.append(run)
         return self._points[chosen], self._values[chosen]
 
@@ -80,12 +85,12 @@ class Explorer:
             before = self._values.max()
             fresh = [] if looks_easy else [self._random_starts(size // 4)]
             self._develop(np.vstack([*fresh, self._moved_starts(size - size // 4)]), keep=0.25)
-            if self._values.max() > before + _SAME:
+            if self._values.max() > before + self.em.precision:
                 idle = 0
                 looks_easy = False
             else:
                 idle += 1
-            if looks_easy or idle >= patience:
+            if looks_easy or idle >= patience or self.is_spent:
                 return
 
     def _develop(self, points: Array, keep: float = 1.0, ready: Array | None = None) -> None:

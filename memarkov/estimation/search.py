@@ -85,8 +85,11 @@ class Search:
 
     def climb(self, start: Array) -> None:
         """Run Newton's method from a start."""
-        found = maximize_on_simplices(self.objective, self.layout.space, start, self.effort.maxiter)
+        found = self._maximum_from(start)
         self._best = found if self._best is None else better(self._best, found)
+
+    def _maximum_from(self, start: Array) -> Optimum:
+        return maximize_on_simplices(self.objective, self.layout.space, start, self.effort.maxiter)
 
     def climb_if_higher(self, start: Array) -> None:
         """The same, but only from a start that already beats the best optimum."""

@@ -8,6 +8,7 @@ The rows of data always lie along the last axis:
   derivatives, in the order of `pairs(m)`.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -64,11 +65,14 @@ class Link:
         seen = np.flatnonzero(counts)
         return logs[..., seen] @ counts.ravel()[seen]
 
-    def node_values(self, eta: Array, counts: Array) -> Array:
-        """Each row's log-likelihood (rows, nodes), at several values (m, rows, nodes) of its predictors."""
+    def summed_values(self, eta: Array, counts: Array, add_up: Callable[[Array, Array], Array]) -> Array:
+        """The log-likelihoods (groups, nodes) of groups of rows, at several values (m, rows, nodes) of the predictors.
+
+        `add_up` sums values (rows, nodes) within the groups, under the weights (rows,) that it is given first.
+        """
         logs = self.log_probabilities(eta.reshape(len(eta), -1)).reshape(-1, *eta.shape[1:])
         logs[counts == 0] = 0
-        return np.einsum("or,ork->rk", counts, logs)
+        return add_up(np.ones(eta.shape[1]), np.einsum("or,ork->rk", counts, logs))
 
     def node_derivatives(self, eta: Array, counts: Array) -> tuple[Array, Array]:
         """The gradient (m, rows, nodes) and the information (pairs, rows, nodes), for `counts` (m + 1, rows, any)."""
@@ -148,7 +152,8 @@ class Logit(Link):
         """The odds exp(eta - shift), their total with the reference's, and the shift that keeps them finite."""
         if eta.max(initial=0) < _UNSHIFTED_BELOW:
             odds = np.exp(eta)
-            return odds, odds.sum(axis=-2, keepdims=True) + 1, 0.0
+            alone = eta.shape[-2] == 1
+            return odds, (odds if alone else odds.sum(axis=-2, keepdims=True)) + 1, 0.0
         shift = eta.max(axis=-2, keepdims=True).clip(min=0)
         odds = np.exp(eta - shift)
         return odds, odds.sum(axis=-2, keepdims=True) + np.exp(-shift), shift
@@ -156,7 +161,8 @@ class Logit(Link):
     def _log_total(self, eta: Array) -> Array:
         """log(1 + sum(exp(eta))), as an array (..., 1, rows)."""
         _, total, shift = self._odds(eta)
-        return np.log(total) + shift
+        np.log(total, out=total)
+        return total if isinstance(shift, float) else total + shift
 
     def probabilities(self, eta: Array) -> Array:
         odds, total, shift = self._odds(eta)
@@ -167,7 +173,10 @@ class Logit(Link):
 
     def log_probabilities(self, eta: Array) -> Array:
         log_total = self._log_total(eta)
-        return np.concatenate([eta - log_total, -log_total], axis=-2)
+        logs = np.empty((*eta.shape[:-2], eta.shape[-2] + 1, eta.shape[-1]), dtype=log_total.dtype)
+        np.subtract(eta, log_total, out=logs[..., :-1, :])
+        np.negative(log_total, out=logs[..., -1:, :])
+        return logs
 
     def values(self, eta: Array, counts: Array) -> Array:
         # Summing the two terms of each log-probability apart saves forming them.
@@ -185,6 +194,23 @@ class Logit(Link):
         information = expected[k] * p[j]
         np.negative(information, out=information)
         return float(value), counts[:-1] - expected, _add_diagonal(information, expected)
+
+    def summed_values(self, eta: Array, counts: Array, add_up: Callable[[Array, Array], Array]) -> Array:
+        log_total = self._log_total(eta.reshape(len(eta), -1)).reshape(eta.shape[1:])
+        values = add_up(-counts.sum(axis=0), log_total)
+        for own, predictor in zip(counts, eta, strict=False):
+            values += add_up(own, predictor)
+        return values
+
+    def node_derivatives(self, eta: Array, counts: Array) -> tuple[Array, Array]:
+        odds, total, _ = self._odds(eta.reshape(len(eta), -1))
+        p = np.divide(odds, total, out=odds).reshape(eta.shape)
+        expected = p * counts.sum(axis=0)
+        information = np.empty((len(pairs(len(eta))[0]), *eta.shape[1:]), dtype=expected.dtype)
+        for own, k, j in zip(information, *pairs(len(eta)), strict=True):
+            np.subtract(int(k == j), p[j], out=own)
+            own *= expected[k]
+        return np.subtract(counts[:-1], expected, out=expected), information
 
     def outcome_scores(self, eta: Array) -> Array:
         m = len(eta)

@@ -23,6 +23,12 @@ _LEAST_FORCE = 1e-6
 _CURVATURE_FLOORS = (1e-14, 1e-9, 1e-5)
 # The shares of a step that the line search tries.
 _STEP_LENGTHS = 0.4 ** np.arange(30)
+# Newton's step gains half of what its slope promises. One that gains this share was cut short by the least curvature.
+_STILL_RISING = 0.9
+# It is lengthened only where the gains are this small, since a long step can otherwise leap to a lower peak.
+_CREEPING = 0.01
+_LONGER_STEPS = 3.0 ** np.arange(1, 7)
+_ROUNDING = 1e-13
 # The steps that are tried along a direction of upward curvature.
 _ESCAPE_LENGTHS = (1.0, -1.0, 0.1, -0.1, 0.01, -0.01, 0.001, -0.001)
 # Keeps a length of zero from being divided by.
@@ -297,9 +303,28 @@ def _line_search(
     """The first of ever shorter steps that gains enough, if any does."""
     for length in _STEP_LENGTHS:
         trial = _along(constraints, x, step, length)
-        if objective.value(trial) >= value + SUFFICIENT_GAIN * length * abs(step.gain):
+        reached = objective.value(trial)
+        if length == 1 and 0 < step.gain < _CREEPING and reached > value + _STILL_RISING * step.gain:
+            return _extended(objective, constraints, x, step, trial, reached)
+        if reached >= value + SUFFICIENT_GAIN * length * abs(step.gain):
             return trial
     return None
+
+
+def _extended(
+    objective: Objective, constraints: Constraints | None, x: Array, step: _Step, best: Array, highest: float
+) -> Array:
+    """The best of ever longer steps. A ridge that rises for ever would otherwise take hundreds of short ones."""
+    for length in _LONGER_STEPS:
+        trial = x + length * step.change
+        if constraints is not None and constraints.slack(trial).min() < -_ROUNDING:
+            break
+        reached = objective.value(trial)
+        if not reached > highest:
+            break
+        best = trial
+        highest = reached
+    return best
 
 
 def _escape_saddle(

@@ -13,14 +13,15 @@ from memarkov.data.design.formulas import as_term_list
 from memarkov.data.design.lessons import Lessons
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
-from memarkov.estimation.search import Effort, Search
+from memarkov.estimation.search import Effort
 from memarkov.likelihood.component import Component, Transformed
 from memarkov.likelihood.layout import LayoutBuilder, selection, write
 from memarkov.likelihood.mixture import Mixture
-from memarkov.likelihood.rows import RowLikelihood, Weighted
+from memarkov.likelihood.rows import RowLikelihood
 from memarkov.models.classes.finite import FiniteMarkovMixture, TooManyClassesError
 from memarkov.models.classes.regression_population import ClassRegressionPopulation
 from memarkov.models.classes.regression_results import RegressionMixtureResults
+from memarkov.models.classes.regression_search import RegressionSearch
 from memarkov.models.classes.regression_solver import ClassSolver
 from memarkov.models.classes.slots import ClassRules
 from memarkov.models.latent.base import OnRegression
@@ -191,25 +192,17 @@ class RegressionMixture(OnRegression, FiniteMarkovMixture):
         write(x, self.slots.chains.matrix, self.regression.start())
         return x
 
-    def _search(self, weights: Array | None, effort: Effort) -> tuple[Search, Array]:
-        """A search on whitened coordinates, and the weights of the distinct units."""
+    def _search(self, weights: Array | None, effort: Effort) -> RegressionSearch:
         own = self.likelihood.objective(weights).weights
-        floors = tuple(self.solver.inverse @ floor for floor in effort.floors)
-        return Search(Weighted(self.solver.mixture, own), self.layout, replace(effort, floors=floors)), own
+        return RegressionSearch(self.solver, self.slots, own, self.without_effects(weights).x, effort)
 
     def maximize(self, weights: Array | None, effort: Effort, start: Array | None = None) -> Optimum:
-        search, own = self._search(weights, effort)
-        if start is None:
-            self.solver.explore(search, own, self.without_effects(weights).x)
-        else:
-            search.climb(self.solver.inverse @ start)
-        optimum = search.finish()
-        return replace(optimum, x=self._ordered(self._without_empty_classes(self.solver.transform @ optimum.x)))
+        optimum = self._search(weights, effort).maximum(start)
+        x = self._ordered(self._without_empty_classes(optimum.x))
+        return replace(optimum, x=x, value=self.objective_with(weights).value(x))
 
     def _searched_again(self, weights: Array, x: Array, effort: Effort) -> Optimum:
-        search, own = self._search(weights, effort)
-        self.solver.explore(search, own, self.without_effects(weights).x, estimate=self.solver.inverse @ x)
-        return replace(search.best, x=self.solver.transform @ search.best.x)
+        return self._search(weights, effort).maximum(estimate=x)
 
     def refit(self, weights: Array, x: Array, effort: Effort) -> Refit:
         refit = super().refit(weights, x, effort)

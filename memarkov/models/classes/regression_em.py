@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 from memarkov.aliases import Array
 from memarkov.estimation.em import BatchedEM, ClassObjective
 from memarkov.likelihood.layout import Layout
-from memarkov.likelihood.links import Link, Logit, pairs
+from memarkov.likelihood.links import Link, pairs
 from memarkov.models.latent.unit_moves import OriginMoves, UnitMoves
 from memarkov.models.regression.equations import Block
 from memarkov.models.regression.unseen import Unseen
@@ -23,6 +23,9 @@ from memarkov.numerics.arrays import Sparse, softmax
 _LARGEST_PREDICTOR = 25
 # No step moves the predictors by more than about this.
 _RADIUS = 3.0
+_PRECISION_PER_COORDINATE = 0.002
+# The search ends after about this much work, as `cost` counts it.
+_SEARCH_SECONDS = 6.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,15 +46,15 @@ class Cells:
     counts: Sparse
 
     def take(self, units: Array) -> "Cells":
-        """Those of some units, without the rows that they do not use, or the destinations that they never go to."""
+        """Those of some units in single precision, without the rows that they do not use."""
         counts = self.counts[units]
-        totals = np.asarray(counts.sum(axis=0)).reshape(len(self.mapping) + 1, -1)
-        is_row = totals.any(axis=0)
-        is_destination = np.ones(len(totals), dtype=bool)
-        if isinstance(self.link, Logit):
-            is_destination[:-1] = totals[:-1].sum(axis=1) > 1e-6
-        kept = counts[:, np.flatnonzero(np.outer(is_destination, is_row))].astype(np.float32)
-        return Cells(self.link, self.design[:, is_row].astype(np.float32), self.mapping[is_destination[:-1]], kept)
+        is_used = self.totals(np.bincount(units, minlength=self.counts.shape[0])).sum(axis=0) > 0
+        kept = counts[:, np.flatnonzero(np.tile(is_used, len(self.mapping) + 1))].astype(np.float32)
+        return Cells(self.link, self.design[:, is_used].astype(np.float32), self.mapping, kept)
+
+    def totals(self, weights: Array) -> Array:
+        """The counts (destinations, rows) under some weights of the units."""
+        return np.asarray(weights @ self.counts).reshape(len(self.mapping) + 1, -1)
 
     @cached_property
     def by_cell(self) -> Sparse:
@@ -138,7 +141,7 @@ class _Group:
         of_own, of_common = (linalg.orth((mapping * mask).T, 1e-9) for mask in (~is_common, is_common))
         pseudo_moves = []
         for own in cells:
-            at_risk = (own.by_cell @ weights).reshape(len(own.mapping) + 1, -1).sum(axis=0)
+            at_risk = own.totals(weights).sum(axis=0)
             expected = own.link.probabilities(own.predictors(pooled[None])) * at_risk / at_risk.sum()
             pseudo_moves.append(expected.reshape(-1, 1).astype(np.float32))
         return cls(cells, np.hstack([of_own, of_common]), of_common.shape[1], pseudo_moves)
@@ -192,9 +195,9 @@ class Counted:
     pooled: Array
 
     def take(self, units: Array) -> "Counted":
-        """Those of some units. An origin from which they have no choice is left out."""
+        """Those of some units. An origin that they never leave is left out."""
         taken = ([own.take(units) for own in group] for group in self.cells)
-        kept = ([own for own in group if own.mapping.size and own.design.size] for group in taken)
+        kept = ([own for own in group if own.design.size] for group in taken)
         return replace(self, cells=[group for group in kept if group])
 
 
@@ -210,6 +213,9 @@ class RegressionEM(BatchedEM):
         self.pooled[:, counted.slots] = counted.pooled
         self.measured = self.measured.copy()
         self.measured[counted.slots] = True
+        # Coefficients on their way to infinity keep gaining a little, which must not count as a new optimum.
+        self.precision = max(self.precision, _PRECISION_PER_COORDINATE * len(layout))
+        self.most_steps = _SEARCH_SECONDS / self.cost
 
     @property
     def cost(self) -> float:

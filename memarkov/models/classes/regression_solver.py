@@ -1,7 +1,7 @@
-"""The search and the covariance for a mixture of regressions.
+"""The fitted units of a mixture of regressions, in whitened coordinates, and the covariance of its estimate.
 
-Both work on *whitened* coordinates, which have the model's own slots. In them, a unit step in a coefficient moves the
-predictors by about 1, whatever the units and correlations of the covariates.
+Whitened coordinates have the model's own slots. In them, a unit step in a coefficient moves the predictors by about 1,
+whatever the units and correlations of the covariates.
 """
 
 from dataclasses import replace
@@ -9,15 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.data.sequences import Sequences
-from memarkov.estimation.class_search import explore_with
-from memarkov.estimation.search import Search
-from memarkov.likelihood.chain import count_chain
 from memarkov.likelihood.component import Component
-from memarkov.likelihood.layout import ONE, Layout
+from memarkov.likelihood.layout import Layout
 from memarkov.likelihood.mixture import Mixture
 from memarkov.likelihood.rows import Weighted
-from memarkov.models.classes.regression_em import Counted, RegressionEM, count_cells
 from memarkov.models.classes.slots import ClassSlots
 from memarkov.models.latent.base import whitened_covariance
 from memarkov.models.latent.terms import Opened, PlainTerms
@@ -26,10 +21,6 @@ from memarkov.models.regression.equations import Block
 from memarkov.numerics.arrays import dense
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.rank import triangle, whiten
-
-# The search explores on enough units for this many cells, or for this many to each coordinate if that is more.
-_SAMPLED_CELLS = 40_000
-_UNITS_PER_COORDINATE = 12
 
 
 def _whitening(root: Array, is_common: Array) -> tuple[Array, Array]:
@@ -80,10 +71,13 @@ class ClassSolver:
         `x = transform @ whitened`.
     of_class : array (variables, variables)
         The part of `inverse` that acts on one class's coefficients.
-    terms : PlainTerms
-        A function of those whitened coefficients.
-    is_null : bool array (variables,)
-        Those that move no predictor.
+    coefficients : slots (classes, variables)
+    moves, terms : UnitMoves and PlainTerms
+        In terms of those whitened coefficients.
+    is_common, is_null : bool arrays (variables,)
+        Those that the classes share, and those that move no predictor.
+    mixture : Mixture
+        A function of the whitened coordinates.
     """
 
     def __init__(
@@ -95,12 +89,11 @@ class ClassSolver:
         slots: ClassSlots,
         layout: Layout,
     ) -> None:
-        self._first = first
-        self._blocks = blocks
-        self._slots = slots
-        self._layout = layout
-        self._coefficients = slots.chains.matrix[:, 0]
-        self._is_common = (self._coefficients == self._coefficients[0]).all(axis=0) & (slots.n_classes > 1)
+        self.first = first
+        self.blocks = blocks
+        self.layout = layout
+        self.coefficients = slots.chains.matrix[:, 0]
+        self.is_common = (self.coefficients == self.coefficients[0]).all(axis=0) & (slots.n_classes > 1)
 
         moves = moves.well_conditioned()
         root = moves.root()
@@ -108,15 +101,15 @@ class ClassSolver:
         self.is_null = np.zeros(root.shape[1], dtype=bool)
         for block in blocks:
             entries = block.entries
-            own, self.is_null[entries] = _whitening(root[:, entries], self._is_common[entries])
+            own, self.is_null[entries] = _whitening(root[:, entries], self.is_common[entries])
             to_coefficients[np.ix_(entries, entries)] = own
         self.of_class = _inverted(to_coefficients)
-        self._moves = moves.in_terms_of(to_coefficients * ~self.is_null)
-        self.terms = PlainTerms(self._moves)
+        self.moves = moves.in_terms_of(to_coefficients * ~self.is_null)
+        self.terms = PlainTerms(self.moves)
 
         self.transform = np.eye(len(layout))
         self.inverse = np.eye(len(layout))
-        for entries in self._coefficients:
+        for entries in self.coefficients:
             self.transform[np.ix_(entries, entries)] = to_coefficients
             self.inverse[np.ix_(entries, entries)] = self.of_class
         if design is not None:
@@ -130,36 +123,15 @@ class ClassSolver:
             Opened(self.terms, first, n_states), slots.chains.table, slots.prior(design)
         )
 
-    def explore(self, search: Search, weights: Array, pooled: Array, estimate: Array | None = None) -> None:
-        """Give a search its starts, under `weights` (distinct units,). `pooled` has the regression's own estimate."""
-        variables = self.of_class @ pooled
-        cells = dict(
-            zip((own.equation.origin for own in self._moves.origins), count_cells(self._moves, variables), strict=True)
-        )
-        by_block = [[cells[equation.origin] for equation in block.equations] for block in self._blocks]
-        counted = Counted(by_block, self._coefficients, self._is_common, variables)
-
-        opening = self._slots.chains.opening
-        n_states = opening.shape[1]
-        without_moves = np.hstack([opening, np.full((len(opening), n_states**2), ONE)])
-
-        def build(units: Array, own_weights: Array) -> RegressionEM:
-            firsts, index = count_chain(Sequences(self._first[units], np.arange(len(units) + 1), n_states))
-            mixture = Mixture(firsts.take(index), without_moves, self.mixture.prior.take(units))
-            return RegressionEM(Weighted(mixture, own_weights), self._layout, counted.take(units))
-
-        size = max(int(_SAMPLED_CELLS / self._moves.sizes.mean()), _UNITS_PER_COORDINATE * len(self._layout))
-        explore_with(search, build, weights, size, estimate, confirms=False)
-
     def covariance(self, x: Array, weights: Array) -> Covariance:
         """That of the coordinates at a maximum under `weights` (distinct units,)."""
-        space = self._layout.space
+        space = self.layout.space
         point = self.inverse @ x
         basis = dense(space.directions(x, ~space.bounded | (x > 0)))
         hessian = dense(Weighted(self.mixture, weights).derivatives(point)[2])
-        of_one = self._moves.raising_each_predictor()
-        ways = np.zeros((len(x), len(self._coefficients), of_one.shape[1]))
-        for member, entries in enumerate(self._coefficients):
+        of_one = self.moves.raising_each_predictor()
+        ways = np.zeros((len(x), len(self.coefficients), of_one.shape[1]))
+        for member, entries in enumerate(self.coefficients):
             ways[entries, member] = of_one
         no_normals = np.zeros((0, basis.shape[1]))
         covariance = whitened_covariance(

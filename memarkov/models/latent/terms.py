@@ -27,7 +27,7 @@ class _Seen:
     def __init__(self, moves: OriginMoves, columns: Array) -> None:
         self.moves = moves
         self.equation = moves.equation
-        self.design = np.vstack([moves.design[:, moves.row], columns[:, moves.unit]])
+        self.design = moves.design_with(columns)
 
     def predictors(self, theta: Array, nodes: Array) -> Array:
         """(predictors, entries, nodes)."""
@@ -35,7 +35,7 @@ class _Seen:
 
     def logs(self, theta: Array, nodes: Array) -> Array:
         """(units, nodes)."""
-        return self.moves.by_unit @ self.equation.link.node_values(self.predictors(theta, nodes), self.moves.counts)
+        return self.equation.link.summed_values(self.predictors(theta, nodes), self.moves.counts, self.moves.add_up)
 
     @cached_property
     def _times_design(self) -> Sparse:

@@ -1,5 +1,6 @@
 """A regression's moves, kept unit by unit, since a unit's class or effect acts on all of its moves together."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -50,7 +51,14 @@ class OriginMoves:
         cells = seen.outcome.astype(np.int64) * len(keys) + entry
         counts = np.bincount(cells, minlength=(n_outcomes + 1) * len(keys)).reshape(n_outcomes + 1, -1)
         bounds = bounds_of(np.bincount(seen.units[example], minlength=n_units))
-        return cls(equation, seen.rows.design, site_design, row[example], counts[:-1].astype(float), bounds)
+        return cls(
+            equation,
+            np.ascontiguousarray(seen.rows.design),
+            site_design,
+            row[example],
+            counts[:-1].astype(float),
+            bounds,
+        )
 
     @cached_property
     def unit(self) -> Array:
@@ -63,11 +71,31 @@ class OriginMoves:
         size = len(self.row)
         return sparse.csr_array((np.ones(size), np.arange(size), self.bounds), shape=(len(self.bounds) - 1, size))
 
+    def add_up(self, weights: Array, values: Array) -> Array:
+        """Each unit's sum (units, any) of `values` (entries, any) under `weights` (entries,)."""
+        weighted = copy.copy(self.by_unit)
+        weighted.data = weights
+        return np.asarray(weighted @ values)
+
+    def design_with(self, columns: Array) -> Array:
+        """The design (columns, entries) of the entries, followed by their units' own `columns` (any, units)."""
+        design = np.empty((len(self.design) + len(columns), len(self.row)))
+        self.design.take(self.row, axis=1, out=design[: len(self.design)], mode="clip")
+        columns.take(self.unit, axis=1, out=design[len(self.design) :], mode="clip")
+        return design
+
     def take(self, units: Array) -> "OriginMoves":
         """The moves of some units."""
         lengths = self.bounds[units + 1] - self.bounds[units]
         entries = ranges(self.bounds[units], lengths)
-        return replace(self, row=self.row[entries], counts=self.counts[:, entries], bounds=bounds_of(lengths))
+        return replace(self, row=self.row[entries], counts=self.counts.take(entries, axis=1), bounds=bounds_of(lengths))
+
+    def only(self, is_kept: Array) -> "OriginMoves":
+        """A logit's moves as if they could only go to some destinations: a mask, which must keep the reference."""
+        equation = self.equation
+        mapping = equation.mapping_by_predictor[is_kept[:-1]].reshape(-1, equation.mapping.shape[1])
+        equation = replace(equation, destinations=equation.destinations[is_kept], mapping=mapping)
+        return replace(self, equation=equation, counts=self.counts[is_kept])
 
     def well_conditioned(self) -> "OriginMoves":
         """The same, with columns whose products keep their digits, which those of a year and its square do not."""
@@ -170,7 +198,7 @@ class UnitMoves:
 
     def _root(self, moves: OriginMoves) -> Array:
         """A matrix (any, parameters) whose square sums those of an origin's predictors, with the effects at zero."""
-        design = np.vstack([moves.design[:, moves.row], self.columns[:, moves.unit]])
+        design = moves.design_with(self.columns)
         if self.paths is not None and moves.site_design.size:
             _, site, stretch = self.paths.apart(np.sort(self.stretch))
             sites = self.paths.sites_from(moves.equation.origin)

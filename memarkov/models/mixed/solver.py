@@ -15,7 +15,7 @@ from memarkov.likelihood.layout import mask_of, read
 from memarkov.likelihood.rows import Weighted
 from memarkov.models.latent.base import whitened_covariance
 from memarkov.models.latent.unit_moves import UnitMoves
-from memarkov.models.mixed.integral import Centres, FixedNodes, Integral, find_centres
+from memarkov.models.mixed.integral import LADDERS, Centres, FixedNodes, Integral, find_centres
 from memarkov.models.mixed.slots import EffectSlots
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.region import Region
@@ -25,8 +25,10 @@ from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum, tolerance
 
 # The first steps take this many nodes along each axis, by the number of factors, until one gains less than this.
-_ROUGH_ORDER = {1: 7, 2: 5, 3: 4}
+_ROUGH_ORDER = {1: 5, 2: 5, 3: 4}
 _ROUGH_GAIN = 1.0
+# After a gain of less than this for each distinct unit, the next step is short enough to be worth more nodes.
+_NEAR_GAIN = 0.005
 # Nodes that were placed at one point serve for a step of this length, and for all that are left after a small gain.
 _RADIUS = 1.0
 _SMALL_GAIN = 0.01
@@ -135,20 +137,22 @@ class MixedSolver:
         return optimum, optimum.value - before
 
     def _rough(self, moves: UnitMoves, point: Array, weights: Array, maxiter: int) -> Optimum:
-        """Steps with few nodes, which follow the parameters."""
+        """Steps with few nodes, which follow the parameters. The last have more."""
+        n_factors = self._slots.n_factors
         if len(moves) > _THINNED_ABOVE:
             few = np.arange(0, len(moves), _THINNING)
-            point = self._rough(moves.take(few), point, weights[few] * _THINNING, maxiter).x
-        n_factors = self._slots.n_factors
+            point = self._rough(moves.take(few), point, weights[few], maxiter).x
         centres = Centres.of_prior(len(moves), n_factors)
-        orders = np.where(weights > 0, _ROUGH_ORDER[n_factors], 0)
+        order = _ROUGH_ORDER[n_factors]
         optimum = Optimum(point, -np.inf, converged=False)
         for iteration in range(1, maxiter // 4 + 1):
             centres = find_centres(moves, optimum.x, centres)
-            optimum, gain = self._step(FixedNodes(moves, centres, orders), optimum.x, weights, 1)
+            optimum, gain = self._step(FixedNodes(moves, centres, order * (weights > 0)), optimum.x, weights, 1)
             optimum = replace(optimum, converged=False, iterations=iteration)
             if not gain > _ROUGH_GAIN:
                 break
+            if gain < _NEAR_GAIN * len(moves):
+                order = LADDERS[n_factors][1]
         return optimum
 
     def finish(self, point: Array, weights: Array, maxiter: int) -> Optimum:
@@ -161,7 +165,9 @@ class MixedSolver:
             allowed = min(2 if gain > _SMALL_GAIN else 30, maxiter - iterations)
             optimum, gain = self._step(nodes, point, weights, allowed)
             iterations += optimum.iterations
-            point = self._tidied(optimum.x, weights)
+            # With many units, the last digits are not worth placing the nodes again.
+            is_at_rest = optimum.converged and optimum.iterations == 1 and len(weights) > _THINNED_ABOVE
+            point = self._tidied(point if is_at_rest else optimum.x, weights)
             if not gain > 100 * tolerance(optimum.value) or (optimum.converged and gain < _SMALL_GAIN):
                 break
         settled = self.integral.settled(point)
