@@ -105,8 +105,11 @@ MODELS = {
     "ordinal": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", pooled="z", link="ordinal", **o)),
     "probit": (2, lambda panel, **o: mm.RegressionTPM(panel, "z + g", link="probit", **o)),
     "nonproportional": (3, lambda panel, **o: mm.RegressionTPM(panel, "g", nonproportional="z", link="ordinal", **o)),
+    "unit effect": (2, lambda panel, **o: mm.MixedTPM(panel, "z", **o)),
+    "class regression": (2, lambda panel, **o: mm.FiniteMarkovMixture(panel, 2, common="z", membership="g", **o)),
     "continuous": (3, lambda panel, **o: mm.ContinuousTimeChain(panel, "z", **o)),
 }
+LATENT = ["unit effect", "class regression"]
 HIDDEN = ["hidden", "misclassified"]
 REGRESSIONS = ["logit", "log", "neglog", "pooled", "ordinal", "probit", "nonproportional"]
 LAWS = ["additive", "by start", "saturated"]

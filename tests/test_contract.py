@@ -276,7 +276,9 @@ def test_nested_models_agree(conditional):
     assert fitted("additive", conditional).llf < fitted("saturated", conditional).llf
 
 
-@pytest.mark.parametrize("name", names("shared initial", "membership", "second order", "nonparametric", *HIDDEN))
+@pytest.mark.parametrize(
+    "name", names("shared initial", "membership", "class regression", "second order", "nonparametric", *HIDDEN)
+)
 def test_conditioning_removes_the_first_state(name):
     counts = data(MODELS[name][0]).query("t == 0")["y"].value_counts()
     assert fitted(name).llf - fitted(name, True).llf == pytest.approx((counts * np.log(counts / 1500)).sum(), abs=1e-6)

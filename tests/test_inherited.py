@@ -13,7 +13,7 @@ import pytest
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
 
 import memarkov as mm
-from tests.support import LAWS, MODELS, REGRESSIONS, long_frame, long_panel, mixed_rows, names
+from tests.support import LATENT, LAWS, MODELS, REGRESSIONS, long_frame, long_panel, mixed_rows, names
 
 
 class Refusal(NamedTuple):
@@ -38,7 +38,7 @@ RESULTS_REFUSALS = {
     "get_prediction": Refusal(NotImplementedError, r"use derive\("),
     "initialize": Refusal(NotImplementedError, r"use model\.fix\(\)"),
     "t_test_pairwise": Refusal(NotImplementedError, "in t_test"),
-    "wald_test_terms": Refusal(ValueError, "Use wald_test", names("membership", "continuous", *REGRESSIONS)),
+    "wald_test_terms": Refusal(ValueError, "Use wald_test", names("membership", "continuous", *LATENT, *REGRESSIONS)),
     "predict": BEYOND_THE_LAW,
     "bootstrap": Refusal(NotImplementedError, r"Use derive\(func, method='bootstrap'\)", ["nonparametric"]),
     "f_test": NO_COVARIANCE,

@@ -81,8 +81,7 @@ def explore_with(
         points, values = points[order], values[order]
     elif len(kept) < len(rows):
         points, values = _confirm(build(rows, weights), points, values)
-    # A search that was cut short has left more undone than its runners-up could make good.
-    n_finished = 1 if explorer.is_spent else len(points)
+    n_finished = explorer.em.most_climbs
     _finish(search, points[:n_finished], values[:n_finished])
     search.report = {"starts": explorer.starts, "moves": explorer.moves, "best_found": explorer.hits()}
 

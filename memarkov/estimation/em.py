@@ -41,10 +41,13 @@ class BatchedEM:
         Log-likelihoods this close count as one optimum.
     most_steps : float
         The steps, for all its starts together, after which a search takes no further round.
+    most_climbs : int or None
+        The solutions that Newton's method may be given to finish.
     """
 
     precision = 0.01
     most_steps = np.inf
+    most_climbs: int | None = None
 
     def __init__(self, objective: ClassObjective, layout: Layout) -> None:
         mixture = objective.component

@@ -42,7 +42,7 @@ class Explorer:
         return int((self._values > self._values.max() - self.em.precision).sum())
 
     @property
-    def is_spent(self) -> bool:
+    def _is_spent(self) -> bool:
         """Whether it has done all the work that its EM allows."""
         return (self.starts + self.moves) * _STEPS_OF_A_START > self.em.most_steps
 
@@ -90,7 +90,7 @@ class Explorer:
                 looks_easy = False
             else:
                 idle += 1
-            if looks_easy or idle >= patience or self.is_spent:
+            if looks_easy or idle >= patience or self._is_spent:
                 return
 
     def _develop(self, points: Array, keep: float = 1.0, ready: Array | None = None) -> None:

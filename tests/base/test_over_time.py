@@ -14,7 +14,7 @@ from scipy import special
 
 import memarkov as mm
 from tests.models.brute_force import as_long
-from tests.support import HIDDEN, LAWS, MODELS, long_frame, long_panel, mixed_rows, names
+from tests.support import HIDDEN, LATENT, LAWS, MODELS, long_frame, long_panel, mixed_rows, names
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*outside the range")
 
@@ -71,12 +71,15 @@ def test_all_quantities_and_a_large_simulation_agree(name):
     if name in HIDDEN:
         # Their starts and passages are about hidden states, which no simulated panel shows.
         return
+    if name == "unit effect":
+        # A unit keeps the term of its own first state, so to be placed in a state is not to have started there.
+        drawn = fit.simulate(20_000, STEPS + 1, start=0, rng=0).sequences.codes.reshape(-1, STEPS + 1)
     if is_discrete and name not in LAWS:
         order = fit.model.order
         later = drawn[(drawn[:, :order] == 0).all(axis=1), order:]
         reached = fit.first_passage(1, horizon, start=0 if order == 1 else (0,) * order)
         assert_allclose(reached, np.maximum.accumulate(later == 1, axis=1).mean(axis=0), atol=2 / np.sqrt(len(later)))
-    if fit.model.order > 1 or name == "membership":
+    if fit.model.order > 1 or name in ("membership", *LATENT):
         return
 
     # Whoever is first seen in a state has the future of those who start there.

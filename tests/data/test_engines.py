@@ -13,7 +13,7 @@ from memarkov.data.design.moves import MoveRules
 from memarkov.data.design.sources import read_transitions
 from memarkov.data.design.variables import Variable
 from memarkov.data.timeline import build_timeline
-from tests.support import MODELS, long_frame, mixed_rows, names, with_gaps
+from tests.support import LATENT, MODELS, long_frame, mixed_rows, names, with_gaps
 
 LEVELS = ["low", "middle", "high"]
 
@@ -141,7 +141,7 @@ def assert_one_result(build, frame, seed):
         assert_same_fit(build(mm.Panel.from_long(table, "y", unit="id", time="t")).fit(), wanted)
 
 
-@pytest.mark.parametrize(("seed", "name"), list(enumerate(names("membership", "continuous"), 1)))
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(names("membership", "continuous", *LATENT), 1)))
 def test_every_model(seed, name):
     n_states, build = MODELS[name]
     options = {"gaps": "truncate", "conditional": True} if seed % 2 else {}

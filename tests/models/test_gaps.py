@@ -3,10 +3,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import memarkov as mm
-from tests.support import MODELS, REGRESSIONS, completions, long_frame, long_panel, mixed_rows, names, with_gaps
+from tests.support import LATENT, MODELS, REGRESSIONS, completions, long_frame, long_panel, mixed_rows, names, with_gaps
 
 
-@pytest.mark.parametrize("name", names(*REGRESSIONS, "membership", "continuous"))
+@pytest.mark.parametrize("name", names(*REGRESSIONS, *LATENT, "membership", "continuous"))
 def test_the_likelihood_is_the_sum_over_unseen_states(name):
     n, build = MODELS[name]
     rows = with_gaps(mixed_rows(120, 6, n), 0.3)

@@ -26,6 +26,8 @@ _RADIUS = 3.0
 _PRECISION_PER_COORDINATE = 0.002
 # The search ends after about this much work, as `cost` counts it.
 _SEARCH_SECONDS = 6.0
+# With more than this, one climb by Newton's method can cost as much as all the search before it.
+_MANY_COORDINATES = 150
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,6 +218,8 @@ class RegressionEM(BatchedEM):
         # Coefficients on their way to infinity keep gaining a little, which must not count as a new optimum.
         self.precision = max(self.precision, _PRECISION_PER_COORDINATE * len(layout))
         self.most_steps = _SEARCH_SECONDS / self.cost
+        if len(layout) > _MANY_COORDINATES:
+            self.most_climbs = 1
 
     @property
     def cost(self) -> float:

@@ -18,6 +18,7 @@ from memarkov.models.latent.mix import ALL_MEMBERS, Mix, row_sums_of
 from memarkov.models.latent.population import LatentSource, MemberPopulation
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
+from memarkov.models.regression.cohorts import Cohort
 from memarkov.models.regression.designs import AtRisk
 from memarkov.models.regression.equations import Block, Equation
 from memarkov.models.regression.rows import Rows
@@ -106,6 +107,13 @@ class ClassRegressionPopulation(MemberPopulation):
     def _classes(self) -> ClassPopulation:
         """What the model says of the shares and the first states."""
         return ClassPopulation(self.model, self.x, self.at)
+
+    def _opened(self, cohort: Cohort) -> Array:
+        # A spline lets a few units reach a rare state before anyone was seen in it, where its row is not determined.
+        # They go on by its stand-in, and the results leave blank whatever that moves materially.
+        lenient = copy.copy(self)
+        lenient._stack = replace(self._stack, coefficients=Coefficients(self._stack.coefficients.layout))  # noqa: SLF001
+        return MemberPopulation._opened(lenient, cohort)  # noqa: SLF001
 
     def _mix(self, kind: Array, shares: Array) -> ClassMix:
         if self.only is not None:

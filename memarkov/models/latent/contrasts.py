@@ -38,9 +38,11 @@ class Contrasts:
     changes: dict[str, Change | None]
 
     @classmethod
-    def of(cls, formula: Design, variables: EffectVariables, columns: Columns, size: int) -> "Contrasts":
-        """Those on `size` rows."""
+    def of(cls, formula: Design, variables: EffectVariables | None, columns: Columns, size: int) -> "Contrasts":
+        """Those on `size` rows. A formula without covariates has no `variables`."""
         values = formula.evaluate(columns)
+        if variables is None:
+            return cls(formula.matrix(values, size), {})
         with_steps = variables.with_steps(columns)
         changes: dict[str, Change | None] = {}
         for variable in variables.variables:

@@ -20,7 +20,8 @@ class AveragedEffects:
         self._by_origin = by_origin
         regression = population.regression
         cases = regression.likelihood.cases
-        variables = EffectVariables(regression.design, cases.columns, regression.designs.covariates, by_levels=False)
+        covariates = regression.designs.covariates
+        variables = EffectVariables(regression.design, cases.columns, covariates, False) if covariates else None
         self._of_units = population.membership_contrasts()
         self._origins: dict[int, tuple[AtRisk, Contrasts]] = {}
         n_moves = []

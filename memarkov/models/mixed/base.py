@@ -150,7 +150,7 @@ class MixedModel(OnRegression, PanelModel[ResultsT]):
             optimum = solver.search(self.without_effects(weights).x, objective.weights, effort)
         else:
             optimum = solver.climb(solver.inverse @ start, objective.weights, effort.maxiter)
-        x = solver.transform @ optimum.x
+        x = optimum.x.copy()
         first_counts = self.regression.likelihood.first_counts(weights)
         write(x, self.regression.initial_slots, first_counts / first_counts.sum())
         return replace(optimum, x=x, value=objective.value(x))

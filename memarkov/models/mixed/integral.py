@@ -17,6 +17,7 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.likelihood.component import Component, Derivatives
 from memarkov.likelihood.links import pairs
+from memarkov.likelihood.rows import FLOOR
 from memarkov.models.latent.terms import OnePass, Slopes, Terms
 from memarkov.models.latent.unit_moves import UnitMoves
 from memarkov.numerics.arrays import softmax
@@ -25,7 +26,7 @@ from memarkov.numerics.quadrature import gauss_hermite
 # By the number of factors: the nodes along each axis, in the order in which a unit tries them.
 LADDERS = {1: (9, 13, 19, 27, 39, 57, 85, 127, 191), 2: (7, 10, 14, 20, 28, 40, 56), 3: (5, 7, 9, 12, 16, 21)}
 # A unit's value has settled when the next rule changes it by less than this. That rule's own error is far smaller.
-_SETTLED = {1: 2e-6, 2: 1e-5, 3: 2e-4}
+_SETTLED = {1: 2e-6, 2: 1e-5, 3: 5e-5}
 # With fewer distinct units than this, more digits cost little, so the tolerance falls in proportion.
 _MANY_UNITS = 10_000
 _LEAST_SHARE = 1e-3
@@ -193,8 +194,11 @@ class FixedNodes(Component):
         self._last_logs = (theta, logs)
         return self
 
+    def _knows(self, theta: Array) -> bool:
+        return self._last_logs is not None and _is_same_point(self._last_logs[0], theta)
+
     def logs(self, theta: Array) -> Array:
-        if self._last_logs is not None and is_same_point(self._last_logs[0], theta):
+        if self._last_logs is not None and self._knows(theta):
             return self._last_logs[1]
         logs = np.zeros(len(self.moves))
         for run in self._runs:
@@ -211,16 +215,17 @@ class FixedNodes(Component):
                 logs[run.units], own = run.slopes(theta, weights[run.units])
                 scores[:, run.units] = own.scores
                 hessian += own.hessian
-            self.knowing(theta, logs)
+            if not self._knows(theta):
+                self.knowing(theta, logs)
             return Slopes(scores, hessian)
 
-        if self._last_derivatives is None or not is_same_point(self._last_derivatives[0], theta):
+        if self._last_derivatives is None or not _is_same_point(self._last_derivatives[0], theta):
             self._last_derivatives = (theta, OnePass(slopes, len(theta), len(self.moves)))
         return self._last_derivatives[1]
 
 
-def is_same_point(one: Array, other: Array) -> bool:
-    """Whether two whitened points differ only by rounding, as after a trip to the coefficients and back."""
+def _is_same_point(one: Array, other: Array) -> bool:
+    """Whether two whitened points differ only by rounding, or by a zero that was raised."""
     return bool(np.abs(one - other).max(initial=0) <= 1e-12)
 
 
@@ -255,7 +260,9 @@ class Integral(Component):
 
     def settled(self, theta: Array) -> Settled:
         """Each unit takes more nodes until its value settles."""
-        if self._last is not None and is_same_point(self._last[0], theta):
+        # Derivatives are asked for just beside a zero.
+        theta = np.where(np.abs(theta) <= FLOOR, 0, theta)
+        if self._last is not None and np.array_equal(self._last[0], theta):
             return self._last[1]
         n_units = len(self.moves)
         tolerance = _SETTLED[self.n_factors] * np.clip(n_units / _MANY_UNITS, _LEAST_SHARE, 1)

@@ -156,7 +156,12 @@ class MixedSolver:
         return optimum
 
     def finish(self, point: Array, weights: Array, maxiter: int) -> Optimum:
-        """Steps with nodes that have settled, until those that settle at the end point find it a maximum too."""
+        """Steps with nodes that have settled, until those that settle at the end point find it a maximum too.
+
+        The optimum is in coordinates. Its nodes are exactly those that a model which is built again would find there.
+        """
+        x = self.transform @ point
+        point = self.inverse @ x
         iterations = 0
         gain = np.inf
         optimum = Optimum(point, -np.inf, converged=False, residual=np.inf)
@@ -167,7 +172,10 @@ class MixedSolver:
             iterations += optimum.iterations
             # With many units, the last digits are not worth placing the nodes again.
             is_at_rest = optimum.converged and optimum.iterations == 1 and len(weights) > _THINNED_ABOVE
-            point = self._tidied(point if is_at_rest else optimum.x, weights)
+            reached = self._tidied(point if is_at_rest else optimum.x, weights)
+            if reached is not point:
+                x = self.transform @ reached
+                point = self.inverse @ x
             if not gain > 100 * tolerance(optimum.value) or (optimum.converged and gain < _SMALL_GAIN):
                 break
         settled = self.integral.settled(point)
@@ -180,7 +188,7 @@ class MixedSolver:
             "quadrature_settled": bool(doubt < _MOST_DOUBT),
         }
         converged = optimum.converged and gain < _SMALL_GAIN and doubt < _MOST_DOUBT
-        return Optimum(point, value, bool(converged), iterations, optimum.residual, details)
+        return Optimum(x, value, bool(converged), iterations, optimum.residual, details)
 
     def _tidied(self, point: Array, weights: Array) -> Array:
         """The point with exact zeros for any factors that it is as well without, and no negative diagonal."""
