@@ -14,7 +14,7 @@ from scipy import sparse
 from memarkov.aliases import Array
 from memarkov.data.design.rows import distinct_rows
 from memarkov.likelihood.intervals import Intervals, Paths
-from memarkov.likelihood.layout import read, selection
+from memarkov.likelihood.layout import add_up, read, selection
 from memarkov.likelihood.products import sum_logs
 from memarkov.likelihood.trellis import Sweep
 from memarkov.numerics.arrays import Sparse, dense, gram, weighted_sum
@@ -23,6 +23,8 @@ from memarkov.numerics.passages import Passages
 
 # No length of time tells a larger log rate from this one, and the rate must stay finite.
 _LARGEST_LOG_RATE = 150.0
+# Working coordinates that are this close have the same errors to about as many digits.
+_SAME_POINT = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,12 @@ class _Local(NamedTuple):
     hessian: Array
 
 
+class _Found(NamedTuple):
+    working: Array
+    weights: list[Array]
+    parts: list[_Local]
+
+
 class _Watched:
     """The intervals that were watched throughout, as time at risk and as moves, by covariate row.
 
@@ -110,6 +118,9 @@ class _Watched:
         log_rates = self._slots.log_rates(x, self._design)
         logs = (log_rates * self._is_made - np.exp(log_rates) * self._is_at_risk).sum(axis=0)
         return np.where(self._is_ruled_out, -np.inf, logs)
+
+    def gradient(self, x: Array, weights: Array) -> Array:
+        return weights @ self.derivatives(x, weights).scores
 
     def derivatives(self, x: Array, weights: Array) -> _Local:
         risks = self._slots.rates(x, self._design) * self._is_at_risk
@@ -161,15 +172,29 @@ class _Summed:
             chances[layer.owner, states] = alpha
         return chances
 
+    def _pull(self, sweep: Sweep, weights: Array, n_factors: int) -> Array:
+        """The slope of the log-likelihood in each factor."""
+        stretch, factor, slope = sweep.edges()
+        return np.bincount(factor, slope * weights[stretch], minlength=n_factors)
+
+    def gradient(self, x: Array, weights: Array) -> Array:
+        slots = self._slots
+        paths = self._paths
+        factors = self._factors(x)
+        pull = self._pull(Sweep(self._trellis, factors), weights, len(factors))
+        linear, _, passages = np.split(pull, [paths.jump_start, paths.passage_start])
+        jumps = (pull * factors)[paths.jump_start : paths.passage_start].reshape(-1, len(slots.graph))
+        along = self._passages.gradients(slots.rates(x, self._design), passages.reshape(-1, slots.graph.n_states))
+        by_move = jumps.T @ self._jump_design.T + along @ self._design[:, paths.row].T
+        return self._linear_factors(np.eye(len(x)), (0, 0)) @ linear + add_up(slots.coefficients, by_move, len(x))
+
     def derivatives(self, x: Array, weights: Array) -> _Local:
         slots = self._slots
         paths = self._paths
         graph = slots.graph
         factors = self._factors(x)
         sweep = Sweep(self._trellis, factors)
-        stretch, factor, slope = sweep.edges()
-        # The slope of the log-likelihood in each factor.
-        pull = np.bincount(factor, slope * weights[stretch], minlength=len(factors))
+        pull = self._pull(sweep, weights, len(factors))
         jumps = slice(paths.jump_start, paths.passage_start)
         hessian = slots.curvature_apart((pull * factors)[jumps].reshape(-1, len(graph)).T, self._jump_design)
         first = np.empty((len(paths.origin), graph.n_states, len(graph)))
@@ -221,7 +246,7 @@ class RateLikelihood:
             self.parts.append(_Watched(intervals, slots, design))
         if self.paths.trellis is not None:
             self.parts.append(_Summed(intervals, self.paths, slots, design))
-        self._scores: tuple[bytes, list[Array]] | None = None
+        self._last: _Found | None = None
 
     def working_objective(self, weights: Array | None) -> "RateObjective":
         """The log-likelihood as a function of the working coordinates."""
@@ -237,19 +262,25 @@ class RateLikelihood:
         return total
 
     def derivatives(self, working: Array, weights: list[Array]) -> list[_Local]:
-        """Those of each part. The scores are kept, since robust errors ask for them where the Hessian was found."""
+        """Those of each part, under the weights of its terms."""
         found = [part.derivatives(working, own) for part, own in zip(self.parts, weights, strict=True)]
-        self._scores = (working.tobytes(), [local.scores for local in found])
+        self._last = _Found(working.copy(), weights, found)
         return found
 
+    def derivatives_near(self, working: Array, weights: list[Array] | None) -> list[_Local]:
+        """The same, or the last that were found if only a search's final tiny step lies between.
+
+        Where only the scores are wanted, the weights are None.
+        """
+        last = self._last
+        if last is not None:
+            has_weights = weights is None or all(map(np.array_equal, weights, last.weights))
+            if has_weights and np.abs(working - last.working).max() < _SAME_POINT:
+                return last.parts
+        return self.derivatives(working, weights or [np.zeros(part.counts.shape[1]) for part in self.parts])
+
     def scores(self, x: Array) -> tuple[Array, Array]:
-        working = self.to_working @ x
-        kept = self._scores
-        if kept is not None and kept[0] == working.tobytes():
-            of_parts = kept[1]
-        else:
-            unweighted = [np.zeros(part.counts.shape[1]) for part in self.parts]
-            of_parts = [local.scores for local in self.derivatives(working, unweighted)]
+        of_parts = [local.scores for local in self.derivatives_near(self.to_working @ x, None)]
         total = np.zeros((self.intervals.n_units, len(x)))
         for part, scores in zip(self.parts, of_parts, strict=True):
             total += part.counts @ scores
@@ -297,3 +328,14 @@ class RateObjective:
             gradient += weights @ local.scores
             hessian += local.hessian
         return self.value(x), gradient @ to_working, to_working.T @ hessian @ to_working
+
+    def gradient(self, x: Array) -> Array:
+        """The gradient alone, at about a third of the cost."""
+        working = self._to_working @ x
+        pairs = zip(self._likelihood.parts, self._weights, strict=True)
+        return np.sum([part.gradient(working, weights) for part, weights in pairs], axis=0) @ self._to_working
+
+    def hessian(self, x: Array) -> Array:
+        """The Hessian alone, which costs nothing where a search has just ended."""
+        found = self._likelihood.derivatives_near(self._to_working @ x, self._weights)
+        return self._to_working.T @ np.sum([local.hessian for local in found], axis=0) @ self._to_working

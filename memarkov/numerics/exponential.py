@@ -137,6 +137,19 @@ def row_slopes(graph: Graph, rates: Array, origins: Array, weights: Array) -> It
         yield Slopes(chosen, first, second)
 
 
+def gradients(graph: Graph, rates: Array, origins: Array, weights: Array) -> Array:
+    """The first derivatives (moves, generators) of the sum of each of `rows` under `weights` (states, generators)."""
+    found = np.empty(rates.shape)
+    for chosen, is_squared in _in_order(graph, rates, graph.n_states**2):
+        start = _unit_rows(graph, origins[chosen])
+        own = np.ascontiguousarray(weights[None, :, chosen])
+        if is_squared:
+            found[:, chosen] = _Squares(graph, rates[:, chosen]).gradient(start[0, :, None] * own)
+        else:
+            found[:, chosen] = _Series(graph, rates[:, chosen], start).gradient(own)
+    return found
+
+
 def _in_order(graph: Graph, rates: Array, width: int) -> Iterator[tuple[Array, bool]]:
     """Blocks of generators of like size, so that few get more terms than they need, and whether each is squared."""
     sizes = (graph.leaves @ rates).max(axis=0)
@@ -178,12 +191,30 @@ class _Series:
         # Past 170 terms the factorial overflows, and its inverse is rightly zero.
         self._coefficients = special.rgamma(np.arange(n_terms, 0, -1))
 
-    def value(self) -> Array:
-        total = self._start * self._coefficients[0]
+    def _partial_sums(self) -> list[Array]:
+        sums = [self._start * self._coefficients[0]]
         for coefficient in self._coefficients[1:]:
-            total = _times(total, self._shifted)
-            total += self._start * coefficient
-        return total
+            sums.append(_times(sums[-1], self._shifted))
+            sums[-1] += self._start * coefficient
+        return sums
+
+    def value(self) -> Array:
+        return self._partial_sums()[-1]
+
+    def _gains(self, weights: Array) -> list[Array]:
+        """What each move adds (rows, moves, block) to the sum under `weights`, if it follows each partial sum."""
+        gains = []
+        for _ in self._coefficients[1:]:
+            gains.append(self._graph.change @ weights)
+            weights = np.einsum("abm,rbm->ram", self._shifted, weights)
+        return gains[::-1]
+
+    def gradient(self, weights: Array) -> Array:
+        """The first derivatives (moves, block) of the sum under `weights` (rows, states, block)."""
+        total = np.zeros(self._rates.shape)
+        for partial_sum, gain in zip(self._partial_sums(), self._gains(weights), strict=False):
+            total += np.einsum("rpm,rpm->pm", partial_sum[:, self._graph.origin], gain)
+        return total * self._rates
 
     def slopes(self, weights: Array) -> tuple[Array, Array]:
         """The first derivatives (moves, rows, states, block), and C (moves, moves, block).
@@ -191,16 +222,11 @@ class _Series:
         C + C' are the second derivatives of the sum under `weights` (rows, states, block), were Q linear.
         """
         graph = self._graph
-        # What a move is worth at each term: the weight that its destination leads to, less its origin's.
-        gains = []
-        for _ in self._coefficients[1:]:
-            gains.append(graph.change @ weights)
-            weights = np.einsum("abm,rbm->ram", self._shifted, weights)
         # The sum so far, after its derivatives in the rates themselves.
         stack = np.zeros((len(graph) + 1, *self._start.shape[:2], self._rates.shape[1]))
         stack[-1] = self._start * self._coefficients[0]
         half = np.zeros((len(graph), *self._rates.shape))
-        for coefficient, gain in zip(self._coefficients[1:], gains[::-1], strict=True):
+        for coefficient, gain in zip(self._coefficients[1:], self._gains(weights), strict=True):
             following = _times(stack, self._shifted)
             following[-1] += self._start * coefficient
             for origin, moves in graph.by_origin:
@@ -229,14 +255,23 @@ class _Squares:
         for _ in range(n_squarings):
             self.levels.append(_stochastic(_times(self.levels[-1], self.levels[-1])))
 
-    def slopes(self, weights: Array) -> tuple[Array, Array]:
-        """As in `_Series`, with a row for each state."""
+    def _weights_by_level(self, weights: Array) -> list[Array]:
+        """The weight on each level's entries, from the last level down."""
         by_level = [weights]
         for level in self.levels[-2::-1]:
             above = by_level[-1]
             below = np.einsum("acm,bcm->abm", above, level) + np.einsum("cam,cbm->abm", level, above)
             # The derivatives of a row sum to zero, so a constant in its weights adds only rounding.
             by_level.append(below - (below * level).sum(axis=1, keepdims=True))
+        return by_level
+
+    def gradient(self, weights: Array) -> Array:
+        """As in `_Series`, with a row for each state."""
+        return self._series.gradient(self._weights_by_level(weights)[-1])
+
+    def slopes(self, weights: Array) -> tuple[Array, Array]:
+        """As in `_Series`, with a row for each state."""
+        by_level = self._weights_by_level(weights)
         tangent, half = self._series.slopes(by_level.pop())
         # These products are large enough for BLAS, which wants the generators first.
         tangent = _generators_first(tangent)

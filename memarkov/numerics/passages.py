@@ -49,7 +49,9 @@ class Passages:
                 families.append(family)
                 is_alone[members] = False
         alone = np.flatnonzero(is_alone)
-        return families, alone, np.minimum(rates[:, self._kinds[alone]] * self._lengths[alone], _MOST_MOVES)
+        scaled = rates.take(self._kinds[alone], axis=1)
+        scaled *= self._lengths[alone]
+        return families, alone, np.minimum(scaled, _MOST_MOVES, out=scaled)
 
     def rows(self, rates: Array) -> Array:
         """The rows (passages, states), given the rates (moves, kinds)."""
@@ -60,8 +62,18 @@ class Passages:
             found[family.members] = family.mean_of(family.powers())
         return found
 
+    def gradients(self, rates: Array, weights: Array) -> Array:
+        """The derivatives (moves, passages) in the log rates of each row's sum under `weights` (passages, states)."""
+        families, alone, scaled = self._divided(rates)
+        found = np.empty((len(self._graph), len(self._kinds)))
+        found[:, alone] = exponential.gradients(self._graph, scaled, self._origins[alone], weights[alone].T)
+        for family in families:
+            own = weights[family.members]
+            found[:, family.members] = np.einsum("psm,ms->pm", family.slopes(own).first, own)
+        return found
+
     def slopes(self, rates: Array, weights: Array) -> Iterator[Slopes]:
-        """Their derivatives, given `weights` (passages, states). A family has one sum of second derivatives."""
+        """The rows' derivatives, given `weights` (passages, states). A family has one sum of second derivatives."""
         families, alone, scaled = self._divided(rates)
         for block in exponential.row_slopes(self._graph, scaled, self._origins[alone], weights[alone].T):
             yield block._replace(chosen=alone[block.chosen])

@@ -76,6 +76,8 @@ def test_passages_that_share_their_rates_equal_those_that_do_not(scale):
         for block in passages.slopes(own_rates, weights):
             first[..., block.chosen] = block.first
             second += block.second.sum(axis=-1)
+        wanted = np.einsum("psm,ms->pm", first, weights)
+        assert_allclose(passages.gradients(own_rates, weights), wanted, rtol=1e-7, atol=1e-10)
         found.append((passages.rows(own_rates), first, second))
     for shared, alone in zip(*found, strict=True):
         assert_allclose(shared, alone, rtol=1e-8, atol=1e-11)

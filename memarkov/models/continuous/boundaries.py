@@ -112,11 +112,12 @@ class Curvature(NamedTuple):
 def curvature_at(model: AnyRateModel, x: Array, weights: Array | None) -> Curvature:
     """That of the likelihood at the model's own coordinates `x`, which is a maximum."""
     space = model.layout.space
-    value, _, hessian = model.likelihood.working_objective(weights).derivatives(model.to_working @ x)
+    objective = model.likelihood.objective(weights)
+    hessian = model.likelihood.working_objective(weights).hessian(model.to_working @ x)
     basis = dense(space.directions(x, ~space.bounded | (x > 0)))
     values, vectors = np.linalg.eigh(-basis.T @ hessian @ basis)
     directions = basis @ vectors
-    least = min(_FLAT * tolerance(value), 1e-2)
+    least = min(_FLAT * tolerance(objective.value(x)), 1e-2)
     # A rare level has large values in the working design, so a direction is judged by how far it moves a log rate.
     longest_row = np.square(model.likelihood.design).sum(axis=0).max()
     is_flat = values < least

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from memarkov.aliases import Array
-from memarkov.estimation.search import Effort, Search
+from memarkov.estimation.search import Effort, Search, best_of
 from memarkov.likelihood.layout import write
+from memarkov.likelihood.rates import RateObjective
 from memarkov.models.continuous.base import AnyRateModel
 from memarkov.models.continuous.boundaries import Levels
 from memarkov.numerics.arrays import Matrix
@@ -18,7 +19,9 @@ _LONGEST_STEP = 3.0
 _FEW_PASSAGES = 3_000
 # With over this many passages, the first steps are taken on samples: one unit in so many, for so many steps.
 _MANY_PASSAGES = 20_000
-_SAMPLES = ((16, 4), (4, 2))
+_SAMPLES = ((16, 4), (4, 1))
+# Then at most so many are taken on all the units, with the sample's Hessian.
+_ROUGH_STEPS = 25
 # A rate at which all the units together would make fewer moves than this is tried at zero.
 _HARDLY_ANY = 1e-2
 # Each start's factor on the crude rates, and its chance of an error in a state that can have one.
@@ -50,6 +53,32 @@ class _Cautious:
     def release(self) -> None:
         """Let the next climb begin anywhere."""
         self._last = None
+
+
+class _Rough:
+    """An objective with its exact gradient, and a Hessian that each step corrects by the rule of BFGS."""
+
+    def __init__(self, objective: RateObjective, hessian: Array, start: Array) -> None:
+        self._objective = objective
+        self._hessian = hessian
+        self._last: tuple[Array, Array] | None = None
+        # The optimiser's tolerance shrinks with the value, so these cheap steps go further than it needs.
+        self._offset = np.nan_to_num(objective.value(start), neginf=0)
+
+    def value(self, x: Array) -> float:
+        return float(self._objective.value(x) - self._offset)
+
+    def derivatives(self, x: Array) -> tuple[float, Array, Matrix]:
+        gradient = self._objective.gradient(x)
+        if self._last is not None:
+            step = x - self._last[0]
+            change = gradient - self._last[1]
+            expected = self._hessian @ step
+            if step @ change < 0 and step @ expected < 0:
+                self._hessian = self._hessian + np.outer(change, change) / (step @ change)
+                self._hessian -= np.outer(expected, expected) / (step @ expected)
+        self._last = (x, gradient)
+        return self.value(x), gradient, self._hessian
 
 
 def crude_start(model: AnyRateModel, weights: Array | None, speed: float = 1.0, error: float = 0.1) -> Array:
@@ -107,8 +136,7 @@ def find_maximum(model: AnyRateModel, weights: Array | None, effort: Effort, sta
         if model.options["misclassified"] or 0 < n_passages < _FEW_PASSAGES:
             starts += [crude_start(model, weights, *other) for other in _OTHER_STARTS]
         if n_passages > _MANY_PASSAGES:
-            for stride, n_steps in _SAMPLES:
-                starts = [_from_a_sample(model, weights, starts, stride, n_steps)]
+            starts = [_close_start(model, weights, [_made_possible(objective, levels, x) for x in starts])]
         for x in starts:
             climb(_made_possible(objective, levels, x))
     best = _at_zeros(objective, levels, search.finish())
@@ -129,16 +157,20 @@ def _made_possible(objective: Objective, levels: Levels, x: Array) -> Array:
     return x
 
 
-def _from_a_sample(model: AnyRateModel, weights: Array | None, starts: list[Array], stride: int, n_steps: int) -> Array:
-    """The best point after a few steps from each start on evenly spaced units."""
-    units = np.arange(0, len(model.panel.units), stride)
-    sample = model.likelihood_along(model.timeline.take(units))
-    objective = sample.working_objective(None if weights is None else weights[units])
+def _close_start(model: AnyRateModel, weights: Array | None, starts: list[Array]) -> Array:
+    """A start that is all but the maximum of many passages, found without their exact Hessian."""
     space = model.layout.space
-    found = [maximize_on_simplices(_Cautious(objective, x), space, x, n_steps) for x in starts]
-    best = max(found, key=lambda optimum: optimum.value)
-    # A probability that the sample puts at zero may be needed by another unit.
-    return np.where(space.bounded, 0.99 * best.x + 0.01 * starts[0], best.x)
+    unit_weights = np.ones(len(model.panel.units)) if weights is None else weights
+    centre = starts[0]
+    for stride, n_steps in _SAMPLES:
+        units = np.arange(0, len(unit_weights), stride)
+        scaled = unit_weights[units] * len(unit_weights) / len(units)
+        sample = model.likelihood_along(model.timeline.take(units)).working_objective(scaled)
+        x = best_of(maximize_on_simplices(_Cautious(sample, x), space, x, n_steps) for x in starts).x
+        # A probability that the sample puts at zero may be needed by another unit.
+        starts = [np.where(space.bounded, 0.99 * x + 0.01 * centre, x)]
+    rough = _Rough(model.likelihood.working_objective(weights), sample.hessian(starts[0]), starts[0])
+    return maximize_on_simplices(_Cautious(rough, centre), space, starts[0], _ROUGH_STEPS).x
 
 
 def _at_zeros(objective: Objective, levels: Levels, optimum: Optimum) -> Optimum:
