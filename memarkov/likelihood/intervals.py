@@ -16,12 +16,16 @@ from memarkov.data.sequences import distinct
 from memarkov.data.states import GAP
 from memarkov.data.timeline import Timeline
 from memarkov.likelihood.trellis import Layer, Trellis
-from memarkov.numerics.arrays import bounds_of, last_marked, ranges, scramble
+from memarkov.numerics.arrays import bounds_of, divide, last_marked, ranges, scramble
 from memarkov.numerics.chains import reachable
 from memarkov.numerics.exponential import Graph
 
 # The covariate row of a position whose covariates are not known.
 UNKNOWN = -1
+# An interval that is so many times the mean length is crossed in pieces, up to so many. The forward pass rescales after
+# each, so the chance of a very long stay does not round to zero.
+_LONG = 30
+_MOST_PIECES = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +145,11 @@ class _Kind(IntEnum):
 
 
 class _Steps(NamedTuple):
-    """Arrays (steps,), in order of stretch. `key` is an interval's number, a covariate row or a symbol."""
+    """Arrays (steps,), in order of stretch.
+
+    `key` is an interval's number, a covariate row or a symbol. A `mask` past the intervals' own stands for the states
+    that can still reach one of those.
+    """
 
     stretch: Array
     kind: Array
@@ -173,8 +181,11 @@ class Paths:
         n = graph.n_states
         # How long a unit stays where it cannot leave is all one.
         length = intervals.length * np.roll((intervals.masks @ graph.leaves).any(axis=1)[intervals.mask], 1)
+        longest = _LONG * length.sum() / max(np.count_nonzero(length), 1)
+        n_pieces = np.clip(np.ceil(divide(length, np.asarray(longest))), 1, _MOST_PIECES).astype(np.int64)
+        length = length / n_pieces
         example, number = distinct_rows([intervals.row, length], len(length))
-        steps, rows = _steps_of(intervals, number)
+        steps, rows = _steps_of(intervals, number, n_pieces)
         is_jump = steps.kind == _Kind.JUMP
         self.jump_rows, steps.key[is_jump] = np.unique(steps.key[is_jump], return_inverse=True)
         self.jump_start = n + intervals.sets.size
@@ -207,13 +218,14 @@ class Paths:
         n = graph.n_states
         is_move = graph.number >= 0
         links = np.array([np.ones((n, n), dtype=bool), reachable(is_move), is_move, np.eye(n, dtype=bool)])
+        masks = np.vstack([intervals.masks, intervals.masks @ reachable(is_move).T])
         owner = np.arange(len(starts))
         state = origin
         layers = []
         for depth in range(lengths.max(initial=0)):
             n_stretches = int(np.searchsorted(-lengths, -depth))
             step = starts[owner[owner < n_stretches]] + depth
-            source, to = np.nonzero(links[steps.kind[step], state[: len(step)]] & intervals.masks[steps.mask[step]])
+            source, to = np.nonzero(links[steps.kind[step], state[: len(step)]] & masks[steps.mask[step]])
             order = np.argsort(owner[source] * n + to, kind="stable")
             source = source[order]
             to = to[order]
@@ -233,8 +245,8 @@ class Paths:
         return layers
 
 
-def _steps_of(intervals: Intervals, number: Array) -> tuple[_Steps, Array]:
-    """The steps, and the row of each. `number` (rows,) is equal for intervals that have the same matrix."""
+def _steps_of(intervals: Intervals, number: Array, n_pieces: Array) -> tuple[_Steps, Array]:
+    """The steps, and the row of each. `number` (rows,) is equal for intervals whose pieces have the same matrix."""
     rules = intervals.rules
     is_first = intervals.is_first
     is_summed = ~intervals.is_lost & ~intervals.is_watched & ~(is_first & rules.conditional)
@@ -246,7 +258,11 @@ def _steps_of(intervals: Intervals, number: Array) -> tuple[_Steps, Array]:
     key = np.choose(kind, [0, number[rows], intervals.row[rows], intervals.symbol[rows]])
     is_before_entry = (kind == _Kind.PASSAGE) & intervals.is_entry[rows]
     mask = np.where(is_before_entry, len(intervals.masks) - 1, intervals.mask[rows])
-    return _Steps(intervals.stretch[rows], kind, key, mask), rows
+    repeats = np.where(kind == _Kind.PASSAGE, n_pieces[rows], 1)
+    step = np.repeat(np.arange(len(rows)), repeats)
+    is_on_the_way = np.diff(step, append=-1) == 0
+    mask = mask[step] + len(intervals.masks) * is_on_the_way
+    return _Steps(intervals.stretch[rows[step]], kind[step], key[step], mask), rows[step]
 
 
 def _distinct_stretches(steps: _Steps, starts: Array, lengths: Array, origin: Array) -> tuple[Array, Array]:

@@ -21,8 +21,6 @@ from memarkov.numerics.arrays import Sparse, dense, gram, weighted_sum
 from memarkov.numerics.exponential import Graph
 from memarkov.numerics.passages import Passages
 
-# No length of time tells a larger log rate from this one, and the rate must stay finite.
-_LARGEST_LOG_RATE = 150.0
 # Working coordinates that are this close have the same errors to about as many digits.
 _SAME_POINT = 1e-7
 
@@ -37,6 +35,8 @@ class RateSlots:
     coefficients : slots (moves, columns)
     initial : slots (states,)
     emissions : slots (true states, seen states)
+    largest_log_rate : float
+        A faster move counts as this fast, which the data cannot tell from its coming at once.
     """
 
     graph: Graph
@@ -44,10 +44,11 @@ class RateSlots:
     initial: Array
     emissions: Array
     size: int
+    largest_log_rate: float
 
     def log_rates(self, x: Array, design: Array) -> Array:
         """The logs of the rates (moves, rows) under a design (columns, rows)."""
-        return np.minimum(x[self.coefficients] @ design, _LARGEST_LOG_RATE)
+        return np.minimum(x[self.coefficients] @ design, self.largest_log_rate)
 
     def rates(self, x: Array, design: Array) -> Array:
         """The rates themselves."""

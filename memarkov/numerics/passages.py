@@ -19,8 +19,8 @@ _LEAST_FAMILY = 256
 # Past so many terms for each rate, or so many derivatives of the powers in all, squaring is better.
 _TERMS_PER_RATE = 30
 _MOST_DERIVATIVES = 10_000_000
-# A move that would be made this often in an interval comes at once. Each doubling past it would cost a squaring.
-_MOST_MOVES = 1e16
+# A smaller chance counts as none, so that no sum of them has too few digits to be inverted.
+_LEAST_CHANCE = 1e-290
 
 
 class Passages:
@@ -51,7 +51,7 @@ class Passages:
         alone = np.flatnonzero(is_alone)
         scaled = rates.take(self._kinds[alone], axis=1)
         scaled *= self._lengths[alone]
-        return families, alone, np.minimum(scaled, _MOST_MOVES, out=scaled)
+        return families, alone, scaled
 
     def rows(self, rates: Array) -> Array:
         """The rows (passages, states), given the rates (moves, kinds)."""
@@ -60,6 +60,7 @@ class Passages:
         found[alone] = exponential.rows(self._graph, scaled, self._origins[alone]).T
         for family in families:
             found[family.members] = family.mean_of(family.powers())
+        found[found < _LEAST_CHANCE] = 0
         return found
 
     def gradients(self, rates: Array, weights: Array) -> Array:

@@ -5,13 +5,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
+from memarkov import limits
 from memarkov.aliases import Array, UserValue
 from memarkov.base.interface import ModelInterface
+from memarkov.data.elapsed import elapsed_times
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP
 from memarkov.data.timeline import Timeline
 from memarkov.likelihood.layout import Layout
-from memarkov.numerics.arrays import Matrix, ranges, scramble
+from memarkov.numerics.arrays import Matrix, bounds_of, ranges, scramble
 from memarkov.numerics.covariance import Covariance
 from memarkov.numerics.newton import Optimum
 from memarkov.results.readings import describe_reading
@@ -84,24 +86,45 @@ class Fingerprint:
     def of(cls, model: ModelInterface) -> "Fingerprint":
         """The fingerprint of the observations that a model's likelihood uses."""
         left_out, used = model.coverage()
-        value = _hash_observations(model.panel, model.timeline, used, _time_keys(model))
+        timeline = model.timeline
+        if timeline.panel.is_continuous and used is None and not model.has_densities:
+            timeline = _on_a_grid(timeline) or timeline
+        value = _hash_observations(model.panel, timeline, used, _time_keys(timeline, model.has_densities))
         if used is None:
             # A Dask frame keeps no positions, so there only the numbers left out tell fits apart.
             value += sum(left_out.values())
         return cls(value, model.panel.left_out | left_out, describe_reading(model))
 
 
-def _time_keys(model: ModelInterface) -> Array | None:
-    """A hash (units,) of the times, if they matter. It is zero for the probabilities of visits one step apart."""
-    panel = model.timeline.panel
-    if not (panel.is_continuous or model.has_densities):
+def _on_a_grid(timeline: Timeline) -> Timeline | None:
+    """Visits at whole times as a discrete model reads them, so that the two can be compared. None for other times."""
+    panel = timeline.panel
+    times = elapsed_times(panel)
+    if (times % 1).any() or times.max() > 2**53:
         return None
-    sequences = panel.sequences
-    times = panel.visit_times - np.repeat(panel.visit_times[sequences.starts], sequences.lengths)
+    steps = times.astype(np.int64)
+    steps //= max(np.gcd.reduce(steps), 1)
+    lengths = steps[panel.sequences.bounds[1:] - 1] + 1
+    if lengths.sum(dtype=float) > limits.UNOBSERVED_STEPS_PER_ROW * len(steps):
+        return None
+    bounds = bounds_of(lengths)
+    codes, symbols = np.full((2, bounds[-1]), GAP, dtype=np.int16)
+    positions = bounds[panel.sequences.owners()] + steps
+    codes[positions] = panel.sequences.codes
+    symbols[positions] = timeline.symbols
+    sequences = replace(panel.sequences, codes=codes, bounds=bounds)
+    return Timeline(replace(panel, sequences=sequences, clock=None, timetable=None), symbols, timeline.sets, None)
+
+
+def _time_keys(timeline: Timeline, has_densities: bool) -> Array | None:
+    """A hash (units,) of the times, unless the steps tell them and only probabilities are at stake."""
+    panel = timeline.panel
+    if not (panel.is_continuous or has_densities):
+        return None
     # Single precision drops the rounding that another origin of time would leave.
-    bits, of_steps = (values.astype(np.float32).view(np.uint32) for values in (times, sequences.elapsed()))
-    keys = np.add.reduceat(scramble(bits) - scramble(of_steps), sequences.starts)
-    return keys + np.uint64(model.has_densities) + np.uint64(panel.has_exact_times)
+    bits = elapsed_times(panel).astype(np.float32).view(np.uint32)
+    keys = np.add.reduceat(scramble(bits), panel.sequences.starts)
+    return keys + np.uint64(has_densities) + np.uint64(panel.has_exact_times)
 
 
 def _hash_observations(panel: Panel, timeline: Timeline, used: Array | None, time_keys: Array | None) -> float:

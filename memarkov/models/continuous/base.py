@@ -22,6 +22,7 @@ from memarkov.data.design.samples import Sample
 from memarkov.data.design.sources import column_names, table_columns
 from memarkov.data.design.transitions import MISSING_COVARIATE
 from memarkov.data.design.variables import Columns, names_of
+from memarkov.data.elapsed import elapsed_times
 from memarkov.data.panel import Panel
 from memarkov.data.timeline import Timeline
 from memarkov.likelihood.emissions import emission_slots, error_pairs, read_misclassified
@@ -35,6 +36,9 @@ from memarkov.models.regression.base import warn_of_lost
 from memarkov.models.regression.checks import check_formula, check_gaps
 from memarkov.numerics.exponential import Graph
 from memarkov.numerics.rank import check_rank, triangle
+
+# A move that would be made this often in the longest follow-up comes at once. Each doubling would cost a squaring.
+_MOST_MOVES = 1e20
 
 
 class RateModel(PanelModel[ResultsT]):
@@ -203,7 +207,12 @@ class RateModel(PanelModel[ResultsT]):
                 coefficients[np.ix_(graph.destination == b, is_pooled)] = shared
         emissions = emission_slots(builder, names, names, self._can_show)
         self.set_layout(builder.build())
-        self.slots = RateSlots(graph, coefficients, initial, emissions, len(self.layout))
+        largest = self.learn("largest log rate", self._find_largest_log_rate)
+        self.slots = RateSlots(graph, coefficients, initial, emissions, len(self.layout), float(largest))
+
+    def _find_largest_log_rate(self) -> Array:
+        # It is rounded up, so that it tells nothing of the unit that was followed longest.
+        return np.asarray(np.ceil(np.log(_MOST_MOVES / elapsed_times(self.timeline.panel).max())))
 
     def _find_typical_interval(self) -> Array:
         # A covariate is on average half of this out of date in the fit, and so it is in a forecast that keeps to it.

@@ -10,17 +10,12 @@ from memarkov.data.covariates import take_rows
 from memarkov.data.design.lookup import ELAPSED, is_time, read_columns
 from memarkov.data.design.motion import Motion, Moving, learn_motion
 from memarkov.data.design.variables import Variable
+from memarkov.data.elapsed import elapsed_times
 from memarkov.data.panel import Panel
 from memarkov.numerics.arrays import last_marked
 
 # A clock may be off by this share of its rise in an average interval, which covers rounding to a few digits.
 _CLOCK_SLACK = 0.02
-
-
-def elapsed_times(panel: Panel) -> Array:
-    """The time (positions,) since each unit's first observation."""
-    sequences = panel.sequences
-    return panel.visit_times - np.repeat(panel.visit_times[sequences.starts], sequences.lengths)
 
 
 def recorded(panel: Panel, name: Hashable) -> pd.Series:

@@ -130,6 +130,9 @@ class RatePopulation(Population):
         steps = ensemble.long_run(lambda square: np.stack([chains.mean_passage(square, own) for own in targets], -1))
         return np.where(targets & self.model.structure.known, 0, steps / rate)
 
+    def placed_rows(self) -> Array:
+        raise ValueError("In continuous time the effect of a state fades with time. Use transition_matrix(steps=).")
+
     def sequence_probabilities(self, cells: BinaryCells) -> Array:
         raise ValueError(
             "In continuous time the law of a sequence depends on when it is seen. Use logpmf() on a table."

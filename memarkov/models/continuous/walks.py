@@ -8,7 +8,7 @@ from memarkov import limits
 from memarkov.aliases import Array
 from memarkov.data.design.rows import complete_rows, select_rows
 from memarkov.data.design.variables import Columns
-from memarkov.data.states import GAP
+from memarkov.data.elapsed import elapsed_times
 from memarkov.likelihood.layout import read
 from memarkov.models.continuous.base import AnyRateModel
 from memarkov.numerics import exponential
@@ -25,7 +25,7 @@ def elapsed_in(cast: Cast) -> Array:
     positions = cast.positions
     if not (cast.keeps_positions and panel.is_continuous):
         return panel.in_time_units(positions.elapsed() * panel.step)
-    return panel.visit_times - np.repeat(panel.visit_times[positions.starts], positions.lengths)
+    return elapsed_times(panel)
 
 
 class Jumps(NamedTuple):
@@ -135,4 +135,4 @@ def _design(model: AnyRateModel, cast: Cast, columns: Columns) -> Array:
     known = np.flatnonzero(is_known)
     design = model.design.matrix(model.design.evaluate(select_rows(columns, known)), len(known))
     has_any = last_marked(is_known) >= np.repeat(sequences.starts, sequences.lengths)
-    return np.column_stack([design, design.mean(axis=1)])[:, np.where(has_any, np.cumsum(is_known) - 1, GAP)]
+    return np.column_stack([design, design.mean(axis=1)])[:, np.where(has_any, np.cumsum(is_known) - 1, len(known))]

@@ -1,0 +1,51 @@
+"""Chains in continuous time on real panels, against the values that R's msm gives."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
+
+import memarkov as mm
+
+MOVES = [(1, 2), (1, 4), (2, 1), (2, 3), (2, 4), (3, 2), (3, 4)]
+DEATHS = {"exact_entry": [4], "followed_until": "last_visit"}
+
+
+def fit_cav(read, formula="1", allowed=MOVES, **options):
+    return mm.ContinuousTimeChain.from_formula(
+        f"state ~ {formula}", read("cav"), unit="PTNUM", time="years", allowed=allowed, conditional=True, **options
+    ).fit()
+
+
+def test_cav_at_its_visits(read_reference):
+    assert fit_cav(read_reference).llf == pytest.approx(-1993.043539, abs=1e-5)
+
+
+def test_cav_with_dated_deaths(read_reference):
+    fit = fit_cav(read_reference, **DEATHS)
+    assert fit.converged and fit.llf == pytest.approx(-1984.398941, abs=1e-5)
+    rates = [fit.intensity_matrix().loc[move] for move in MOVES]
+    assert_allclose(rates, [0.12787, 0.04249, 0.22510, 0.34260, 0.04027, 0.13062, 0.30646], atol=2e-5)
+
+
+def test_cav_where_one_effect_is_infinite(read_reference):
+    with pytest.warns(PerfectSeparationWarning, match=r"2 -> 4 .* b\[2,4,sex\]"):
+        fit = fit_cav(read_reference, "sex", **DEATHS)
+    assert fit.converged and -1977.389305 <= fit.llf < -1977.38
+    assert fit.bse.index[fit.bse.isna()].tolist() == ["b[2,4,sex]"]
+    assert np.isnan(fit.hazard_ratios()["hazard_ratio"]).sum() == 1
+    assert 0.05 < fit.derive(lambda r: r.intensity_matrix({"sex": 1}).loc[2, 4]).upper < 1
+
+
+def test_cav_with_misclassified_states(read_reference):
+    progressive = [(1, 2), (1, 4), (2, 3), (2, 4), (3, 4)]
+    fit = fit_cav(read_reference, allowed=progressive, misclassified=[(1, 2), (2, 1), (2, 3), (3, 2)], **DEATHS)
+    assert fit.converged and fit.llf == pytest.approx(-1966.868951, abs=1e-5)
+
+
+def test_psor(read_reference):
+    options = {"allowed": [(1, 2), (2, 3), (3, 4)], "conditional": True}
+    fit = mm.ContinuousTimeChain.from_formula(
+        "state ~ 1", read_reference("psor"), unit="ptnum", time="months", **options
+    ).fit()
+    assert fit.llf == pytest.approx(-623.007640, abs=1e-5)
