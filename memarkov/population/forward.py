@@ -11,6 +11,9 @@ import numpy as np
 
 from memarkov.aliases import Array
 
+# A move that was never seen is fitted with a tiny probability, which must not count as a way to a row that is unknown.
+_NEGLIGIBLE = 1e-7
+
 
 def follow(shares: Array, path: Iterable[Array], n_new_layers: int, leaving: Array | None = None) -> Iterator[Array]:
     """The share of each history after each step.
@@ -36,7 +39,8 @@ def follow(shares: Array, path: Iterable[Array], n_new_layers: int, leaving: Arr
     for matrices in path:
         is_unknown = np.isnan(matrices[..., 0, :, :])
         if is_unknown.any():
-            uses_unknown = np.expand_dims((is_unknown & (shares > 0)).any(axis=(-3, -2)), -2)
+            is_there = shares > _NEGLIGIBLE * shares.sum(axis=(-3, -2), keepdims=True)
+            uses_unknown = np.expand_dims((is_unknown & is_there).any(axis=(-3, -2)), -2)
             is_lost = uses_unknown if is_lost is None else is_lost | uses_unknown
             matrices = np.nan_to_num(matrices)
         flows = np.einsum("...hlm,...hslm->...hsm", shares, matrices)
