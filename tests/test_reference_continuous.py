@@ -49,3 +49,14 @@ def test_psor(read_reference):
         "state ~ 1", read_reference("psor"), unit="ptnum", time="months", **options
     ).fit()
     assert fit.llf == pytest.approx(-623.007640, abs=1e-5)
+
+
+def test_cav_with_censored_visits_and_a_pooled_age(read_reference):
+    frame = read_reference("cav")
+    is_vague = (np.arange(len(frame)) % 7 == 3) & (frame["state"] < 4) & (frame["years"] > 0)
+    frame = frame.assign(state=frame["state"].mask(is_vague, 99))
+    panel = mm.Panel.from_long(frame, "state", unit="PTNUM", time="years", censored={99: [1, 2, 3]}, continuous=True)
+    model = mm.ContinuousTimeChain(panel, pooled="age", allowed=MOVES, conditional=True, **DEATHS)
+    fit = model.fit(cov_type="nonrobust")
+    assert fit.llf == pytest.approx(-1851.90071, abs=1e-4)
+    assert_allclose(fit.hazard_ratios().loc["pooled[4,age]"], [1.0232, 1.0093, 1.0373], atol=1e-4)

@@ -20,7 +20,7 @@ from memarkov.exchangeable.cells import BinaryCells
 from memarkov.likelihood.layout import read
 from memarkov.models.continuous import walks
 from memarkov.models.continuous.base import AnyRateModel
-from memarkov.models.continuous.courses import Course, Path, Setting
+from memarkov.models.continuous.courses import Course, Setting
 from memarkov.models.continuous.covariates import recorded
 from memarkov.models.continuous.predictive import VisitPredictive
 from memarkov.numerics import chains
@@ -210,20 +210,22 @@ class RatePopulation(Population):
         chances = timeline.last_sets().astype(float)
         if model.options["misclassified"] or chances.sum(axis=1).max() > 1:
             chances = model.likelihood_along(timeline).last_states(self.x)
+        is_absorbed = chances @ model.slots.graph.leaves.any(axis=1) == 0
+        # The row of a death may hold anything, so another unit's stands in for it.
+        last[is_absorbed] = last[is_absorbed.argmin()]
         own = select_rows(self._columns_of(timeline.panel), last)
         course = self._course(timeline.panel, own, float(times[-1]), "last")
-        can_leave = model.slots.graph.leaves.any(axis=1)
-        # Whoever is absorbed needs no covariates. Those kinds come first.
-        member = np.where(chances @ can_leave == 0, -1, np.where(course.member < 0, -2, course.member))
-        units, state = np.nonzero((chances > 0) & (member >= -1)[:, None])
-        kinds, kind = np.unique((member[units] + 1) * n + state, return_inverse=True)
+        # A kind is a path of covariates with a last state. The absorbed need no path, and come first.
+        path = np.where(is_absorbed, 0, course.member + 1)
+        has_forecast = is_absorbed | (course.member >= 0)
+        units, state = np.nonzero((chances > 0) & has_forecast[:, None])
+        kinds, kind = np.unique(path[units] * n + state, return_inverse=True)
         table = np.repeat(np.eye(n)[kinds % n, None], len(times), axis=1)
         is_moving = kinds >= n
         if is_moving.any():
             moving = course.take(kinds[is_moving] // n - 1)
-            table[is_moving] = np.concatenate(list(self._follow(moving, table[is_moving, 0].T[None], times))).transpose(
-                2, 0, 1
-            )
+            by_time = np.concatenate(list(self._follow(moving, table[is_moving, 0].T[None], times)))
+            table[is_moving] = np.moveaxis(by_time, -1, 0)
         table[~model.structure.known[kinds % n]] = np.nan
         return Outlook(table, units, kind, chances[units, state])
 
@@ -244,15 +246,12 @@ class RatePopulation(Population):
         kept = {}
         if cast.keeps_positions:
             # The covariates that the scenario leaves alone follow their rows, so nothing has to say how they move.
-            names = [name for name in self.model.covariate_names if setting.reads_own(name)]
-            kept = {
-                Variable(name): setting.changed(name, own[Variable(name)])
-                for name in names
-                if name not in setting.advance
-            }
+            for variable in self.model.design.variables:
+                if setting.reads_own(variable.name) and variable.name not in setting.advance:
+                    kept[variable] = setting.changed(variable.name, own[variable])
             setting = replace(setting, advance={variable.name: 0 for variable in kept} | dict(setting.advance))
         horizon = float(elapsed.max())
-        paths: dict[Variable, Path] = setting.paths(panel, select_rows(own, panel.sequences.starts), horizon)
+        paths = setting.paths(panel, select_rows(own, panel.sequences.starts), horizon)
         self.remarks += setting.remarks(paths, horizon, "first")
         return {variable: path.at(owners, elapsed, elapsed) for variable, path in paths.items()} | kept
 
