@@ -33,6 +33,10 @@ _UNITS_PER_COORDINATE = 12
 _NEVER = 1e-6
 # Coefficients of a spline that are on their way to infinity may need steps this long.
 _RADIUS = 1_000.0
+# They can creep on for ever, for gains that no longer show. So after each run of this many steps, every direction is
+# given more curvature. With the last, a point is a maximum if no whitened slope is above about 3e-6.
+_STEPS_OF_A_RUN = 40
+_LEAST_CURVATURES = (0.0, 1e-7, 1e-3)
 
 
 def _made_moves(moves: UnitMoves, weights: Array, pooled: Array) -> UnitMoves:
@@ -57,6 +61,7 @@ class _Changes:
     space: Simplices
     origin: Array
     basis: Array
+    least_curvature: float = 0.0
 
     def point(self, change: Array) -> Array:
         return self.space.normalise(self.origin + self.basis @ change)
@@ -66,7 +71,8 @@ class _Changes:
 
     def derivatives(self, x: Array) -> tuple[float, Array, Array]:
         value, gradient, hessian = self.objective.derivatives(self.point(x))
-        return value, gradient @ self.basis, self.basis.T @ (hessian @ self.basis)
+        along = self.basis.T @ (hessian @ self.basis)
+        return value, gradient @ self.basis, along - self.least_curvature * np.eye(len(x))
 
     def slack(self, x: Array) -> Array:
         return (self.origin + self.basis @ x)[self.space.bounded]
@@ -154,10 +160,18 @@ class RegressionSearch(Search):
         start = space.normalise(start)
         changes = _Changes(self.objective, space, start, space.directions(start, np.ones(len(start), dtype=bool)))
         constraints = changes if space.bounded.any() else None
-        optimum = maximize_constrained(
-            changes, constraints, np.zeros(changes.basis.shape[1]), self.effort.maxiter, _RADIUS
-        )
-        return replace(optimum, x=changes.point(optimum.x))
+        optimum = Optimum(np.zeros(changes.basis.shape[1]), -np.inf, converged=False)
+        iterations = 0
+        for curvature in _LEAST_CURVATURES:
+            allowed = self.effort.maxiter - iterations
+            if curvature != _LEAST_CURVATURES[-1]:
+                allowed = min(allowed, _STEPS_OF_A_RUN)
+            objective = replace(changes, least_curvature=curvature)
+            optimum = maximize_constrained(objective, constraints, optimum.x, allowed, _RADIUS)
+            iterations += optimum.iterations
+            if optimum.converged or iterations == self.effort.maxiter:
+                break
+        return replace(optimum, x=changes.point(optimum.x), iterations=iterations)
 
     def _explore(self, estimate: Array | None) -> None:
         origins = [own.equation.origin for own in self._moves.origins]

@@ -18,7 +18,7 @@ from memarkov.models.regression.designs import AtRisk
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.separation import SeparationNote, separation_note
 from memarkov.models.regression_tpm import RegressionTPM
-from memarkov.numerics.arrays import Sparse
+from memarkov.numerics.arrays import Sparse, dense
 from memarkov.numerics.covariance import Covariance, under_constraints
 from memarkov.numerics.newton import Optimum
 from memarkov.report.alerts import warn
@@ -26,6 +26,10 @@ from memarkov.report.alerts import warn
 # A whitened direction with less information has an error of over 30 on the scale of the predictors. That is how an
 # infinite coefficient shows, at the point where the gains from following it have vanished.
 _NO_INFORMATION = 1e-3
+# A coordinate keeps its error if those directions would add less than this share to its variance, when none is taken
+# to have less information than rounding leaves.
+_NEGLIGIBLE_VARIANCE = 0.03
+_ROUNDING = 1e-8
 # A whitened direction lies among the flat ones if this share of it does.
 _MOSTLY = 0.01
 
@@ -139,11 +143,17 @@ def whitened_covariance(transform: Array, point: Array, information: Array, norm
     """
     stiff = normals.T @ normals * (1 + np.abs(information).max(initial=0))
     values, vectors = np.linalg.eigh(information + stiff)
-    flat = vectors[:, np.abs(values) < _NO_INFORMATION]
+    is_flat = np.abs(values) < _NO_INFORMATION
+    flat = vectors[:, is_flat]
     covariance = under_constraints(transform, information, normals, flat)
+    # A direction that is nearly flat touches every coordinate a little, and must not take all their errors with it.
+    added = (transform @ flat) ** 2 @ (1 / np.maximum(np.abs(values[is_flat]), _ROUNDING))
+    is_touched = added > _NEGLIGIBLE_VARIANCE * (dense(covariance.root) ** 2).sum(axis=1)
+    kept = dense(covariance.flat).copy()
+    kept[~is_touched, kept.shape[1] - flat.shape[1] :] = 0
     # A direction that moves no predictor has stayed at zero, and has no way back.
     ways = flat @ (flat.T @ ways) / np.maximum(np.linalg.norm(ways, axis=0), 1e-300)
     distance = point @ ways
     is_infinite = (np.linalg.norm(ways, axis=0) > _MOSTLY) & (np.abs(distance) > _MOSTLY)
     edges = transform @ (-np.sign(distance) * ways)[:, is_infinite]
-    return replace(covariance, edges=np.hstack([covariance.edges, edges]))
+    return replace(covariance, flat=kept, edges=np.hstack([covariance.edges, edges]))
