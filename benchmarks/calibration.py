@@ -31,12 +31,40 @@ MODELS = {
     "MoverStayer": (2, mm.MoverStayer, [0.3, 0.4, 0.3, 0.4, 0.55]),
     "AdditiveME": (2, mm.AdditiveME, [0.4, 0.4, 0.45, 0.02, 0.005, 0.02]),
     "SaturatedME, length 4": (2, mm.SaturatedME, [1 / 14] * 13),
+    "HiddenMarkovChain": (3, partial(mm.HiddenMarkovChain, n_hidden=2), [0.4, 0.15, 0.2, 0.2, 0.1, 0.25, 0.65]),
+    "HiddenMarkovChain, misclassified": (
+        3,
+        partial(mm.HiddenMarkovChain, misclassified=[(0, 1), (1, 0), (1, 2)]),
+        [0.3, 0.2, 0.1, 0.08, 0.1, 0.1, 0.08, 0.12, 0.1, 0.1, 0.08],
+    ),
+    "HiddenMarkovChain, covariate": (
+        3,
+        partial(mm.HiddenMarkovChain, n_hidden=2, transitions="z"),
+        [0.4, -1.7, 0.5, -1.4, -0.4, 0.2, 0.1, 0.25, 0.65],
+    ),
     "RegressionTPM, logit": (2, partial(mm.RegressionTPM, formula="z"), SLOPES),
     "RegressionTPM, log": (2, partial(mm.RegressionTPM, formula="z", link="log"), SLOPES),
     "RegressionTPM, ordinal": (
         3,
         partial(mm.RegressionTPM, pooled="z", link="ordinal", thresholds="shared"),
         [0.3, 0.2, 0.3, 1.5, 0.8, 1.6, 0.4],
+    ),
+    "MixedTPM": (2, partial(mm.MixedTPM, pooled="z", reference=0), [0.4, -1.0, 0.2, 0.4, 1.0, 1.2]),
+    "FiniteMarkovMixture, transitions": (
+        2,
+        partial(mm.FiniteMarkovMixture, n_components=2, transitions="z"),
+        [0.33, 0.4, 0.6, -2.2, 0.3, -2.0, -0.2, 0.8, -0.3, 0.6, 0.2],
+    ),
+    "ContinuousTimeChain": (2, partial(mm.ContinuousTimeChain, formula="z"), SLOPES),
+    "ContinuousTimeChain, exact entry": (
+        3,
+        partial(mm.ContinuousTimeChain, exact_entry=[2], followed_until=2 * LENGTH, conditional=True),
+        [-1.2, -3.2, -1.4, -1.9],
+    ),
+    "ContinuousTimeChain, misclassified": (
+        2,
+        partial(mm.ContinuousTimeChain, misclassified=[(0, 1), (1, 0)]),
+        [0.4, -1.8, -1.6, 0.08, 0.12],
     ),
 }
 DESIGNS = ["complete", "gaps", "weights"]
@@ -50,19 +78,26 @@ def truth_of(name, size=SIZE):
     n, build, params = MODELS[name]
     length = 4 if "Saturated" in name else LENGTH
     frame = data.mixture(size, length, n, 3).assign(z=lambda f: f["id"] % 5 / 2 - 1)
-    return build(panel_of(frame)).fix(params)
+    if "Continuous" not in name:
+        return build(panel_of(frame)).fix(params)
+    # Visits are between 0.5 and 1.5 apart. State 2 is left to the simulation, in which it is death.
+    delays = np.random.default_rng(0).uniform(0, 0.5, len(frame))
+    frame = frame.assign(t=frame["t"] + delays * (frame["t"] > 0), y=frame["y"] % 2)
+    return build(panel_of(frame, continuous=True, states=range(n))).fix(params)
 
 
 def observe(truth, design, rng):
     frame = truth.simulate(rng=rng).to_long()
+    read = partial(panel_of, continuous=truth.model.panel.is_continuous)
     if design == "gaps":
-        return panel_of(frame[(rng.random(len(frame)) > 0.2) | (frame["t"] == 0)])
+        is_sure = (frame["t"] == 0) | frame["y"].isin(truth.model.options.get("exact_entry", []))
+        return read(frame[(rng.random(len(frame)) > 0.2) | is_sure])
     if design == "weights":
         # Selection depends on the outcome, so ignoring the weights would be biased.
         chance = np.where(frame.groupby("id")["y"].transform("last") == 0, 0.35, 1.0)
         kept = rng.random(frame["id"].max() + 1)[frame["id"]] < chance
-        return panel_of(frame.assign(w=1 / chance)[kept], weights="w")
-    return panel_of(frame)
+        return read(frame.assign(w=1 / chance)[kept], weights="w")
+    return read(frame)
 
 
 def derived(results):

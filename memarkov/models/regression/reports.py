@@ -122,7 +122,10 @@ class FormulaReports(Fitted[ModelT]):
         model = self._regression
         others = self._checked({**(at or {}), covariate: None}) or {}
         if all(variable.name != covariate for variable in model.designs.covariates):
-            raise ValueError(f"{covariate!r} is not in the formula for the moves, so it has no curve from an origin.")
+            raise ValueError(
+                f"{covariate!r} acts on the first state only, or on the class shares, so it has no curve from an "
+                "origin. Use occupancy(at=)."
+            )
         history = self._history(origin)
         if history is None:
             history = next(code for code in model.equations if code >= 0)
