@@ -106,14 +106,18 @@ def derived(results):
 
 
 def coverage(name, design, replicates):
-    rng, truth = (
-        np.random.default_rng(zlib.crc32(f"{name} {design}".encode())),
-        truth_of(name, SIZE * (1 + (design == "weights"))),
-    )
-    target, params, quantity = derived(truth), [], []
+    rng = np.random.default_rng(zlib.crc32(f"{name} {design}".encode()))
+    truth = truth_of(name, SIZE * (1 + (design == "weights")))
+    target = derived(truth)
+    params = []
+    quantity = []
     for _ in range(replicates):
         fit = truth.model.clone(observe(truth, design, rng)).fit()
-        ends, interval = fit.conf_int(), fit.derive(derived)
+        if name == "MixedTPM":
+            # Its units keep their own first states, so the true value is that for the units of this sample.
+            target = derived(fit.model.fix(truth.params))
+        ends = fit.conf_int()
+        interval = fit.derive(derived)
         params.append((ends[0] <= truth.params) & (truth.params <= ends[1]))
         quantity.append(interval.lower <= target <= interval.upper)
     rates = 100 * np.mean(params, axis=0)
