@@ -60,3 +60,22 @@ def test_cav_with_censored_visits_and_a_pooled_age(read_reference):
     fit = model.fit(cov_type="nonrobust")
     assert fit.llf == pytest.approx(-1851.90071, abs=1e-4)
     assert_allclose(fit.hazard_ratios().loc["pooled[4,age]"], [1.0232, 1.0093, 1.0373], atol=1e-4)
+
+
+def test_psor_with_a_covariate_that_some_patients_lack(read_reference):
+    options = {"unit": "ptnum", "time": "months", "allowed": [(1, 2), (2, 3), (3, 4)], "conditional": True}
+    model = mm.ContinuousTimeChain.from_formula("state ~ ollwsdrt + hieffusn", read_reference("psor"), **options)
+    fit = model.fit(cov_type="nonrobust")
+    assert fit.llf == pytest.approx(-556.306652, abs=1e-5)
+    assert_allclose(fit.hazard_ratios().loc["b[2,3,ollwsdrt]"], [0.45785, 0.26427, 0.79324], atol=1e-4)
+
+
+def test_cav_has_the_sojourns_and_lengths_of_stay_of_msm(read_reference):
+    frame = read_reference("cav")
+    frame = frame.assign(ihd=(frame["pdiag"] == "IHD").astype(int))
+    options = {"unit": "PTNUM", "time": "years", "allowed": MOVES, "conditional": True}
+    fit = mm.ContinuousTimeChain.from_formula("state ~ dage + ihd", frame, **options, **DEATHS).fit()
+    at = {"dage": 40, "ihd": 1}
+    assert fit.llf == pytest.approx(-1955.693862, abs=1e-5)
+    assert_allclose(fit.sojourn_times(at).drop(4), [3.71396, 1.87231, 2.82797], atol=1e-4)
+    assert_allclose(fit.expected_time(10, start=1, at=at), [4.37563, 1.64754, 0.99844, 2.97839], atol=1e-4)

@@ -319,9 +319,19 @@ def test_no_covariate_that_varies_is_held_in_silence():
     with pytest.raises(ValueError, match=r"advance=\{'age'"):
         whole_years.predict(steps=3)
     assert whole_years.predict(steps=1.8, advance={"age": 1}).notna().all(axis=None)
-    with pytest.warns(UserWarning, match="held at each unit's last row"):
-        held = fitted("x").predict(steps=3)
-    assert_allclose(held, fitted("x").predict(steps=3, advance={"x": 0}))
+    fit = fitted("x")
+    for call in (fit.predict, fit.transition_matrix, fit.expected_time):
+        with pytest.raises(ValueError, match="never carried forward unasked"):
+            call(steps=3)
+    last = visits().query("id == 1").iloc[-1]
+    for steps, advance in [(3, {"x": 0}), (0.5, None)]:
+        expected = linalg.expm(steps * rates_at(fit.params, x=last["x"]))[int(last["y"])]
+        assert_allclose(fit.predict(steps=steps, advance=advance).loc[1], expected)
+    # One unit of time is no short horizon if it holds many visits.
+    weekly = model_of(visits().assign(t=lambda own: own["t"] / 52), "x").fit()
+    with pytest.raises(ValueError, match="never carried forward unasked"):
+        weekly.predict()
+    assert_allclose(weekly.predict(steps=0.5 / 52), fit.predict(steps=0.5), atol=1e-6)
 
 
 def test_blank_covariates_are_filled_or_counted():
@@ -333,10 +343,40 @@ def test_blank_covariates_are_filled_or_counted():
     carried = model_of(blanked.assign(x=blanked["x"].ffill()), "x").fit()
     assert model_of(blanked, "x", missing="previous").fit().llf == pytest.approx(carried.llf)
     n_lost = (is_blank & (frame["id"].diff(-1) == 0)).sum()
-    with pytest.warns(UserWarning, match=f"{n_lost} interval"):
-        fewer = model_of(blanked, "x").fit()
+    fewer = model_of(blanked, "x").fit()
+    assert f"Left out: {n_lost} " in " ".join(str(fewer.summary()).split())
     with pytest.raises(ValueError, match=f"leaves out {n_lost}"):
         mm.compare([fewer, carried])
+
+
+@pytest.mark.parametrize("options", [{}, {"pooled": "x", "pooled_over": "moves"}])
+def test_blanks_that_foretell_a_death_are_refused(options):
+    frame = visits(dated=True)
+    dies_next = (frame["y"].shift(-1) == 2) & (frame["id"].diff(-1) == 0)
+    is_blank = np.random.default_rng(0).random(len(frame)) < np.where(dies_next, 0.6, 0.1)
+    blanked = frame.assign(x=frame["x"].mask(is_blank))
+    with pytest.raises(ValueError, match=r"blank in 'x', and they are not like the rest.* -> 2 "):
+        model_of(blanked, "g + x", **UNTIL, **options).fit()
+    dropped = model_of(blanked, "g + x", missing="drop", **UNTIL, **options).fit()
+    assert dropped.transition_matrix({"g": 0, "x": 0}).loc[0, 2] < 0.7 * linalg.expm(generator(RATES))[0, 2]
+
+
+def test_a_loss_in_one_arm_is_refused():
+    frame = visits(1000)
+    moves_next = (frame["y"].diff(-1) != 0) & (frame["id"].diff(-1) == 0)
+    # One arm loses moves and the other stays, so that the overall rates hardly change.
+    is_blank = (moves_next == (frame["g"] == 1)) & (np.random.default_rng(0).random(len(frame)) < 0.4)
+    with pytest.raises(ValueError, match="where g == "):
+        model_of(frame.assign(x=frame["x"].mask(is_blank)), "g + x").fit()
+
+
+def test_blanks_that_depend_only_on_the_past_are_left_out():
+    frame = visits(dated=True)
+    is_blank = np.random.default_rng(0).random(len(frame)) < np.where(frame["y"] == 1, 0.5, 0.1)
+    fit = model_of(frame.assign(x=frame["x"].mask(is_blank)), "g + x", **UNTIL).fit()
+    for a, b in MOVES:
+        name = f"b[{a},{b},Intercept]"
+        assert abs(fit.params[name] - np.log(RATES[a, b])) < 3 * fit.bse[name]
 
 
 def test_a_simulation_has_the_real_visits_and_goes_on_after_real_deaths():

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -289,6 +290,20 @@ class RateModel(PanelModel[ResultsT]):
 
     def likelihood_along(self, timeline: Timeline) -> RateLikelihood:
         return self._likelihood_of(timeline, *self.covariate_rows(timeline))
+
+    def blank_covariates(self) -> list[Hashable]:
+        """Those that stay unknown at the start of some interval."""
+        needed = select_rows(self.columns, np.flatnonzero(self._needs_covariates(self.timeline)))
+        return [variable.name for variable, column in needed.items() if column.hasnans]
+
+    def lacking(self, columns: Columns) -> Self:
+        """This model, with its coordinates, but without the intervals at whose starts `columns` are blank."""
+        timeline = self.timeline
+        row, design = self.covariate_rows(timeline)
+        row[self._needs_covariates(timeline) & ~complete_rows(columns, len(row))] = UNKNOWN
+        other = self.with_panel(self.panel)
+        other.likelihood = self._likelihood_of(timeline, row, design)
+        return other
 
     def likelihood_on(self, panel: Panel) -> RateLikelihood:
         likelihood = self.likelihood_along(self.timeline_of(panel))

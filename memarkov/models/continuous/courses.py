@@ -25,6 +25,8 @@ from memarkov.report.text import listing
 
 # A path may leave the fitted range of a covariate by this share of that range without a warning.
 _MARGIN = 0.1
+# A covariate is held unasked for one unit of time if that is at most so many typical intervals.
+_INTERVALS_IN_A_STEP = 2
 # Times that differ by this share are one.
 _ROUNDING = 1e-9
 
@@ -100,17 +102,26 @@ class Setting:
         self._check_can_hold(name, self.model.motions[name], horizon)
         return Path(values, self.rate(name))
 
-    def _is_long(self, horizon: float) -> bool:
-        """Whether a horizon is longer than one step, and than the fit itself holds a covariate."""
-        return horizon > max(self.model.typical_interval, 1) * (1 + _ROUNDING)
-
     def _check_can_hold(self, name: Hashable, motion: Motion, horizon: float) -> None:
-        if motion.rises and name not in self.advance and self._is_long(horizon):
+        """Refuse to hold a covariate unasked for longer than the fit itself does, or than about one step."""
+        if motion.kind is not Moving.FREE or name in self.advance:
+            return
+        interval = self.model.typical_interval
+        horizon = horizon / (1 + _ROUNDING)
+        if motion.rises and horizon > max(interval, 1):
             rise = f"{motion.rate:.3g}" if motion.rate else "0"
             raise ValueError(
                 f"{name!r} moves with time in most units, but not at a fixed rate, so one value does not say what it "
                 f"is over a time of {horizon:g}. Pass advance={{{name!r}: {rise}}} with its rise in a unit of time, or "
                 "0 to hold it, or give at= a list with a value for each unit of time."
+            )
+        longest = np.clip(1, interval, _INTERVALS_IN_A_STEP * interval)
+        if not motion.rises and self.reads_own(name) and horizon > longest:
+            raise ValueError(
+                f"{name!r} varies in time, and is never carried forward unasked: in the fitted data a value holds for "
+                f"about {interval:.3g}, and the horizon is {horizon:g}. Give at={{{name!r}: ...}} with a value, a list "
+                f"with one for each unit of time, or a Series by unit. Or advance={{{name!r}: 0}} holds each unit's "
+                "own value."
             )
 
     def remarks(self, paths: dict[Variable, Path], horizon: float | None, source: str) -> list[Remark]:
@@ -131,11 +142,7 @@ class Setting:
             unasked = [name for name in varying if self.reads_own(name) and not self.rate(name)]
             unasked = [name for name in unasked if name not in self.advance]
             if unasked:
-                text = (
-                    f"{listing(map(repr, unasked))} varies in time, but is held at each unit's {source} row. Give its "
-                    f"future in at=, or pass advance={dict.fromkeys(unasked, 0)} to say that holding it is meant."
-                )
-                remarks.append(Remark(text, is_warning=self._is_long(horizon)))
+                remarks.append(Remark(f"Held at each unit's {source} row, as between visits: {listing(unasked)}."))
         return remarks + self._beyond_the_data(paths, horizon or 0)
 
     def _origin_of(self, name: Hashable, source: str) -> str:

@@ -7,11 +7,11 @@ from statsmodels.tools.sm_exceptions import PerfectSeparationWarning
 
 from memarkov.aliases import Array, Scenario
 from memarkov.base.interface import ModelInterface, Nesting, Refit
-from memarkov.data.design.transitions import MISSING_COVARIATE
 from memarkov.estimation.search import Effort
 from memarkov.likelihood.layout import selection
 from memarkov.models.continuous import boundaries
 from memarkov.models.continuous.base import RateModel
+from memarkov.models.continuous.losses import check_losses
 from memarkov.models.continuous.population import RatePopulation
 from memarkov.models.continuous.results import ContinuousTimeResults, infinite_notes
 from memarkov.models.continuous.search import crude_start, find_maximum
@@ -51,7 +51,8 @@ class ContinuousTimeChain(RateModel[ContinuousTimeResults["ContinuousTimeChain"]
         Absorbing states whose rows have the very time of entry, as deaths do. Those rows contribute densities.
     missing : {None, "previous", "drop"}
         For a blank covariate that is neither constant nor a clock. By default the interval that starts there is left
-        out, with a warning. "previous" carries the unit's last value forward, and "drop" silences the warning.
+        out, and the fit is refused if that is shown to bias it. "previous" carries the unit's last value forward, and
+        "drop" leaves the intervals out unchecked.
     advance : dict, optional
         Covariates that move on by so much in a unit of time, such as `{"age": 1}`, for those that are no exact clocks.
     namespace : dict, optional
@@ -105,12 +106,8 @@ class ContinuousTimeChain(RateModel[ContinuousTimeResults["ContinuousTimeChain"]
         return boundaries.covariance_at(self, x, self._curvature(x, weights), crude_start(self, weights))
 
     def results_from(self, optimum: Optimum, errors: ErrorModel) -> ContinuousTimeResults["ContinuousTimeChain"]:
-        n_lost = self.coverage().left_out.get(MISSING_COVARIATE)
-        if n_lost and self.options["missing"] is None:
-            warn(
-                f"{n_lost:,} interval(s) are left out, since a covariate is blank in the row at which they start. Pass "
-                "missing='previous' to carry the last value forward, or missing='drop' to say that this is meant."
-            )
+        if self.options["missing"] != "drop":
+            check_losses(self)
         if optimum.undetermined is not None:
             extremes = boundaries.extremes_at(self, optimum.x, optimum.undetermined)
             for note in infinite_notes(self, extremes, optimum.undetermined):

@@ -157,8 +157,9 @@ class RateQuantities(Fitted[RateModelT]):
     ) -> pd.DataFrame:
         """Each unit's state probabilities at a time of `steps` after its last visit, given its whole history.
 
-        Clocks such as age move on, and other covariates keep their last values unless `at` gives them. A unit gets NaN
-        if it lacks a covariate, or if the fit cannot say in what state it was last.
+        Clocks such as age move on. Any other covariate that varies keeps its last value for about one interval between
+        visits, and beyond that `at` or `advance` must give it. A unit gets NaN if it lacks a covariate, or if the fit
+        cannot say in what state it was last.
         """
         book = self._book(panel, "predict")
         table = self._forecasts(panel, book, pd.Index([_length(steps)]), at, advance)

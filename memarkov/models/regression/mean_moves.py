@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array, Label
-from memarkov.data.design.variables import Variable
+from memarkov.data.design.formulas import Design
+from memarkov.data.design.variables import Columns, Variable
 from memarkov.data.frames import plain
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.equations import Block, Equation
@@ -24,11 +25,11 @@ class Subset(NamedTuple):
     relation: str = ""
     value: Label = None
 
-    def among(self, model: AnyRegression, cases: slice) -> Array | bool:
-        """The mask of its members among some of a model's cases."""
+    def among(self, columns: Columns, cases: slice) -> Array | bool:
+        """The mask of its members among some of the cases in `columns`."""
         if self.variable is None:
             return True
-        column = model.likelihood.cases.columns[self.variable].iloc[cases]
+        column = columns[self.variable].iloc[cases]
         compare = {"==": column.eq, "<=": column.le, ">": column.gt}[self.relation]
         return compare(self.value).to_numpy()
 
@@ -39,13 +40,13 @@ class Subset(NamedTuple):
         return f" where {self.variable.label} {self.relation} {plain(self.value)!r}"
 
 
-def subsets_of(model: AnyRegression) -> list[Subset]:
+def subsets_of(design: Design, columns: Columns) -> list[Subset]:
     """All the cases, and then those at each level or in each half of every variable of the formula."""
     subsets = [Subset()]
-    for variable in model.design.variables:
-        column = model.likelihood.cases.columns[variable]
+    for variable in design.variables:
+        column = columns[variable]
         levels = pd.unique(column)
-        is_number = column.dtype.kind in "iuf" and model.design.levels_of(variable.name) is None
+        is_number = column.dtype.kind in "iuf" and design.levels_of(variable.name) is None
         if is_number and len(levels) > _FEW_NUMBERS:
             middle = np.median(levels)
             subsets += [Subset(variable, "<=", middle), Subset(variable, ">", middle)]
@@ -74,7 +75,7 @@ class MeanMoves:
                 rows = model.likelihood.rows_from(equation.origin)
                 at_risk = np.ones(cases.stop - cases.start) if model.exposure is None else model.exposure[cases]
                 for subset in subsets:
-                    weights = rows.weigh(at_risk * subset.among(model, cases))
+                    weights = rows.weigh(at_risk * subset.among(model.likelihood.cases.columns, cases))
                     used = np.flatnonzero(weights)
                     self._parts.append((block, equation, rows.design[:, used], divide(weights[used], weights.sum())))
                     self.cells += [(subset, equation.origin, state) for state in equation.destinations.tolist()]

@@ -5,20 +5,23 @@ mean probability of each move, overall and in any arm or site. The one with all 
 Hausman's test.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from typing import Protocol
 
 import numpy as np
 from scipy import special
 
-from memarkov.aliases import Array
+from memarkov.aliases import Array, UserValue
+from memarkov.base.model import AnyModel
+from memarkov.data.design.formulas import Design
 from memarkov.data.design.lookup import follows_the_states
 from memarkov.data.design.motion import Moving
 from memarkov.data.design.transitions import MISSING_COVARIATE, Transitions
 from memarkov.data.design.variables import Variable
 from memarkov.estimation.search import Effort
 from memarkov.models.regression.base import AnyRegression
-from memarkov.models.regression.mean_moves import MeanMoves, subsets_of
+from memarkov.models.regression.mean_moves import MeanMoves, Subset, subsets_of
 from memarkov.models.regression.usage import near_miss
 from memarkov.numerics.arrays import dense, divide, gram
 from memarkov.report.text import listing
@@ -38,6 +41,17 @@ _EMPTIED = 1e-4
 _TIMES_AS_OFTEN = 3
 
 
+class Means(Protocol):
+    """Mean probabilities of moves, as `MeanMoves` describes them."""
+
+    cells: list[tuple[Subset, int, int]]
+    exposure: Array
+
+    def values(self, x: Array) -> Array: ...
+
+    def slopes(self, x: Array, directions: Array) -> Array: ...
+
+
 def check_losses(model: AnyRegression) -> None:
     """Refuse a model whose estimates would be biased by the moves that it leaves out for want of a covariate."""
     transitions = model.likelihood.transitions
@@ -49,39 +63,76 @@ def check_losses(model: AnyRegression) -> None:
         return
     unknown = transitions.losses.unknown
     whole, kept = _known_models(model)
+    subsets = subsets_of(whole.design, whole.likelihood.cases.columns)
+    # An exact entry is never in a gap's middle, so to lose gaps is to lose survivors. That is no chance.
+    loses_survivors = not all(_is_constant(model, name) for name in unknown) and _loses_gaps_alone(whole, kept)
+    bias = worst_bias(whole, kept, MeanMoves(whole, subsets), MeanMoves(kept, subsets).exposure, loses_survivors)
+    if bias:
+        raise ValueError(
+            f"{n_lost:,} moves lack {listing(map(repr, unknown))}, in a blank cell or inside a gap, and they are not "
+            f"like the rest: without them, {bias}. {_remedies(model, unknown[0])}"
+        )
+
+
+def worst_bias(
+    whole: AnyModel, kept: AnyModel, means: Means, kept_exposure: Array, loses_survivors: bool = False
+) -> str | None:
+    """A clause on the mean that a loss of moves changes most, or None if none changes materially and beyond chance.
+
+    Parameters
+    ----------
+    whole, kept : models
+        Those of the known terms, with and without the lost moves. They have the same coordinates.
+    means : Means
+        Over the moves of `whole`.
+    kept_exposure : array (cells,)
+        How much of their `exposure` is kept.
+    loses_survivors : bool
+        Whether a change in the risk of an exact entry is known to be no chance.
+    """
     effort = Effort()
     whole_x = whole.maximize(whole.panel.weights, effort).x
     kept_x = kept.maximize(kept.panel.weights, effort, whole_x).x
-    subsets = subsets_of(whole)
-    means = MeanMoves(whole, subsets)
     with_all = means.values(whole_x)
     without = means.values(kept_x)
 
     chances = _chance_of_change(whole, kept, whole_x, means)
     # A few moves are too few for that test, but none of them may be kept where nearly all others are.
-    lost_share = (1 - divide(MeanMoves(kept, subsets).exposure, means.exposure)).clip(0, 1)
+    lost_share = (1 - divide(kept_exposure, means.exposure)).clip(0, 1)
     is_emptied = without < _EMPTIED * with_all
     chances[is_emptied] = np.minimum(chances, lost_share ** (means.exposure * with_all))[is_emptied]
     is_overall = np.array([subset.variable is None for subset, _, _ in means.cells])
-    if not all(_is_constant(model, name) for name in unknown) and _loses_gaps_alone(whole, kept):
-        # An exact entry is never in a gap's middle, so to lose gaps is to lose survivors. That is no chance.
+    if loses_survivors:
         chances[is_overall & whole.structure.exact_entry[[state for _, _, state in means.cells]]] = 0
     n_tests = np.where(is_overall, is_overall.sum(), _FINER_LEVELS * (~is_overall).sum())
 
     change = np.abs(divide(without - with_all, with_all))
     is_biased = (change > _MATERIAL) & (chances < _LEVEL / n_tests) & (means.exposure * with_all > _NO_MOVES)
     if not is_biased.any():
-        return
+        return None
     if (is_biased & is_overall).any():
         is_biased &= is_overall
     worst = int(np.argmax(change * is_biased))
     subset, origin, destination = means.cells[worst]
-    move = f"{model.panel.states[origin]!r} -> {model.panel.states[destination]!r}{subset.describe()}"
-    raise ValueError(
-        f"{n_lost:,} moves lack {listing(map(repr, unknown))}, in a blank cell or inside a gap, and they are not like "
-        f"the rest: without them, the probability of {move} would be {without[worst]:.3g} and not "
-        f"{with_all[worst]:.3g}. {_remedies(model, unknown[0])}"
-    )
+    move = f"{whole.panel.states[origin]!r} -> {whole.panel.states[destination]!r}{subset.describe()}"
+    return f"the probability of {move} would be {without[worst]:.3g} and not {with_all[worst]:.3g}"
+
+
+def known_terms(design: Design, unknown: Sequence[Hashable], options: Mapping[str, UserValue]) -> dict[str, UserValue]:
+    """A model's options, without the terms that read one of the `unknown` covariates."""
+    terms = []
+    for term in design.term_names:
+        variables = design.variables_of([term])
+        if variables and not any(variable.name in unknown for variable in variables):
+            terms.append(term)
+    read = {variable.name for variable in design.variables_of(terms)}
+    known = dict(options)
+    known["formula"] = " + ".join(["1", *terms])
+    known["advance"] = {name: rate for name, rate in options["advance"].items() if name in read}
+    known["pooled"] = [term for term in design.pooled_terms if term in terms] or None
+    if "nonproportional" in options:
+        known["nonproportional"] = [term for term in design.nonproportional_terms if term in terms] or None
+    return known
 
 
 def _is_constant(model: AnyRegression, name: Hashable) -> bool:
@@ -124,18 +175,8 @@ def _known_models(model: AnyRegression) -> tuple[AnyRegression, AnyRegression]:
     """The model of the known terms on all the moves, and on those that `model` keeps."""
     transitions = model.likelihood.transitions
     unknown = transitions.losses.unknown
-    terms = []
-    for term in model.design.term_names:
-        variables = model.design.variables_of([term])
-        if variables and not any(variable.name in unknown for variable in variables):
-            terms.append(term)
-    options = dict(model.options)
-    options["formula"] = " + ".join(["1", *terms])
+    options = known_terms(model.design, unknown, model.options)
     options["initial"] = None
-    read = {variable.name for variable in model.design.variables_of(terms)}
-    options["advance"] = {name: rate for name, rate in options["advance"].items() if name in read}
-    options["pooled"] = [term for term in model.design.pooled_terms if term in terms] or None
-    options["nonproportional"] = [term for term in model.design.nonproportional_terms if term in terms] or None
     whole = type(model)(model.panel, **options)
 
     # The moves whose lag precedes entry are exempt, so neither model has them.
@@ -148,7 +189,7 @@ def _known_models(model: AnyRegression) -> tuple[AnyRegression, AnyRegression]:
     return whole, whole.with_rules(replace(rules, variables=[*rules.variables, *lacking]))
 
 
-def _chance_of_change(whole: AnyRegression, kept: AnyRegression, x: Array, means: MeanMoves) -> Array:
+def _chance_of_change(whole: AnyModel, kept: AnyModel, x: Array, means: Means) -> Array:
     """The two-sided p-value of each change, by the larger of the model's own variance and that between units.
 
     It judges the first Newton step from the fit `x` to all the moves, which unlike a refit is steady in sparse data.
