@@ -6,6 +6,7 @@ import pandas as pd
 from memarkov.aliases import Array, Scenario
 from memarkov.numerics.arrays import divide
 from memarkov.population.base import Population
+from memarkov.population.remarks import Remark
 from memarkov.report.noted import noted
 from memarkov.results.asking import Asking, ModelT
 
@@ -35,10 +36,14 @@ class Dependence(Asking[ModelT]):
             Covariate values. The others are averaged over all the moves that were fitted.
         """
         structure = self.model.structure
+        is_origin = structure.known & ~structure.absorbing
 
         def question(population: Population) -> Array:
             rows = population.placed_rows()
-            is_origin = structure.known & ~structure.absorbing
+            if is_origin.sum() < 2:
+                population.remarks.append(
+                    Remark("Only one state is ever left, so there is no other origin to compare.")
+                )
             # The weight of each origin (columns) for each state (rows).
             weights = (1 - np.eye(len(rows))) * self._origin_shares() * is_origin
             from_others = (weights * np.where(weights > 0, rows.T, 0)).sum(axis=1)

@@ -52,6 +52,24 @@ def test_classes_and_a_posterior():
     )
 
 
+@pytest.mark.parametrize(
+    ("build", "note"),
+    [
+        (lambda panel: mm.MixedTPM(panel, first_state=False), "independent of the first state"),
+        (lambda panel: mm.MixedTPM(panel, factors=1), "can differ in 2 ways"),
+        (lambda panel: mm.FiniteMarkovMixture(panel, 2), "within the 2 classes"),
+        (lambda panel: mm.FiniteMarkovMixture(panel, 1, common="z"), "no unobserved differences"),
+    ],
+)
+def test_it_says_what_it_assumes(build, note):
+    assert note in build(long_panel(differing_units(3))).fit().state_dependence().attrs["notes"][0]
+
+
+def test_one_origin_has_none_to_compare():
+    found = mm.MarkovChain(long_panel(differing_units(2, deaths=True)), absorbing=[1]).fit().state_dependence()
+    assert found.isna().all() and "no other origin" in found.attrs["notes"][-1]
+
+
 @pytest.mark.parametrize("name", ["beta", "mover-stayer", "nonparametric", "additive", "saturated"])
 def test_it_is_withheld_where_it_would_rest_on_an_assumption(name):
     with pytest.raises(ValueError, match="MixedTPM"):

@@ -236,6 +236,52 @@ def test_units_that_draw_their_own_probabilities_show_no_state_dependence():
         assert mm.MixedTPM(panel).fit().state_dependence().abs().max() < 0.03
 
 
+def test_when_first_moves_are_left_out_the_next_state_takes_the_place_of_the_first():
+    table = differing_units(2, 2_000, stay=0.0)
+    table = table.assign(change=np.random.default_rng(0).normal(size=len(table)))
+    late = table.assign(change=table["change"].mask(table["t"] < 2))
+    cut = table.query("t > 0")
+    fit, expected = (mm.MixedTPM(long_panel(own), "change", conditional=True).fit() for own in (late, cut))
+    assert "starts where its first fitted move does" in str(fit.summary())
+    assert_allclose(fit.summary_frame(), expected.summary_frame(), atol=1e-6)
+    assert_allclose(fit.state_dependence(), expected.state_dependence(), atol=1e-8)
+    assert_allclose(fit.transition_matrix(), expected.transition_matrix(), atol=1e-8)
+    assert_allclose(fit.unit_effects(), expected.unit_effects(), atol=1e-6)
+    at = {"change": 0}
+    for end in (1, 3):
+        found = fit.predict(late[late["t"] <= end], at=at)
+        assert_allclose(found, expected.predict(cut[cut["t"] <= end], at=at), atol=1e-6)
+    # The units have the same effects, from whichever state they are followed.
+    for ask in (lambda r: r.occupancy(3, start=0, at=at), lambda r: r.stationary_distribution(at)):
+        assert_allclose(ask(fit), ask(expected), atol=1e-6)
+    drawn = fit.simulate(20_000, 4, at=at, rng=0).sequences.codes.reshape(-1, 4)
+    assert_allclose(drawn.mean(axis=0), fit.occupancy(3, at=at)[1], atol=0.013)
+
+
+def test_moves_that_follow_a_lost_one_are_counted_and_named():
+    table = differing_units(2).eval("x = age * (id % 3) % 5")
+    table = table.assign(x=table["x"].mask((table["t"] == 2) & (table["id"] < 150)))
+    with pytest.warns(UserWarning, match=f"{100 * 150 / 1050:.0f}% of the fitted moves follow one that is left out"):
+        mm.MixedTPM(long_panel(table), "x").fit()
+    fit = mm.MixedTPM(long_panel(table), "x", missing="drop").fit()
+    assert "overstated" in fit.state_dependence().attrs["notes"][0]
+
+
+def test_a_formula_for_the_first_state_beside_gaps():
+    table = table_of("binary")
+    fit = mm.MixedTPM(long_panel(table), "z + age", initial="z").fit()
+    counts = pd.crosstab(*(table.query("t == 0")[name] for name in "zy")).to_numpy()
+    of_first = (counts * np.log(counts / counts.sum(axis=1, keepdims=True))).sum()
+    assert fit.llf == pytest.approx(fitted("binary").llf + of_first, abs=1e-6)
+
+
+def test_a_probit_with_wide_effects_beside_gaps():
+    table = with_holes(differing_units(2, length=10, spread=6.0), 0.2)
+    fit = mm.MixedTPM(long_panel(table), link="probit", conditional=True).fit()
+    assert fit.converged and fit.bse.notna().all()
+    assert np.isfinite(fit.model.score({**fit.params, "sd[1]": 8.0})).all()
+
+
 def test_a_quadrature_that_does_not_settle_is_no_maximum(monkeypatch):
     monkeypatch.setitem(integral.LADDERS, 1, (2, 3))
     with pytest.warns(ConvergenceWarning, match="quadrature did not settle"):
@@ -252,6 +298,8 @@ def test_nesting_and_scoring_without_the_data():
     assert "bootstrap" in mm.lr_test(mm.MarkovChain(panel).fit(), small, nrep=3).method
     with pytest.raises(ValueError, match="not nested"):
         mm.lr_test(mm.RegressionTPM(panel, "age").fit(), large)
+    with pytest.raises(ValueError, match="not nested"):
+        mm.lr_test(mm.MixedTPM(panel, link="probit").fit(), large)
     file = io.BytesIO()
     large.save(file, remove_data=True)
     bare = mm.load(io.BytesIO(file.getvalue()))

@@ -26,7 +26,7 @@ from memarkov.population.chains import ChainPopulation
 from memarkov.population.ensemble import Ensemble
 from memarkov.population.outlook import Outlook
 from memarkov.population.predictive import Predictive
-from memarkov.population.remarks import Remark
+from memarkov.population.remarks import UNITS_ALIKE, Remark
 from memarkov.population.walks import Cast, draw_within, rows_of, walk
 from memarkov.report.text import listing
 
@@ -62,6 +62,13 @@ def with_membership_values(model: ClassSource, panel: Panel) -> Array:
     """The units of a panel that have all the covariates of the class shares."""
     variables = [Variable(name) for name in model.membership_names]
     return np.flatnonzero(complete_rows(read_columns(panel, variables, panel.sequences.starts), len(panel.units)))
+
+
+def alike_within(n_classes: int) -> Remark:
+    """What state dependence assumes under so many classes."""
+    if n_classes == 1:
+        return UNITS_ALIKE
+    return Remark(f"Any differences between units within the {n_classes} classes are counted as state dependence.")
 
 
 class ClassPopulation(ChainPopulation):
@@ -139,7 +146,10 @@ class ClassPopulation(ChainPopulation):
             )
         informed = self.informed()
         rows = self.matrix(1)
-        return rows if informed is None else self.where_all_informed(rows, informed, self.remarks)
+        if informed is not None:
+            rows = self.where_all_informed(rows, informed, self.remarks)
+        self.remarks.append(alike_within(self.model.slots.n_classes))
+        return rows
 
     def where_all_informed(self, rows: Array, informed: Array, remarks: list[Remark]) -> Array:
         """Mean `rows`, with NaN for each origin whose row some class is not `informed` of, and a remark on those."""

@@ -55,6 +55,8 @@ class RegressionMixture(OnRegression, FiniteMarkovMixture):
         )
         self.options |= {name: regression.options[name] for name in (*of_regression, "namespace")}
         self.options |= {"transitions": transitions, "common": common}
+        if self.n_components > 1:
+            self._learn_losses(counts_first=True)
 
         design = regression.design
         columns = np.zeros(len(design.names), dtype=bool)

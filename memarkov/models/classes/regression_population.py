@@ -12,7 +12,7 @@ from memarkov.data.design.variables import names_of
 from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import read
 from memarkov.likelihood.rows import Likelihood, RowLikelihood
-from memarkov.models.classes.population import ClassPopulation, ClassSource, with_membership_values
+from memarkov.models.classes.population import ClassPopulation, ClassSource, alike_within, with_membership_values
 from memarkov.models.latent.contrasts import Contrasts
 from memarkov.models.latent.mix import ALL_MEMBERS, Mix, row_sums_of
 from memarkov.models.latent.population import LatentSource, MemberPopulation
@@ -25,6 +25,7 @@ from memarkov.models.regression.rows import Rows
 from memarkov.models.regression.standard_start import set_clock
 from memarkov.numerics.arrays import divide, softmax
 from memarkov.population.outlook import Outlook
+from memarkov.population.remarks import Remark
 
 # A class that is expected to have made fewer of an origin's moves than this has no estimate of its row.
 _NO_MOVES = 1e-6
@@ -209,7 +210,9 @@ class ClassRegressionPopulation(MemberPopulation):
                 mix = self.mix_placed(self.model.panel)
                 weights = (mix.by_kind(self.model.entries(risk)) @ mix.shares.T).T
             rows.append(row_sums_of(self._stack, origin, risk.designs[0], weights).sum(axis=0))
-        return self._classes.where_all_informed(np.array(rows), self.informed(), self.remarks)
+        known = self._classes.where_all_informed(np.array(rows), self.informed(), self.remarks)
+        self.remarks += [alike_within(len(shares)), *map(Remark, self.model.loss_notes)]
+        return known
 
     def membership_contrasts(self) -> list[Contrasts]:
         return self.model.membership_contrasts(self.at)

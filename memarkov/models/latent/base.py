@@ -14,6 +14,7 @@ from memarkov.data.design.lessons import Lessons
 from memarkov.data.earlier_states import with_earlier_states
 from memarkov.data.panel import Panel
 from memarkov.estimation.search import Effort
+from memarkov.models.latent.losses import resumed_share
 from memarkov.models.regression.designs import AtRisk
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.separation import SeparationNote, separation_note
@@ -32,6 +33,8 @@ _NEGLIGIBLE_VARIANCE = 0.03
 _ROUNDING = 1e-8
 # A whitened direction lies among the flat ones if this share of it does.
 _MOSTLY = 0.01
+# Where this share of the moves follow a lost one, state dependence is overstated by about 0.01 or more.
+_MATERIAL_SHARE = 0.1
 
 
 class OnRegression(ModelInterface):
@@ -41,6 +44,7 @@ class OnRegression(ModelInterface):
     works_without_data = True
 
     regression: RegressionTPM
+    _resumed_share = 0.0
 
     def _build_regression(self, panel: Panel, **options: UserValue) -> RegressionTPM:
         name = type(self).__name__
@@ -90,11 +94,36 @@ class OnRegression(ModelInterface):
         optimum = self._without_effects
         return None if optimum.undetermined is None else separation_note(self.regression, optimum.x, "fewer terms")
 
+    def _learn_losses(self, counts_first: bool) -> None:
+        """Find how many moves follow a lost one. A model that allows for that in a unit's first does not count it."""
+        regression = self.regression
+
+        def find() -> Array:
+            return np.array(resumed_share(regression.likelihood, self.panel, self.structure.absorbing, counts_first))
+
+        self._resumed_share = float(self.learn("resumed share", find))
+
+    @property
+    def loss_notes(self) -> list[str]:
+        """The note on the moves that follow a lost one, if there are any."""
+        if not self._resumed_share:
+            return []
+        return [
+            f"{100 * self._resumed_share:.2g}% of the fitted moves follow one that is left out. What their origins say "
+            "of the units is then put down to state dependence, which is overstated."
+        ]
+
     def check_design(self) -> None:
-        """Refuse what the regression would, and warn of its separation."""
+        """Refuse what the regression would, and warn of its separation and of a material loss of moves."""
         self.regression.check_design()
         if self.separation:
             warn(self.separation.text, PerfectSeparationWarning)
+        is_chosen = self.options["missing"] == "drop" or self.options["gaps"] == "pairs"
+        if self._resumed_share > _MATERIAL_SHARE and not is_chosen:
+            warn(
+                f"{self.loss_notes[0]} Fill in the covariates, as missing='previous' does, or cut each unit's rows to "
+                "one unbroken run that has them. missing='drop' leaves the moves out all the same."
+            )
 
     def lessons(self) -> Lessons:
         lessons = self.regression.lessons()

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from memarkov.aliases import Array
+from memarkov.models.latent.terms import FlooredUnseen
 from memarkov.models.regression.rows import Rows
 from memarkov.models.regression.starters import LastGaps
-from memarkov.models.regression.unseen import Unseen
 from memarkov.numerics.arrays import Sparse, blocks, bounds_of, draw_categories, ranges
 
 ALL_MEMBERS = slice(None)
@@ -83,7 +83,7 @@ class Mix(ABC):
                 design = unseen.designs[origin][:, site[own] - unseen.paths.sites_from(origin).start]
                 rows = self.rows(self.kind[units[order[stretch[own]]]])
                 probabilities[origin] = rows.at(origin, design)[:, equation.destinations]
-        endings = paths.endings(Unseen(paths, unseen.block, {}).table(probabilities, (len(self.shares),)))
+        endings = paths.endings(FlooredUnseen(paths, unseen.block, {}).table(probabilities, (len(self.shares),)))
         kinds = self.kind[np.repeat(units, n_nodes)]
         joint = endings[ranges(bounds_of(n_nodes[order])[np.argsort(order)], n_nodes)].T * self.shares[:, kinds]
         chances = joint.sum(axis=0)

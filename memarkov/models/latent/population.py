@@ -43,6 +43,9 @@ _MEMBERS_OF_BLOCK = 64
 class LatentSource(Source, Protocol):
     """What the population needs to know of its model. `OnRegression` has it all."""
 
+    @property
+    def loss_notes(self) -> list[str]: ...
+
     def moves_of(self, panel: Panel) -> RegressionLikelihood: ...
 
     def likelihood_of(self, moves: RegressionLikelihood, panel: Panel) -> Likelihood: ...

@@ -71,4 +71,4 @@ class LatentReports(FormulaReports[LatentT], PanelResults[LatentT]):
         return {separation.text: separation.redacted} if separation else {}
 
     def _notes(self) -> list[str]:
-        return [*super()._notes(), *self._redactions()]
+        return [*super()._notes(), *self._redactions(), *self._on_regression.loss_notes]

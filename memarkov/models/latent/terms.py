@@ -4,7 +4,7 @@ A predictor is linear in the columns of the design, the unit's own columns, and 
 the *nodes*, are an array (factors, units, nodes). A model without effects has no factors and one node.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
@@ -19,6 +19,8 @@ from memarkov.models.latent.unit_moves import OriginMoves, UnitMoves
 from memarkov.models.regression.equations import Block
 from memarkov.models.regression.unseen import Unseen
 from memarkov.numerics.arrays import Sparse, dense, safe_log, sum_by
+
+_LEAST_PROBABILITY = 1e-60
 
 
 class _Seen:
@@ -90,6 +92,14 @@ def _predictors(coefficients: Array, design: Array, nodes: Array, unit: Array) -
     return eta
 
 
+class FlooredUnseen(Unseen):
+    """Gaps in which no allowed move is quite impossible. At a far node, a probit's tail is too small to divide by."""
+
+    def table(self, probabilities: Mapping[int, Array], stack: tuple[int, ...] = ()) -> Array:
+        floored = {origin: np.maximum(own, _LEAST_PROBABILITY) for origin, own in probabilities.items()}
+        return super().table(floored, stack)
+
+
 class OwnGaps:
     """Some units' gaps, `copies` times over, with a site for every node.
 
@@ -126,7 +136,7 @@ class OwnGaps:
             eta = _predictors(equation.coefficients(theta), self._designs[equation.origin], nodes, unit)
             flat = equation.link.probabilities(eta.reshape(len(eta), -1))
             probabilities[equation.origin] = flat.reshape(len(flat), *eta.shape[1:]).transpose(2, 0, 1)
-        return Unseen(self.paths, self._block, self._designs).table(probabilities, nodes.shape[2:])
+        return FlooredUnseen(self.paths, self._block, self._designs).table(probabilities, nodes.shape[2:])
 
     def _by_unit(self, values: Array) -> Array:
         sums = sum_by(values.reshape(len(self._unit), -1), self._unit, self._n_units, np.ones(len(self._unit)))
@@ -141,7 +151,7 @@ class OwnGaps:
         designs = {}
         for origin, (unit, copy) in self._owners.items():
             designs[origin] = np.vstack([self._designs[origin], nodes[:, unit, copy]])
-        posterior = Unseen(self.paths, self._block, designs).objective(weights[self._unit].ravel()).at(theta)
+        posterior = FlooredUnseen(self.paths, self._block, designs).objective(weights[self._unit].ravel()).at(theta)
         scores = self._by_unit(posterior.scores_and_cross[0]).reshape(-1, len(theta))
         return Slopes(scores.T, posterior.derivatives().hessian)
 

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from memarkov.aliases import Array
 from memarkov.data.design.rows import distinct_rows, row_keys
-from memarkov.models.regression.equations import Equation
+from memarkov.models.regression.equations import FIRST_STATE, Equation
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.observations import Observed
 from memarkov.models.regression.paths import Paths
@@ -139,7 +139,9 @@ class UnitMoves:
         origins = []
         for equation in equations:
             seen = likelihood.observed[equation.origin]
-            site_design = seen.rows.design[:, :0] if unseen is None else unseen.designs[equation.origin]
+            site_design = seen.rows.design[:, :0]
+            if unseen is not None and equation.origin != FIRST_STATE:
+                site_design = unseen.designs[equation.origin]
             origins.append(OriginMoves.of(equation, seen, site_design, n_units))
         is_impossible = np.zeros(n_units, dtype=bool)
         is_impossible[likelihood.impossible] = True

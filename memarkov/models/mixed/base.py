@@ -15,9 +15,10 @@ from memarkov.data.timeline import Timeline
 from memarkov.estimation.search import Effort
 from memarkov.likelihood.layout import LayoutBuilder, write
 from memarkov.models.latent.base import OnRegression
+from memarkov.models.latent.losses import starts_late, states_before_fitted_moves
 from memarkov.models.latent.unit_moves import UnitMoves
 from memarkov.models.mixed.integral import Integral
-from memarkov.models.mixed.likelihood import MixedLikelihood
+from memarkov.models.mixed.likelihood import DistinctUnits, MixedLikelihood
 from memarkov.models.mixed.population import MixedPopulation
 from memarkov.models.mixed.slots import EffectSlots
 from memarkov.models.mixed.solver import MixedSolver
@@ -30,7 +31,15 @@ _WIDEST_SD = 8.0
 
 
 class MixedModel(OnRegression, PanelModel[ResultsT]):
-    """The coordinates are the regression's, and then those of the `effects`."""
+    """The coordinates are the regression's, and then those of the `effects`.
+
+    Attributes
+    ----------
+    starts_late : bool
+        Whether most units' first moves are left out, so that a unit's baseline is not its first state.
+    baseline_table : array (states, states)
+        The share of the units with each first state (rows) and each baseline (columns).
+    """
 
     formula_option = "formula"
     gap_choices = ("exact", "pairs", "truncate")
@@ -86,8 +95,15 @@ class MixedModel(OnRegression, PanelModel[ResultsT]):
             advance=advance,
             namespace=namespace,
         )
+        self.starts_late = bool(
+            self.learn("starts late", lambda: np.array(starts_late(regression.likelihood, self.panel)))
+        )
+        self.baseline_table = self.learn("baselines", self._baseline_table)
+        self._learn_losses(counts_first=not self.starts_late)
         builder = LayoutBuilder(regression.layout)
-        self.effects = EffectSlots.lay_out(builder, regression, factors, bool(by_origin), bool(first_state))
+        self.effects = EffectSlots.lay_out(
+            builder, regression, factors, bool(by_origin), bool(first_state), self.baseline_table.sum(axis=0)
+        )
         own = {"factors": self.effects.n_factors, "by_origin": bool(by_origin), "first_state": bool(first_state)}
         self.options = regression.options | own
         self.layout = builder.build()
@@ -101,17 +117,37 @@ class MixedModel(OnRegression, PanelModel[ResultsT]):
             return 0
         return self.solver.n_null() - sum(solver.n_null for solver in self.regression.solvers)
 
-    def _distinct_units(self, moves: RegressionLikelihood) -> tuple[UnitMoves, Array, Array]:
-        """The distinct units, their first states, and each unit's place among them."""
-        size = len(self.layout)
-        equations = [self.effects.extended(eq, block.entries, size) for block, eq in self.regression.equations.values()]
-        columns = self.effects.first_columns[:, moves.first]
-        distinct, example, index = UnitMoves.of(moves, equations, columns).merged([moves.first])
-        return distinct, moves.first[example], index
+    def _baselines_of(self, moves: RegressionLikelihood, panel: Panel) -> Array:
+        return states_before_fitted_moves(moves, panel) if self.starts_late else moves.first
 
     @cached_property
-    def _fitted_units(self) -> tuple[UnitMoves, Array, Array]:
-        return self._distinct_units(self.regression.likelihood)
+    def _fitted_baselines(self) -> Array:
+        return self._baselines_of(self.regression.likelihood, self.panel)
+
+    def baselines(self, panel: Panel) -> Array:
+        """The state (units,) whose terms each unit of a panel has."""
+        if not self.starts_late:
+            return panel.sequences.first
+        if panel is self.panel:
+            return self._fitted_baselines
+        return self._baselines_of(self.moves_of(panel), panel)
+
+    def _baseline_table(self) -> Array:
+        panel = self.panel
+        table = np.zeros((len(panel.states), len(panel.states)))
+        np.add.at(table, (panel.sequences.first, self._fitted_baselines), panel.unit_weights)
+        return table / table.sum()
+
+    def _distinct_units(self, moves: RegressionLikelihood, baselines: Array) -> tuple[UnitMoves, DistinctUnits]:
+        size = len(self.layout)
+        equations = [self.effects.extended(eq, block.entries, size) for block, eq in self.regression.equations.values()]
+        columns = self.effects.first_columns[:, baselines]
+        distinct, example, index = UnitMoves.of(moves, equations, columns).merged([moves.first])
+        return distinct, DistinctUnits(moves.first[example], baselines[example], index)
+
+    @cached_property
+    def _fitted_units(self) -> tuple[UnitMoves, DistinctUnits]:
+        return self._distinct_units(self.regression.likelihood, self._fitted_baselines)
 
     @cached_property
     def solver(self) -> MixedSolver:
@@ -120,14 +156,14 @@ class MixedModel(OnRegression, PanelModel[ResultsT]):
 
     @cached_property
     def likelihood(self) -> MixedLikelihood:
-        _, first, index = self._fitted_units
-        return MixedLikelihood(self.solver.integral, self.solver.inverse, self.regression.initial_slots, first, index)
+        _, units = self._fitted_units
+        return MixedLikelihood(self.solver.integral, self.solver.inverse, self.regression.initial_slots, units)
 
     def likelihood_of(self, moves: RegressionLikelihood, panel: Panel) -> MixedLikelihood:
         """The likelihood of a panel's moves, as the regression has read them."""
-        distinct, first, index = self._distinct_units(moves)
+        distinct, units = self._distinct_units(moves, self._baselines_of(moves, panel))
         integral = Integral(distinct, self.effects.n_factors)
-        return MixedLikelihood(integral, np.eye(len(self.layout)), self.regression.initial_slots, first, index)
+        return MixedLikelihood(integral, np.eye(len(self.layout)), self.regression.initial_slots, units)
 
     def likelihood_on(self, panel: Panel) -> MixedLikelihood:
         return self.likelihood_of(self.moves_of(panel), panel)

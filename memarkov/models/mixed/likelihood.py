@@ -1,5 +1,7 @@
 """The likelihood of a panel under a regression with unit effects."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from memarkov.aliases import Array
@@ -13,6 +15,14 @@ from memarkov.numerics.quadrature import gauss_hermite
 _POSTERIOR_ORDER = {1: 27, 2: 13, 3: 8}
 
 
+class DistinctUnits(NamedTuple):
+    """The `first` states and `baselines` (distinct units,), and each unit's place among those, `place` (units,)."""
+
+    first: Array
+    baselines: Array
+    place: Array
+
+
 class MixedLikelihood(RowLikelihood[Component]):
     """The probability of the first state, times the integral over the unit's effects.
 
@@ -22,15 +32,14 @@ class MixedLikelihood(RowLikelihood[Component]):
         That of the distinct units, as a function of `to_variables @ x`.
     to_variables : array (variables, coordinates)
     initial : slots (states,)
-    first : int array (distinct units,)
-    index : int array (units,)
+    units : DistinctUnits
     """
 
-    def __init__(self, integral: Integral, to_variables: Array, initial: Array, first: Array, index: Array) -> None:
-        opened = Opened(Transformed(integral, to_variables), first, len(initial))
-        super().__init__(Placed(opened, np.append(initial, np.arange(to_variables.shape[1]))), index)
+    def __init__(self, integral: Integral, to_variables: Array, initial: Array, units: DistinctUnits) -> None:
+        opened = Opened(Transformed(integral, to_variables), units.first, len(initial))
+        super().__init__(Placed(opened, np.append(initial, np.arange(to_variables.shape[1]))), units.place)
         self.integral = integral
-        self.first = first
+        self.baselines = units.baselines
         self._to_variables = to_variables
 
     def posterior(self, x: Array) -> tuple[Centres, Array, Array]:
@@ -49,7 +58,7 @@ class MixedLikelihood(RowLikelihood[Component]):
         centres = integral.centres(theta)
         order = _POSTERIOR_ORDER[integral.n_factors]
         standard, _ = gauss_hermite(order, integral.n_factors)
-        shares = np.empty((standard.shape[1], len(self.first)))
-        for units, own in FixedNodes(integral.moves, centres, np.full(len(self.first), order)).posteriors(theta):
+        shares = np.empty((standard.shape[1], len(self.baselines)))
+        for units, own in FixedNodes(integral.moves, centres, np.full(len(self.baselines), order)).posteriors(theta):
             shares[:, units] = np.nan_to_num(own).T
         return centres, standard, shares

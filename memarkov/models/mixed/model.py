@@ -29,7 +29,8 @@ class MixedTPM(MixedModel[MixedResults["MixedTPM"]]):
         Give each move its own effect. By default an effect that draws a unit into a state also holds it there.
     first_state : bool
         Let the effects depend on the first state. Without that, state dependence is overstated, unless the process
-        began when the panel did.
+        began when the panel did. If most units' first moves are left out, as under `lag(x, 2)`, the state before each
+        unit's first fitted move takes its place.
     link : {"logit", "probit", "ordinal"}
     reference, pooled, nonproportional, thresholds, initial, conditional, absorbing, forbidden, gaps
         As in `RegressionTPM`.
@@ -53,7 +54,9 @@ class MixedTPM(MixedModel[MixedResults["MixedTPM"]]):
         is_as_free = all(
             self.options[name] >= smaller.options[name] for name in ("factors", "by_origin", "first_state")
         )
-        if not is_as_free or not self.regression.nests(smaller.regression):
+        # Without covariates two links give the same chains, but not the same differences between units.
+        has_the_link = self.regression.link == smaller.regression.link
+        if not (is_as_free and has_the_link and self.regression.nests(smaller.regression)):
             return None
         return Nesting.INTERIOR if self.options["factors"] == smaller.options["factors"] else Nesting.BOUNDARY
 

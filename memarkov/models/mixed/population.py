@@ -7,14 +7,14 @@ from typing import Protocol
 import numpy as np
 from scipy import sparse
 
-from memarkov.aliases import Array, Scenario
+from memarkov.aliases import Array, Scenario, UserValue
 from memarkov.data.panel import Panel
 from memarkov.likelihood.layout import read
 from memarkov.likelihood.rows import Likelihood
 from memarkov.models.latent.mix import ALL_MEMBERS, Mix
 from memarkov.models.latent.population import LatentSource, MemberPopulation
 from memarkov.models.mixed.likelihood import MixedLikelihood
-from memarkov.models.mixed.slots import EffectSlots
+from memarkov.models.mixed.slots import EffectSlots, default_factors
 from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.coefficients import Coefficients
 from memarkov.models.regression.designs import AtRisk
@@ -22,6 +22,7 @@ from memarkov.models.regression.equations import Block, Equation
 from memarkov.models.regression.rows import Rows
 from memarkov.numerics.quadrature import trapezoid
 from memarkov.population.ensemble import Ensemble
+from memarkov.population.remarks import Remark
 
 # By the number of factors: the widest spacing of the population's nodes in standard deviations, their widest on the
 # scale of a logit, and how many standard deviations they reach. Means are then right to about 1e-10, 1e-6 and 1e-4.
@@ -30,6 +31,11 @@ _GRIDS = {1: (0.7, 0.55, 7.0), 2: (0.9, 1.0, 5.5), 3: (1.1, 1.5, 4.7)}
 _PROBIT_SCALE = 1.7
 # Past this spread of the effects, a mean waiting time rests on units so far out that no sample holds any.
 _WIDEST_FOR_MEANS = {"probit": 0.6, "logit": 3.0, "ordinal": 3.0}
+
+WITHOUT_FIRST_STATE = (
+    "The effects are taken as independent of the first state. Unless that is where the process began, this overstates "
+    "state dependence."
+)
 
 
 class Shifted(Coefficients):
@@ -112,6 +118,11 @@ class MixedSource(LatentSource, Protocol):
     """What the population needs to know of its model."""
 
     effects: EffectSlots
+    options: dict[str, UserValue]
+    starts_late: bool
+    baseline_table: Array
+
+    def baselines(self, panel: Panel) -> Array: ...
 
     @property
     def regression(self) -> AnyRegression: ...
@@ -134,8 +145,8 @@ class MixedPopulation(MemberPopulation):
     def at_point(self, x: Array) -> "MixedPopulation":
         return MixedPopulation(self.model, x, self.at)
 
-    def _prior(self, first: Array, n_moves: int = 0) -> EffectMix:
-        """The law of the effects of units with these first states, fine enough to learn from so many moves."""
+    def _prior(self, baselines: Array, n_moves: int = 0) -> EffectMix:
+        """The law of the effects of units with these baselines, fine enough to learn from so many moves."""
         effects = self.model.effects
         widest, on_logit_scale, radius = _GRIDS[effects.n_factors]
         spread = self._spread * (_PROBIT_SCALE if self.regression.link == "probit" else 1)
@@ -148,16 +159,36 @@ class MixedPopulation(MemberPopulation):
         shares = np.broadcast_to(weights[:, None], (len(weights), n))
         root = np.broadcast_to(self._loadings, (n, *self._loadings.shape))
         means = effects.means(self.x).T
-        return EffectMix(first, shares, np.arange(n), self.rows, effects.shifts, means, root, standard, is_normal=True)
+        return EffectMix(baselines, shares, np.arange(n), self.rows, effects.shifts, means, root, standard, True)
+
+    def _given_first(self, first: Array) -> EffectMix:
+        """That of units with these first states. If those are not the baselines, a member also has a baseline."""
+        prior = self._prior(first)
+        if not self.model.starts_late or not self.model.effects.terms.size:
+            return prior
+        table = self.model.baseline_table
+        table = np.where(table.any(axis=1, keepdims=True), table, table.sum(axis=0))
+        chances = table / table.sum(axis=1, keepdims=True)
+        n = self.n_states
+        n_nodes = len(prior.shares)
+        means = np.broadcast_to(prior.mean.T, (n, *prior.mean.T.shape))
+        return replace(
+            prior,
+            shares=np.kron(chances.T, prior.shares[:, :1]),
+            mean=np.zeros_like(prior.mean),
+            root=np.concatenate([prior.root, means], axis=2),
+            standard=np.vstack([np.tile(prior.standard, n), np.repeat(np.eye(n), n_nodes, axis=1)]),
+            is_normal=False,
+        )
 
     def mix_placed(self, panel: Panel) -> EffectMix:
-        return self._prior(panel.sequences.first)
+        return self._given_first(panel.sequences.first)
 
     def mix_given(self, panel: Panel, units: Array, first: Array) -> EffectMix:
-        return self._prior(first)
+        return self._given_first(first)
 
     def mix_along(self, panel: Panel) -> EffectMix:
-        return self._prior(panel.sequences.first, panel.max_length - 1)
+        return self._prior(self.model.baselines(panel), panel.max_length - 1)
 
     def _mix_started(self, panel: Panel, first: Array) -> EffectMix:
         return self.mix_placed(panel)
@@ -167,23 +198,38 @@ class MixedPopulation(MemberPopulation):
         effects = self.model.effects
         loadings = read(self.x, effects.loadings)
         centres, standard, shares = likelihood.posterior(self.x)
-        mean = effects.means(self.x).T[likelihood.first] + centres.mean @ loadings.T
+        mean = effects.means(self.x).T[likelihood.baselines] + centres.mean @ loadings.T
         source = np.arange(len(mean))
         root = loadings @ centres.root
         return EffectMix(likelihood.index, shares, source, self.rows, effects.shifts, mean, root, standard, False)
 
     def mean_row(self, origin: int, design: Array, risk: AtRisk, is_own: bool = False) -> Array:
-        panel = self.model.panel
+        model = self.model
         if is_own and risk.cases is not None:
-            mix = self.mix_placed(panel)
-            weights = mix.by_kind(self.model.entries(risk))
+            mix = self._prior(model.baselines(model.panel))
+            weights = mix.by_kind(model.entries(risk))
         else:
             mix = self._prior(np.arange(self.n_states))
-            first_shares = panel.first_shares if self.model.effects.terms.size else np.eye(self.n_states)[0]
-            weights = sparse.csc_array(np.outer(risk.shares, first_shares))
+            shares = model.baseline_table.sum(axis=0) if model.effects.terms.size else np.eye(self.n_states)[0]
+            weights = sparse.csc_array(np.outer(risk.shares, shares))
         return mix.sums(origin, design, weights).sum(axis=0)
 
+    def _assumptions(self) -> list[str]:
+        """Those of the fit's choices that can pass differences between units off as state dependence."""
+        effects = self.model.effects
+        found = list(self.model.loss_notes)
+        if not self.model.options["first_state"]:
+            found.append(WITHOUT_FIRST_STATE)
+        n_ways = default_factors(self.regression, len(effects.names))
+        if effects.n_factors < n_ways:
+            found.append(
+                f"Units can differ in {n_ways} ways, and the fit has {effects.n_factors} factor(s). Any other "
+                "differences are counted as state dependence."
+            )
+        return found
+
     def placed_rows(self) -> Array:
+        self.remarks += map(Remark, self._assumptions())
         at = self._one_step_scenario()
         rows = []
         for origin in range(self.n_states):

@@ -13,7 +13,7 @@ from memarkov.data.frames import product_index
 from memarkov.likelihood.layout import read
 from memarkov.models.latent.reports import LatentReports
 from memarkov.models.mixed.base import MixedModel
-from memarkov.models.mixed.population import MixedPopulation
+from memarkov.models.mixed.population import WITHOUT_FIRST_STATE, MixedPopulation
 from memarkov.numerics.arrays import divide
 from memarkov.results.derive import delta_errors
 from memarkov.results.likelihood import with_errors
@@ -85,10 +85,11 @@ class MixedResults(LatentReports[MixedT], kind="unit effects"):
         panel = self._new_panel(panel)
         model = self.model
         likelihood = model.likelihood_on(panel)
+        baselines = likelihood.baselines[likelihood.index]
 
         def moments(x: Array) -> Array:
             mean, sd = self._population(x, None).mix_after(likelihood, panel).moments()
-            return np.stack([mean, sd, model.effects.means(x).T[panel.sequences.first]], axis=-1).reshape(-1, 3)
+            return np.stack([mean, sd, model.effects.means(x).T[baselines]], axis=-1).reshape(-1, 3)
 
         rows = product_index([panel.units, self._effect_index()], [panel.unit_name, "effect"])
         return pd.DataFrame(self._evaluate(moments), rows, ["mean", "sd", "first_state"])
@@ -152,11 +153,10 @@ class MixedResults(LatentReports[MixedT], kind="unit effects"):
         ]
         if effects.terms.size:
             notes.append("first_state[effect,state] is how much higher that effect is in those who start in the state.")
+            if model.starts_late:
+                notes.append("Most first moves are left out, so a unit starts where its first fitted move does.")
         elif not model.options["first_state"]:
-            notes.append(
-                "The effects are taken as independent of the first state. Unless that is where the process began, "
-                "this overstates state dependence."
-            )
+            notes.append(WITHOUT_FIRST_STATE)
         n_used = int(read(self.point, effects.loadings).any(axis=0).sum())
         if not n_used:
             notes.append("The variance of the effects is zero, which is a boundary: the data show no unit effects.")

@@ -2,7 +2,10 @@
 
 A unit has one *effect* for each destination but a base, or under `by_origin` for each move. Its effects are
 
-    terms @ (its first state's columns) + loadings @ (its standard normal factors).
+    terms @ (its baseline's columns) + loadings @ (its standard normal factors).
+
+The *baseline* is its first state, unless most units' first moves are left out. Then it is the state before its first
+fitted move, since that is the state which the likelihood takes as given.
 """
 
 from dataclasses import dataclass, replace
@@ -19,8 +22,18 @@ from memarkov.numerics.arrays import dense
 from memarkov.numerics.rank import upper_factor
 
 
+def default_factors(regression: AnyRegression, n_effects: int) -> int:
+    """As many factors as let every destination draw units in its own way."""
+    if regression.link == "ordinal":
+        return 1
+    structure = regression.structure
+    is_change = ~np.eye(len(structure.states), dtype=bool)
+    n_entered = int(((structure.moves & is_change).any(axis=0) & structure.occurs).sum())
+    return min(max(n_entered - 1, 1), n_effects)
+
+
 def count_factors(regression: AnyRegression, factors: int | None, n_effects: int) -> int:
-    """The number of factors: the user's, or else as many as let every destination draw units in its own way."""
+    """The number of factors: the user's, or else the default."""
     if factors is not None:
         factors = whole_number(factors, "factors")
         if factors > min(limits.UNIT_FACTORS, n_effects):
@@ -29,15 +42,10 @@ def count_factors(regression: AnyRegression, factors: int | None, n_effects: int
                 f"{n_effects} effect(s) for the factors to move."
             )
         return factors
-    if regression.link == "ordinal":
-        return 1
-    structure = regression.structure
-    is_change = ~np.eye(len(structure.states), dtype=bool)
-    n_entered = int(((structure.moves & is_change).any(axis=0) & structure.occurs).sum())
-    factors = min(max(n_entered - 1, 1), n_effects)
+    factors = default_factors(regression, n_effects)
     if factors > limits.UNIT_FACTORS:
         raise ValueError(
-            f"{n_entered} states can be entered, so units can differ in {factors} ways, and the limit is "
+            f"{factors + 1} states can be entered, so units can differ in {factors} ways, and the limit is "
             f"{limits.UNIT_FACTORS} factors. Choose factors=, knowing that too few can pass differences between units "
             "off as state dependence. Or merge states, or use FiniteMarkovMixture(transitions=)."
         )
@@ -103,7 +111,7 @@ class EffectSlots:
     shifts : dict
         As from `effect_shifts`.
     first_columns : array (columns, states)
-        The columns of a unit that starts in each state.
+        The columns of a unit with each baseline.
     terms : slots (effects, columns)
     loadings : slots (effects, factors)
         They are zero above the diagonal, since a rotation of the factors changes nothing.
@@ -118,15 +126,21 @@ class EffectSlots:
 
     @classmethod
     def lay_out(
-        cls, builder: LayoutBuilder, regression: AnyRegression, factors: int | None, by_origin: bool, first_state: bool
+        cls,
+        builder: LayoutBuilder,
+        regression: AnyRegression,
+        factors: int | None,
+        by_origin: bool,
+        first_state: bool,
+        baseline_shares: Array,
     ) -> "EffectSlots":
-        """Add the effects' parameters to a builder that has the regression's."""
+        """Add the effects' parameters to a builder that has the regression's. `baseline_shares` is (states,)."""
         by_name, shifts = effect_shifts(regression, by_origin)
         names = list(by_name)
         n_factors = count_factors(regression, factors, len(names))
         structure = regression.structure
         # Whoever starts in a state without a choice, and stays there, says nothing of its term.
-        shares = regression.panel.first_shares * (structure.moves.sum(axis=1) > structure.moves.diagonal())
+        shares = baseline_shares * (structure.moves.sum(axis=1) > structure.moves.diagonal())
         later = np.flatnonzero(shares)[1:] if first_state else np.zeros(0, dtype=np.int64)
         is_own = later[:, None] == np.arange(len(shares))
         # A state in which no fitted unit started gets the mean of the terms.
@@ -146,7 +160,7 @@ class EffectSlots:
         return self.loadings.shape[1]
 
     def means(self, x: Array) -> Array:
-        """The mean effects (effects, states) of those who start in each state."""
+        """The mean effects (effects, states) of the units with each baseline."""
         return x[self.terms] @ self.first_columns
 
     def spread(self, loadings: Array) -> Array:
