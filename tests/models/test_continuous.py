@@ -370,6 +370,19 @@ def test_a_loss_in_one_arm_is_refused():
         model_of(frame.assign(x=frame["x"].mask(is_blank)), "g + x").fit()
 
 
+def test_spells_that_lack_a_covariate_until_they_end_are_refused():
+    changes = histories(600)
+    rng = np.random.default_rng(0)
+    is_blank = (changes["id"].diff(-1) != 0) & (rng.random(len(changes)) < 0.5)
+    changes = changes.assign(x=np.where(is_blank, np.nan, rng.normal(size=len(changes))))
+    panel = mm.Panel.from_spells(changes, "y", unit="id", start="t", until=6)
+    dropped = mm.ContinuousTimeChain(panel, "x", allowed=MOVES, missing="drop").fit()
+    whole = mm.ContinuousTimeChain(panel, allowed=MOVES).fit()
+    assert dropped.intensity_matrix({"x": 0}).loc[1, 2] > 1.1 * whole.intensity_matrix().loc[1, 2]
+    with pytest.raises(ValueError, match="not like the rest"):
+        mm.ContinuousTimeChain(panel, "x", allowed=MOVES).fit()
+
+
 def test_blanks_that_depend_only_on_the_past_are_left_out():
     frame = visits(dated=True)
     is_blank = np.random.default_rng(0).random(len(frame)) < np.where(frame["y"] == 1, 0.5, 0.1)

@@ -109,7 +109,7 @@ class Setting:
         interval = self.model.typical_interval
         horizon = horizon / (1 + _ROUNDING)
         if motion.rises and horizon > max(interval, 1):
-            rise = f"{motion.rate:.3g}" if motion.rate else "0"
+            rise = f"{motion.rate:.3g}" if motion.rate else "..."
             raise ValueError(
                 f"{name!r} moves with time in most units, but not at a fixed rate, so one value does not say what it "
                 f"is over a time of {horizon:g}. Pass advance={{{name!r}: {rise}}} with its rise in a unit of time, or "

@@ -18,6 +18,8 @@ from memarkov.report.text import listing
 
 # Slopes are taken over this share of a standard error.
 _NUDGE = 1e-4
+# Exact times show the rates themselves, to which the probabilities over this share of a mean spell are proportional.
+_MOMENT = 0.01
 
 
 def check_losses(model: AnyRateModel) -> None:
@@ -29,7 +31,11 @@ def check_losses(model: AnyRateModel) -> None:
     whole = _known_model(model, unknown)
     kept = whole.lacking(model.columns)
     means = _MeanMoves(whole)
-    bias = worst_bias(whole, kept, means, means.exposure_in(kept))
+    exposure = means.exposure_in(kept)
+    if model.options["misclassified"]:
+        # True moves are not counted, so a rate may reach zero by chance however much time is kept.
+        exposure[:] = 0
+    bias = worst_bias(whole, kept, means, exposure)
     if bias:
         raise ValueError(
             f"{n_lost:,} intervals are left out for a blank in {listing(map(repr, unknown))}, and they are not like "
@@ -59,9 +65,10 @@ def _remedies(model: AnyRateModel, unknown: list[Hashable]) -> str:
 
 
 class _MeanMoves:
-    """The probability of each move over an interval of the mean `length`, at the mean rates of each subset.
+    """The probability of each move over a time of `length`, at the mean rates of each subset.
 
-    The other attributes are those of `MeanMoves`, and the exposure counts such intervals.
+    That time is the mean interval between visits. The other attributes are those of `MeanMoves`, and the exposure
+    counts such times.
     """
 
     def __init__(self, model: AnyRateModel) -> None:
@@ -70,7 +77,9 @@ class _MeanMoves:
         used = model.used_positions(model.timeline, model.columns)
         columns = select_rows(model.columns, used)
         subsets = subsets_of(model.design, columns)
-        is_change = reachable(graph.number >= 0) & ~np.eye(graph.n_states, dtype=bool)
+        is_change = graph.number >= 0
+        if not model.panel.has_exact_times:
+            is_change = reachable(is_change) & ~np.eye(graph.n_states, dtype=bool)
         self._origin, self._destination = np.nonzero(is_change)
         moves = list(zip(self._origin.tolist(), self._destination.tolist(), strict=True))
         self.cells = [(subset, origin, destination) for subset in subsets for origin, destination in moves]
@@ -81,6 +90,8 @@ class _MeanMoves:
         intervals = model.likelihood.intervals
         copies = _copies_at_risk(model).sum(axis=1)
         self.length = float(np.average(intervals.length, weights=copies))
+        if model.panel.has_exact_times:
+            self.length *= _MOMENT
         self.exposure = self.exposure_in(model)
         # Each subset's share (subsets, covariate rows) of time at each row.
         by_row = np.array([np.bincount(intervals.row, time * copies) for time in self._time_in_subsets(model)])
