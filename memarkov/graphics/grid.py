@@ -7,6 +7,7 @@ import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.data.covariates import Covariates
+from memarkov.data.follow_up import ExactEntry
 from memarkov.data.panel import Panel
 from memarkov.data.sequences import Sequences
 from memarkov.numerics.arrays import bounds_of
@@ -29,13 +30,24 @@ class Grid(NamedTuple):
         longest = float(_elapsed(panel).max())
         return cls((longest or 1) / _STEPS, "Time since the first observation")
 
+    def _step_of(self, elapsed: Array) -> Array:
+        # Rounding must not push a visit that lies on a step into the next.
+        return np.ceil(elapsed / self.width - 1e-9)
+
+    def last_steps(self, panel: Panel, exact: ExactEntry) -> Array:
+        """`ExactEntry.last_steps`, in these steps."""
+        if not panel.is_continuous:
+            return exact.last_steps(panel)
+        ticks, is_blank = exact.last_ticks(panel)
+        elapsed = panel.in_time_units(ticks) - panel.visit_times[panel.sequences.starts]
+        return np.where(is_blank, np.nan, self._step_of(elapsed))
+
     def laid_over(self, panel: Panel) -> Panel:
         """The panel itself, or in continuous time each unit's latest state at each step, up to its last visit."""
         if not panel.is_continuous:
             return panel
         sequences = panel.sequences
-        # Rounding must not push a visit that lies on a step into the next.
-        step = np.ceil(_elapsed(panel) / self.width - 1e-9).astype(np.int64)
+        step = self._step_of(_elapsed(panel)).astype(np.int64)
         is_last = np.zeros(len(step), dtype=bool)
         is_last[sequences.bounds[1:] - 1] = True
         n_held = np.where(is_last, 1, np.diff(step, append=0))

@@ -166,10 +166,10 @@ def plot_state_shares(data: Panel | Fitted, *, ax: Axes | None = None, rng: Seed
     panel = data if isinstance(data, Panel) else data.model.panel
     require_panel(panel, "plot_state_shares")
     is_continuous = panel.is_continuous
-    until = np.full(len(panel.units), np.nan)
-    if not isinstance(data, Panel) and data.model.exact_entry is not None and not is_continuous:
-        until = data.model.exact_entry.last_steps(panel)
     grid = Grid.of(panel)
+    until = np.full(len(panel.units), np.nan)
+    if not isinstance(data, Panel) and data.model.exact_entry is not None:
+        until = grid.last_steps(panel, data.model.exact_entry)
     panel = grid.laid_over(panel)
     stops = stopping_states(panel)
     counts = _state_counts(panel, panel.max_length, stops, until)

@@ -75,6 +75,22 @@ def test_visits_at_irregular_times_are_drawn_by_time():
     assert image.get_array().sum(axis=1).tolist() == [1, 95] and image.get_extent()[1] == pytest.approx(1.205)
 
 
+def test_dated_deaths_count_the_survivors_who_stopped_visiting():
+    rng = np.random.default_rng(0)
+    size = 3_000
+    death = rng.exponential(4, size)
+    last_visit = rng.uniform(1, 6, size)
+    # Deaths are known up to year 6, while the living are last seen at any time before that.
+    ends = pd.DataFrame({"t": np.where(death < 6, death, last_visit), "y": np.where(death < 6, "dead", "alive")})
+    frame = pd.concat([ends.assign(t=0.0, y="alive"), ends]).rename_axis("id").reset_index()
+    fit = mm.ContinuousTimeChain(long_panel(frame, continuous=True), exact_entry=["dead"], followed_until=6).fit()
+    lines = graphics.plot_state_shares(fit, ax=Figure().add_subplot()).axes[0].lines
+    for line in (lines[1], lines[3]):
+        times, shares = line.get_data()
+        assert times[-1] > 5
+        assert_allclose(shares, 1 - np.exp(-times / 4), atol=0.03)
+
+
 def test_a_missing_extra_is_named():
     code = (
         "import sys; sys.modules['matplotlib'] = None; import memarkov as mm; "
