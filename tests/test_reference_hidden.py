@@ -22,6 +22,9 @@ def panel_of(name, read):
         ("union", 2, -1619.558829),
         ("mvad", 4, -20823.817793),
         ("biofam", 5, -13876.414937),
+        # Here two hidden states show the same, as the phases of one spell.
+        ("biofam", 7, -12499.502),
+        ("biofam", 8, -12155.416),
     ],
 )
 def test_the_default_search_reaches_the_best_value(name, n_hidden, value, read_reference):

@@ -2,18 +2,15 @@
 
 Most hidden states last, and show a few seen states that are often found side by side. Random tables are nothing like
 that, and seldom climb to the best fit. So most starts lie near the diagonal, with the seen states shared out among the
-hidden ones. They race under EM, and the leader is then improved by passing a seen state to another hidden one, or
-by taking one hidden state away and splitting another.
+hidden ones. They race under EM, and the leader then races against its neighbours.
 """
-
-from collections.abc import Iterator
-from itertools import permutations
 
 import numpy as np
 
 from memarkov.aliases import Array
 from memarkov.models.hidden.em import BatchedEM
 from memarkov.models.hidden.lumping import best_lumpings
+from memarkov.models.hidden.neighbours import Proposer, by_how_they_move, by_what_is_shown
 from memarkov.models.hidden.slots import Tables, packed
 
 # The steps of EM in each round of a race, after which the better half go on.
@@ -22,11 +19,10 @@ _ROUNDS = (5, 5, 10)
 _SETTLED = 0.02
 _PATIENCE = 3
 _MOST_SETTLED = 6
-# The starts of the first race, the moves of each kind in a later one, and the number of those races.
-_STARTS_PER_STATE = 6
+# The starts of the first race, and the number of times that the leader may be improved.
+_STARTS_PER_STATE = (6, 18)
 _MISCLASSIFIED_STARTS = 8
-_MOST_MOVES = 24
-_MOST_ROUNDS_OF_MOVES = 6
+_MOST_ROUNDS_OF_MOVES = 10
 # Two solutions are one if no expected share of any use differs by more than this.
 _ALIKE = 0.02
 # With no more hidden and seen states than this together, the starts alone cover the ways to share them out.
@@ -52,6 +48,8 @@ class Explorer:
     points : array (solutions, parameters)
     values : array (solutions,)
         They fall.
+    without_phases : array (parameters,) or None
+        The leader until it lost to one with two states that show the same. Covariates may do the work of such a pair.
     starts, moves : int
         The numbers of runs from each kind of start.
     """
@@ -65,13 +63,14 @@ class Explorer:
         self._n_hidden = len(em.allowed.moves)
         self.points = np.zeros((0, len(packed(em.allowed))))
         self.values = np.zeros(0)
+        self.without_phases: Array | None = None
         self.starts = 0
         self.moves = 0
 
     def explore(self, n_starts: int | None) -> None:
         """Race some starts, and then improve the leader until that gains nothing."""
         if n_starts is None:
-            n_starts = _STARTS_PER_STATE * self._n_hidden if self._are_free else _MISCLASSIFIED_STARTS
+            n_starts = self._usual_starts()
         self.start(n_starts)
         self._improve()
         if self._is_still_rising():
@@ -81,6 +80,12 @@ class Explorer:
             self.starts += 2 * n_starts
             self._race(self._rng.gamma(0.5, size=(2 * n_starts, self.points.shape[1])) + self._anchor(), _PATIENCE)
             self._settle()
+
+    def _usual_starts(self) -> int:
+        """More seen states can be shared out in more ways, so each hidden state gets about a start for each."""
+        if not self._are_free:
+            return _MISCLASSIFIED_STARTS
+        return self._n_hidden * int(np.clip(len(self._counts), *_STARTS_PER_STATE))
 
     def _anchor(self) -> Array:
         """What is added to a random start. It keeps misclassified states mostly seen as they are."""
@@ -101,10 +106,13 @@ class Explorer:
         if not self._are_free or self._n_hidden == 1 or self._n_hidden + len(self._counts) <= _FEW_STATES:
             return
         for _ in range(_MOST_ROUNDS_OF_MOVES):
-            before = self.values[0]
-            self._race(self._moves_from(self.points[0]))
-            if self.values[0] < before + 0.5 * self._em.scale:
+            if self._race_neighbours(by_what_is_shown):
+                continue
+            leader = self.points[0]
+            if not self._race_neighbours(by_how_they_move):
                 break
+            if self.without_phases is None:
+                self.without_phases = leader
 
     def start(self, n_starts: int) -> None:
         """Race some new starts."""
@@ -182,44 +190,15 @@ class Explorer:
             shows[self._rng.choice(self._n_hidden, p=chances / chances.sum()), seen] = 1
         return shows
 
-    def _moves_from(self, point: Array) -> Array:
-        """Points that differ from this one in what a few hidden states stand for."""
-        uses = Tables(*(stack[0] for stack in self._em.tables(self._em.expect(point[None])[1])))
-        proposals = [*self._transfers(uses), *self._replacements(uses)]
+    def _race_neighbours(self, propose: Proposer) -> bool:
+        """Race some points that differ from the leader in a few hidden states, and say whether that gained."""
+        before = self.values[0]
+        uses = Tables(*(stack[0] for stack in self._em.tables(self._em.expect(self.points[:1])[1])))
+        proposals = propose(uses, self._rng)
         self.moves += len(proposals)
         blurred = ([table + 0.002 * table.sum(axis=1, keepdims=True) for table in tables] for tables in proposals)
-        return np.array([packed(Tables(*tables)) for tables in blurred])
-
-    def _transfers(self, uses: Tables) -> Iterator[Tables]:
-        """Counts in which a seen state has passed from a hidden one that also shows others, to any other."""
-        owner = uses.emissions.argmax(axis=0)
-        has_company = np.bincount(owner)[owner] > 1
-        pairs = np.argwhere(has_company & (np.arange(self._n_hidden)[:, None] != owner))
-        for hidden, seen in self._rng.permutation(pairs)[:_MOST_MOVES]:
-            emissions = uses.emissions.copy()
-            emissions[[hidden, owner[seen]], seen] = emissions[[owner[seen], hidden], seen]
-            yield uses._replace(emissions=emissions)
-
-    def _replacements(self, uses: Tables) -> Iterator[Tables]:
-        """Counts in which one hidden state has given its place to half of another."""
-        rng = self._rng
-        n_hidden = self._n_hidden
-        for lost, split in rng.permutation(list(permutations(range(n_hidden), 2)))[:_MOST_MOVES]:
-            # Those who were in the lost state go to one with which it trades.
-            traffic = np.sqrt(uses.moves[lost] + uses.moves[:, lost] + 1e-9)
-            traffic[lost] = 0
-            heir = np.arange(n_hidden)
-            heir[lost] = rng.choice(n_hidden, p=traffic / traffic.sum())
-            heirs = np.eye(n_hidden)[heir]
-            merged = Tables(uses.opening @ heirs, heirs.T @ uses.moves @ heirs, heirs.T @ uses.emissions)
-            source = np.arange(n_hidden)
-            source[lost] = split
-            halves = merged.renumbered(source)
-            halves.moves[[lost, split], [split, lost]] *= 0.1
-            leaning = rng.beta(0.5, 0.5, halves.emissions.shape[1])
-            halves.emissions[lost] *= leaning
-            halves.emissions[split] *= 1 - leaning
-            yield halves
+        self._race(np.array([packed(Tables(*tables)) for tables in blurred]))
+        return bool(self.values[0] > before + 0.5 * self._em.scale)
 
     def solutions(self) -> tuple[Array, Array, int]:
         """The distinct solutions and their values, the best first, and the number of runs that ended at the best."""

@@ -86,7 +86,7 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         Parameters
         ----------
         n_starts : int, optional
-            The number of starts, by default six for each free hidden state. Raise it to check a hard problem.
+            The number of starts, by default 6 to 18 for each free hidden state. Raise it to check a hard problem.
         start_params, cov_type, cov_kwds, maxiter, rng, disp
             As in `MarkovChain.fit`.
         """

@@ -97,21 +97,24 @@ class HiddenSearch:
         self._search.report |= {"finished": len(explorer.points), "best_found": n_best}
         is_close = values > values[0] - len(model.layout) * em.scale
         points = points[is_close][:_MOST_CLIMBS]
-        values = values[is_close][:_MOST_CLIMBS]
+        if model.transitions is not None and explorer.without_phases is not None:
+            points = np.vstack([points[: _MOST_CLIMBS // 2], explorer.without_phases])
         if em.is_sample:
             em = self._em(np.inf)
-            points, values = em.run(points, 6)
-        self._finish([Tables(*tables) for tables in zip(*em.tables(points), strict=True)], values)
+            points, _ = em.run(points, 6)
+        self._finish([model.point_of(Tables(*tables)) for tables in zip(*em.tables(points), strict=True)])
 
-    def _finish(self, solutions: list[Tables], values: Array) -> None:
-        """Climb from the leader, and from those so close behind that EM may have ranked them wrongly."""
+    def _finish(self, solutions: list[Array]) -> None:
+        """Climb from the leader, and from those so close behind that they may overtake it."""
         space = self._model.layout.space
+        # EM cuts long sequences into parts, so its own values may rank these wrongly.
+        values = np.array([self._objective.value(x) for x in solutions])
         unfinished = np.inf
         for place in np.argsort(-values):
-            if values[place] < values.max() - 3 * unfinished - _WITHIN_REACH and self._search.best.converged:
+            x = solutions[place]
+            value = values[place]
+            if value < values.max() - 3 * unfinished - _WITHIN_REACH and self._search.best.converged:
                 break
-            x = self._model.point_of(solutions[place])
-            value = self._objective.value(x)
             # Vanishing probabilities are first put on the boundary, if that costs little.
             trimmed = space.normalise(np.where(space.bounded & (x < 1e-5), 0, x))
             if np.count_nonzero(trimmed) < np.count_nonzero(x) and self._objective.value(trimmed) > value - 0.01:
