@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import optimize, special
 from statsmodels.tools.sm_exceptions import ConvergenceWarning, PerfectSeparationWarning
 
 import memarkov as mm
@@ -205,6 +205,23 @@ def test_zero_variance_is_reached_and_named(n):
     lower, upper = fit.conf_int().loc[name]
     assert np.isnan(fit.bse[name]) and lower == 0
     assert fit.llf - fit.model.loglike({**fit.params, name: upper}) == pytest.approx(1.92, abs=0.03)
+
+
+def test_near_zero_variance_the_intervals_follow_the_likelihood():
+    table = differing_units(2, 600, seed=21, spread=0.0)
+    fit = mm.MixedTPM(long_panel(table), conditional=True).fit(cov_type="nonrobust")
+    assert 0 < fit.params["sd[1]"] < 0.3 * fit.bse["sd[1]"]
+    lower, upper = fit.conf_int().loc["sd[1]"]
+    profile = optimize.minimize(lambda others: -fit.model.loglike(np.append(others, upper)), fit.params.iloc[:-1])
+    assert lower == 0 and fit.llf + profile.fun == pytest.approx(1.92, abs=0.3)
+    assert_allclose(fit.derive(lambda r: r.effect_sd).conf_int(), [[lower, upper]], atol=1e-6)
+    found = fit.derive(lambda r: r.state_dependence())
+    assert_allclose(found.estimate - found.lower, 1.96 * found.std_error, rtol=0.1)
+
+
+@pytest.mark.parametrize("name", ["two factors", "one factor of two"])
+def test_derived_parameters_have_their_own_errors(name):
+    assert_allclose(fitted(name).derive(lambda r: r.params).std_error, fitted(name).bse, rtol=1e-5)
 
 
 def test_a_move_that_never_happens_leaves_the_rest_their_errors():

@@ -1,8 +1,9 @@
 """The options, likelihood and maximum of a regression with unit effects."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy import optimize, special
@@ -27,7 +28,7 @@ from memarkov.numerics.covariance import Covariance, combine, of_proportions
 from memarkov.numerics.newton import Optimum
 
 _LINKS = ("logit", "probit", "ordinal")
-_WIDEST_SD = 8.0
+_TRIED_SDS = (0.0, 0.5, 2.0, 8.0)
 
 
 class MixedModel(OnRegression, PanelModel[ResultsT]):
@@ -208,12 +209,19 @@ class MixedModel(OnRegression, PanelModel[ResultsT]):
             edges[:, edge] *= self._plausible_distance(x, edges[:, edge])
         return replace(covariance, edges=edges)
 
+    def loss_along(self, x: Array, direction: Array) -> Callable[[float], float]:
+        """The end of an interval needs few digits, so the nodes need not settle."""
+        weights = self.likelihood.objective(self.panel.weights).weights
+        highest = self.solver.rough_value(x, weights)
+        return lambda distance: highest - self.solver.rough_value(x + distance * direction, weights)
+
     def _plausible_distance(self, x: Array, direction: Array) -> float:
         loss = self.loss_along(x, direction)
         allowed = special.ndtri(0.025) ** 2 / 2
-        if loss(_WIDEST_SD) < allowed:
-            return np.inf
-        return float(optimize.brentq(lambda distance: loss(distance) - allowed, 0, _WIDEST_SD, xtol=1e-3))
+        for inside, outside in pairwise(_TRIED_SDS):
+            if loss(outside) > allowed:
+                return float(optimize.brentq(lambda distance: loss(distance) - allowed, inside, outside, xtol=1e-3))
+        return np.inf
 
     def refit(self, weights: Array, x: Array, effort: Effort) -> Refit:
         optimum = self.maximize(weights, effort, x)

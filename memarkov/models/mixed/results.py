@@ -1,5 +1,6 @@
 """The results of a regression with unit effects."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import TypeVar
 
@@ -7,15 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from memarkov.aliases import Advance, Array, Scenario, UserData
+from memarkov.aliases import Advance, Array, Scenario, UserData, UserValue
 from memarkov.base.model import Predicts
 from memarkov.data.frames import product_index
 from memarkov.likelihood.layout import read
 from memarkov.models.latent.reports import LatentReports
 from memarkov.models.mixed.base import MixedModel
 from memarkov.models.mixed.population import WITHOUT_FIRST_STATE, MixedPopulation
+from memarkov.models.mixed.scale import EffectSpace, moved_deviations
 from memarkov.numerics.arrays import divide
-from memarkov.results.derive import delta_errors
+from memarkov.results.derive import Quantity, delta_errors
 from memarkov.results.likelihood import with_errors
 from memarkov.results.uncertainty import Uncertainty
 
@@ -38,7 +40,8 @@ class _EffectUncertainty(Uncertainty):
 
     def intervals(self, alpha: float) -> Array:
         ends = super().intervals(alpha)
-        ends[self._is_deviation, 0] = np.maximum(ends[self._is_deviation, 0], 0)
+        deviations = self.x[self._is_deviation, None]
+        ends[self._is_deviation] = moved_deviations(deviations, ends[self._is_deviation] - deviations)
         # The edge that leads off zero is as long as the likelihood allows at 95%, and the loss grows as its square.
         at_zero = self._is_deviation & self.covariance.pinned
         ends[at_zero, 0] = 0
@@ -58,6 +61,11 @@ class MixedResults(LatentReports[MixedT], kind="unit effects"):
 
     def _population(self, x: Array, at: Scenario) -> MixedPopulation:
         return self.model.population(x, at)
+
+    def _quantity(self, function: Callable[[Array], UserValue]) -> Quantity:
+        space = self.layout.space
+        curved = EffectSpace(space.group, space.negligible, effects=self.model.effects)
+        return Quantity(function, self.point, curved, self.model.nearest_valid)
 
     def _effect_index(self) -> pd.Index:
         return pd.Index(self.model.effects.labels, name="effect", tupleize_cols=False)

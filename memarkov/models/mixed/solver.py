@@ -206,6 +206,12 @@ class MixedSolver:
         value = weighted_sum(weights, self.integral.logs(point))
         return weighted_sum(weights, self.integral.logs(trial)) > value - tolerance(value)
 
+    def rough_value(self, x: Array, weights: Array) -> float:
+        """The log-likelihood of the moves, with the fewest nodes."""
+        point = self.inverse @ x
+        orders = LADDERS[self._slots.n_factors][0] * (weights > 0)
+        return weighted_sum(weights, FixedNodes(self.integral.moves, self.integral.centres(point), orders).logs(point))
+
     def covariance(self, x: Array, weights: Array) -> Covariance:
         """That of all but the shares of the first state, given any factors at zero and any equal thresholds."""
         point = self.inverse @ x
