@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import special
+from scipy import linalg, special
 
 import memarkov as mm
 from memarkov.models.hidden.select import with_extra_state
@@ -52,6 +52,8 @@ CASES = {
     "free": ("free", {"n_hidden": 2}),
     "free, conditional": ("free", {"n_hidden": 2, "conditional": True}),
     "covariates": ("free", {"n_hidden": 2, "transitions": "age + x", "missing": "previous"}),
+    "free, absorbing": ("deaths", {"n_hidden": 2, "absorbing": [2], "conditional": True}),
+    "free, exact entry": ("deaths", {"n_hidden": 2, "exact_entry": [2], "followed_until": 4, "transitions": "age"}),
     "misclassified": ("deaths", {"misclassified": PAIRS, "absorbing": [2]}),
     "exact entry, conditional": ("deaths", {**DEATHS, "conditional": True, "forbidden": []}),
     "exact entry, covariates": ("deaths", {**DEATHS, "transitions": "age"}),
@@ -76,7 +78,7 @@ class Paths:
         kind, options = CASES[case]
         fit = anywhere(case)
         self.values = fit.summary_frame()["estimate"]
-        self.n = options.get("n_hidden", 3)
+        self.n = 2 if kind == "free" else 3
         self.options = options
         rows = table(kind).query("id == @unit").set_index("t")
         last = rows.index.max()
@@ -288,6 +290,38 @@ def test_hidden_states_keep_their_order():
     assert (bootstrap.std < 2.5 * fit.bse).all() and (bootstrap.stability > 0.8).all()
 
 
+def test_free_states_beside_an_absorbing_one():
+    # Death comes first among the seen states, and last among the hidden ones.
+    rows = (drawn(3_000, 6, ILLNESS, ERRORS, [0.7, 0.3, 0]) + 1) % 3
+    frame = long_frame(rows)
+    panel = long_panel(frame[(frame["y"] == 0).groupby(frame["id"]).cumsum() <= 1])
+    choice = mm.HiddenMarkovChain.select(panel, max_hidden=2, n_starts=6, absorbing=[0])
+    fit = choice.best
+    assert fit.converged and fit.mle_retvals["starts"] == 6
+    assert_allclose(fit.transition_matrix(), ILLNESS, atol=0.02)
+    assert_allclose(fit.emission_matrix()[[1, 2, 0]], ERRORS, atol=0.03)
+    assert "Hidden state 2 is the absorbing state 0" in str(fit.summary())
+    assert_array_equal(np.isclose(fit.predict()[0], 1), rows[:, -1] == 0)
+    smaller = choice.fits[1]
+    larger = with_extra_state(fit.model, smaller.model, smaller.point)
+    assert fit.model.objective.value(larger) == pytest.approx(smaller.llf)
+
+    undeclared = mm.HiddenMarkovChain(panel, 2).fit()
+    for answer in (undeclared.summary(), undeclared.predict(), undeclared.occupancy(2)):
+        assert "Nobody is seen after 0" in str(answer)
+    assert fit.model.nests(undeclared.model) is None
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_states_that_are_seen_at_every_other_step_do_not_alternate(seed):
+    rows = drawn(2_000, 7, seed=seed).astype(float)
+    rows[:, 1::2] = np.nan
+    fit = mm.HiddenMarkovChain(mm.Panel.from_wide(rows), 2).fit()
+    biennial = mm.HiddenMarkovChain(mm.Panel.from_wide(rows[:, ::2]), 2).fit()
+    assert fit.converged and fit.llf == pytest.approx(biennial.llf)
+    assert_allclose(fit.transition_matrix(), linalg.sqrtm(biennial.transition_matrix().to_numpy()), atol=1e-4)
+
+
 def test_states_that_the_data_do_not_identify_are_named():
     # All the sequences of three, equally often: every observation is a coin's toss.
     panel = mm.Panel.from_wide(np.array(list(product(range(2), repeat=3)) * 20))
@@ -315,7 +349,9 @@ def test_units_that_the_fit_cannot_explain_get_no_number():
         ({"n_hidden": 0}, "whole number"),
         ({"n_hidden": 31}, "limit"),
         ({"n_hidden": 16}, "cannot be identified"),
-        ({"n_hidden": 2, "absorbing": [2]}, "give misclassified="),
+        ({"n_hidden": 2, "absorbing": [2]}, "absorbing= rules out"),
+        ({"n_hidden": 2, "absorbing": [0, 1, 2]}, "Every state is absorbing"),
+        ({"n_hidden": 2, "forbidden": [(0, 2)]}, "give misclassified="),
         ({"n_hidden": 2, "transitions": "lag(y, 2)"}, "follows from the seen states"),
         ({"n_hidden": 2, "transitions": "duration"}, "follows from the seen states"),
         ({"n_hidden": 2, "transitions": "x"}, "lack a value of 'x'"),

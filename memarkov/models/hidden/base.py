@@ -20,6 +20,7 @@ from memarkov.models.hidden.covariates import TransitionFormula
 from memarkov.models.hidden.likelihood import HiddenLikelihood
 from memarkov.models.hidden.slots import HiddenSlots, Tables
 from memarkov.numerics.arrays import safe_log
+from memarkov.report.text import listing
 
 
 class TooManyStatesError(ValueError):
@@ -35,6 +36,10 @@ class HiddenForm(PanelModel[ResultsT]):
         That of the hidden states, which `absorbing=` and `forbidden=` describe. `structure` is that of the seen ones.
     can_show : bool array (hidden, seen)
     misclassified : list of pairs, or None if the hidden states are free
+    n_free : int
+        The number of free hidden states. They come first, and each absorbing state then has one of its own.
+    never_left : bool array (seen,)
+        The states that end every sequence that reaches them, but from which free hidden states lead on.
     slots : HiddenSlots
     transitions : TransitionFormula or None
     whitener : array (columns, columns)
@@ -73,7 +78,7 @@ class HiddenForm(PanelModel[ResultsT]):
         if transitions is None and (missing is not None or advance):
             raise ValueError("missing= and advance= are about the covariates in transitions=, and there are none.")
         self.misclassified = None if misclassified is None else error_pairs(misclassified)
-        self._n_free = None if n_hidden is None else whole_number(n_hidden, "n_hidden")
+        self.n_free = 0 if n_hidden is None else whole_number(n_hidden, "n_hidden")
         super().__init__(
             panel,
             conditional=conditional,
@@ -84,7 +89,7 @@ class HiddenForm(PanelModel[ResultsT]):
             followed_until=followed_until,
         )
         self.options |= {
-            "n_hidden": self._n_free,
+            "n_hidden": self.n_free or None,
             "transitions": transitions,
             "misclassified": self.misclassified,
             "missing": missing,
@@ -106,14 +111,15 @@ class HiddenForm(PanelModel[ResultsT]):
         """Sets `chain` and `can_show` too. Of the seen states, only those that nobody can be seen to leave absorb."""
         declared = self._declared
         n_seen = len(declared.states)
-        if self._n_free is None:
-            assert self.misclassified is not None
+        if self.misclassified is not None:
             self.chain = declared
             self.can_show = read_misclassified(declared, self.misclassified)
         else:
-            self._check_free(self._n_free)
-            self.chain = declare_structure(list(range(self._n_free)), [], [])
-            self.can_show = np.ones((self._n_free, n_seen), dtype=bool)
+            self._check_free()
+            of_absorbing = np.eye(n_seen, dtype=bool)[declared.absorbing]
+            self.can_show = np.vstack([np.tile(~declared.absorbing, (self.n_free, 1)), of_absorbing])
+            hidden = list(range(len(self.can_show)))
+            self.chain = declare_structure(hidden, hidden[self.n_free :], [])
         can_follow = self.can_show.T @ self.chain.allowed @ self.can_show
         stays = np.eye(n_seen, dtype=bool)
         is_final = (can_follow == stays).all(axis=1)
@@ -121,19 +127,24 @@ class HiddenForm(PanelModel[ResultsT]):
         seen = super()._own_structure()
         known = self.learn("hidden known", lambda: self.chain.known | self.can_show @ (seen.known & seen.occurs))
         self.chain = replace(self.chain, known=known, occurs=np.ones_like(known))
-        if self._n_free is None:
+        self.never_left = np.zeros(n_seen, dtype=bool)
+        if self.misclassified is not None:
             return replace(seen, known=seen.known | (known @ self.can_show))
+        self.never_left = self.learn("never left", lambda: seen.occurs & ~seen.known)
         return replace(seen, known=np.ones(n_seen, dtype=bool))
 
-    def _check_free(self, n_hidden: int) -> None:
+    def _check_free(self) -> None:
+        declared = self._declared
         if len(self.panel.states) < 2:
             raise ValueError("The panel has only one state, so there is nothing for hidden states to explain.")
-        if n_hidden > limits.HIDDEN_STATES:
-            raise ValueError(f"n_hidden is {n_hidden:,}, and the limit is {limits.HIDDEN_STATES}. Use fewer states.")
-        if not self._declared.allowed.all():
+        if self.n_free > limits.HIDDEN_STATES:
+            raise ValueError(f"n_hidden is {self.n_free:,}, and the limit is {limits.HIDDEN_STATES}. Use fewer states.")
+        if declared.absorbing.all():
+            raise ValueError("Every state is absorbing, so there is nothing for hidden states to explain.")
+        if not declared.allowed[~declared.absorbing].all():
             raise ValueError(
-                "absorbing=, forbidden= and exact_entry= name the panel's states, and free hidden states are none of "
-                "those. Drop them, or give misclassified= in place of n_hidden."
+                "forbidden= names moves between the panel's states, and free hidden states are none of those. "
+                "Drop it, or give misclassified= in place of n_hidden."
             )
 
     def _set_formula(self, formula: TransitionFormula) -> None:
@@ -161,7 +172,6 @@ class HiddenForm(PanelModel[ResultsT]):
 
     def _check_identified(self) -> None:
         """Refuse what no data of this length could identify. A summary names whatever else these data leave open."""
-        n_hidden = self.slots.n_hidden
         n_seen = int(self.structure.occurs.sum())
         length = int(self.timeline.panel.sequences.n_observed().max())
         if self.timeline.has_sets:
@@ -178,12 +188,12 @@ class HiddenForm(PanelModel[ResultsT]):
                     "No unit is seen three times, so errors cannot be told from true moves. List fewer pairs in "
                     "misclassified=, or rule out moves with forbidden=."
                 )
-        elif n_hidden > 1 and length < 3:
+        elif self.n_free > 1 and length < 3:
             raise TooManyStatesError("Hidden states cannot be identified unless some units are seen three times.")
         elif needed > available:
             raise TooManyStatesError(
-                f"{n_hidden} hidden states cannot be identified from {length} observations of {n_seen} state(s): they "
-                f"need {needed} parameters, and such sequences carry only {available}. Use fewer hidden states."
+                f"{self.n_free} hidden states cannot be identified from {length} observations of {n_seen} state(s): "
+                f"they need {needed} parameters, and such sequences carry only {available}. Use fewer hidden states."
             )
 
     def _check_work(self) -> None:
@@ -196,7 +206,7 @@ class HiddenForm(PanelModel[ResultsT]):
 
     def _check_possible(self) -> None:
         """Refuse a unit that no path of allowed moves and errors explains."""
-        if self.chain.moves.all():
+        if self.n_free or self.chain.moves.all():
             return
         is_impossible = np.isinf(self.likelihood.logpmf(self.start())) & (self.panel.unit_weights > 0)
         if is_impossible.any():
@@ -208,8 +218,17 @@ class HiddenForm(PanelModel[ResultsT]):
 
     @property
     def n_hidden(self) -> int:
-        """The number of hidden states."""
+        """The number of hidden states, with those of the absorbing states."""
         return self.slots.n_hidden
+
+    def notes_on_endings(self) -> list[str]:
+        """What to say of states that look like deaths, but are not declared so."""
+        if not self.never_left.any():
+            return []
+        return [
+            f"Nobody is seen after {listing(np.array(self.structure.names)[self.never_left])}, but free hidden states "
+            "lead on from there. If nobody can leave, declare it with absorbing=."
+        ]
 
     def hidden_index(self, name: str) -> pd.Index:
         """The hidden states as a pandas index."""

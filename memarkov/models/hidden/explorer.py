@@ -39,8 +39,8 @@ class Explorer:
     em : BatchedEM
     counts : array (seen, seen)
         The moves between the seen states.
-    are_free : bool
-        Whether the hidden states are free, and not the seen ones.
+    n_free : int
+        The number of free hidden states, which come before the absorbing ones. It is 0 if they are the seen states.
     rng : Generator
 
     Attributes
@@ -54,11 +54,13 @@ class Explorer:
         The numbers of runs from each kind of start.
     """
 
-    def __init__(self, em: BatchedEM, counts: Array, are_free: bool, rng: np.random.Generator) -> None:
+    def __init__(self, em: BatchedEM, counts: Array, n_free: int, rng: np.random.Generator) -> None:
         self._em = em
         self._counts = counts + 1e-3 * counts.mean() + 1e-9
         self._shares = self._counts.sum(axis=0) / self._counts.sum()
-        self._are_free = are_free
+        self._n_free = n_free
+        # The seen states that the free ones share out.
+        self._shared = np.flatnonzero(em.allowed.emissions[0])
         self._rng = rng
         self._n_hidden = len(em.allowed.moves)
         self.points = np.zeros((0, len(packed(em.allowed))))
@@ -83,14 +85,14 @@ class Explorer:
 
     def _usual_starts(self) -> int:
         """More seen states can be shared out in more ways, so each hidden state gets about a start for each."""
-        if not self._are_free:
+        if not self._n_free:
             return _MISCLASSIFIED_STARTS
-        return self._n_hidden * int(np.clip(len(self._counts), *_STARTS_PER_STATE))
+        return self._n_free * int(np.clip(len(self._shared), *_STARTS_PER_STATE))
 
     def _anchor(self) -> Array:
         """What is added to a random start. It keeps misclassified states mostly seen as they are."""
         allowed = self._em.allowed
-        emissions = np.zeros(allowed.emissions.shape) if self._are_free else 3 * np.eye(self._n_hidden)
+        emissions = np.zeros(allowed.emissions.shape) if self._n_free else 3 * np.eye(self._n_hidden)
         return packed(Tables(np.zeros(allowed.opening.shape), np.zeros(allowed.moves.shape), emissions)) + 0.01
 
     def _is_still_rising(self) -> bool:
@@ -103,7 +105,7 @@ class Explorer:
         self._keep(np.vstack([points, self.points[_MOST_SETTLED:]]), np.append(values, self.values[_MOST_SETTLED:]))
 
     def _improve(self) -> None:
-        if not self._are_free or self._n_hidden == 1 or self._n_hidden + len(self._counts) <= _FEW_STATES:
+        if self._n_free < 2 or self._n_hidden + len(self._counts) <= _FEW_STATES:
             return
         for _ in range(_MOST_ROUNDS_OF_MOVES):
             if self._race_neighbours(by_what_is_shown):
@@ -117,11 +119,11 @@ class Explorer:
     def start(self, n_starts: int) -> None:
         """Race some new starts."""
         self.starts += n_starts
-        propose = self._free_start if self._are_free else self._misclassified_start
+        propose = self._free_start if self._n_free else self._misclassified_start
         starts = []
-        if self._are_free and 1 < self._n_hidden < len(self._counts):
-            lumpings = best_lumpings(self._counts, self._n_hidden, self._rng)[: n_starts // 3]
-            starts = [self._near(shows, 0.02, self._lumped(shows)) for shows in lumpings]
+        if 1 < self._n_free < len(self._shared):
+            lumpings = best_lumpings(self._among_shared(), self._n_free, self._rng)[: n_starts // 3]
+            starts = [self._near(shows, 0.02, self._lumped(shows)) for shows in map(self._in_full, lumpings)]
         starts += map(propose, range(n_starts - len(starts)))
         self._race(np.array([packed(tables) for tables in starts]))
 
@@ -157,13 +159,22 @@ class Explorer:
 
     def _free_start(self, number: int) -> Tables:
         n_hidden = self._n_hidden
-        shows = self._share_out()
+        shows = self._in_full(self._share_out())
         moves = self._lumped(shows)
         if number % _RESTLESS == _RESTLESS - 1:
             moves = self._rng.dirichlet(np.ones(n_hidden), n_hidden)
         elif number % 2 or n_hidden > len(self._counts):
             moves = moves + 3 * np.eye(n_hidden)
         return self._near(shows, self._rng.uniform(0.02, 0.4), moves)
+
+    def _among_shared(self) -> Array:
+        return self._counts[np.ix_(self._shared, self._shared)]
+
+    def _in_full(self, groups: Array) -> Array:
+        """The mask (hidden, seen) in which the free states have these groups (free, shared)."""
+        shows = self._em.allowed.emissions.astype(float)
+        shows[: self._n_free, self._shared] = groups
+        return shows
 
     def _lumped(self, shows: Array) -> Array:
         """The matrix of the seen moves between the groups of states in a mask (hidden, seen), without zeros."""
@@ -177,24 +188,25 @@ class Explorer:
         return Tables(self._opening(emissions), moves, emissions)
 
     def _share_out(self) -> Array:
-        """A mask (hidden, seen). Each hidden state gets a seen one, and the others join one that they often adjoin."""
-        shares = self._shares
+        """A mask (free, shared). Each free state gets a seen one, and the others join one that they often adjoin."""
+        shares = self._shares[self._shared]
+        counts = self._among_shared()
         n_seen = len(shares)
         appeal = np.sqrt(shares) / np.sqrt(shares).sum()
-        cores = self._rng.choice(n_seen, min(self._n_hidden, n_seen), replace=False, p=appeal)
-        cores = np.append(cores, self._rng.choice(n_seen, self._n_hidden - len(cores), p=appeal))
+        cores = self._rng.choice(n_seen, min(self._n_free, n_seen), replace=False, p=appeal)
+        cores = np.append(cores, self._rng.choice(n_seen, self._n_free - len(cores), p=appeal))
         shows = np.eye(n_seen)[cores]
-        affinity = (self._counts + self._counts.T)[cores] / shares[cores, None]
+        affinity = (counts + counts.T)[cores] / shares[cores, None]
         for seen in np.setdiff1d(np.arange(n_seen), cores):
             chances = np.sqrt(affinity[:, seen])
-            shows[self._rng.choice(self._n_hidden, p=chances / chances.sum()), seen] = 1
+            shows[self._rng.choice(self._n_free, p=chances / chances.sum()), seen] = 1
         return shows
 
     def _race_neighbours(self, propose: Proposer) -> bool:
         """Race some points that differ from the leader in a few hidden states, and say whether that gained."""
         before = self.values[0]
         uses = Tables(*(stack[0] for stack in self._em.tables(self._em.expect(self.points[:1])[1])))
-        proposals = propose(uses, self._rng)
+        proposals = propose(uses, self._n_free, self._rng)
         self.moves += len(proposals)
         blurred = ([table + 0.002 * table.sum(axis=1, keepdims=True) for table in tables] for tables in proposals)
         self._race(np.array([packed(Tables(*tables)) for tables in blurred]))

@@ -17,7 +17,7 @@ from memarkov.models.hidden.base import HiddenForm, TooManyStatesError
 from memarkov.models.hidden.moving import MovingPopulation
 from memarkov.models.hidden.population import HiddenPopulation
 from memarkov.models.hidden.results import HiddenResults
-from memarkov.models.hidden.search import HiddenSearch, agreement, basis_of, in_order
+from memarkov.models.hidden.search import HiddenSearch, agreement, basis_of, in_order, lasting
 from memarkov.models.hidden.select import select_states
 from memarkov.models.regression_tpm import RegressionTPM
 from memarkov.numerics.arrays import Seed, dense
@@ -40,6 +40,7 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
     panel : Panel
     n_hidden : int, optional
         The number of free hidden states. They are numbered from 0, in the order of the states that they show.
+        Each absorbing state gets one more, which follows them.
     transitions : str, optional
         A formula for the log-odds of each move between hidden states, against staying.
     misclassified : list of (true, seen), optional
@@ -48,7 +49,7 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         Take the first seen state as given. Under `misclassified` it is then true. Free hidden states get a
         distribution for each first state.
     absorbing, forbidden, exact_entry, followed_until
-        As in `MarkovChain`, for the true states under `misclassified`.
+        As in `MarkovChain`, for the true states under `misclassified`. Free hidden states do not take `forbidden`.
     gaps : {"exact", "truncate"}
     missing : {None, "previous"}
         A covariate that stays unknown is refused, or carried forward.
@@ -105,7 +106,7 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         else:
             search.climb(start)
         optimum = search.finish()
-        return replace(optimum, x=in_order(self, optimum.x))
+        return replace(optimum, x=in_order(self, lasting(self, weights, optimum.x)))
 
     def refit(self, weights: Array, x: Array, effort: Effort) -> Refit:
         """A resample may peak far from the estimate, so this searches too, and then matches the hidden states."""
@@ -153,7 +154,9 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         if not _terms(smaller) <= _terms(self) or smaller.n_hidden > self.n_hidden:
             return None
         if self.misclassified is None:
-            is_alike = smaller.misclassified is None and smaller.n_hidden == self.n_hidden
+            if not _absorbing(self) <= _absorbing(smaller):
+                return None
+            is_alike = smaller.n_free == self.n_free and _absorbing(smaller) == _absorbing(self)
             return Nesting.INTERIOR if is_alike else Nesting.BOUNDARY
         if smaller.misclassified is None:
             return None
@@ -171,7 +174,8 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         elif not smaller.is_plain_chain:
             return False
         if self.misclassified is None:
-            return terms <= _terms(self) and self.n_hidden >= len(self.panel.states)
+            has_room = self.n_hidden >= len(self.panel.states) and _absorbing(self) <= _absorbing(smaller)
+            return terms <= _terms(self) and has_room
         moves = _pairs(smaller, smaller.structure.allowed)
         return terms <= _terms(self) and moves <= _pairs(self, self.chain.allowed)
 
@@ -183,6 +187,7 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         max_hidden: int,
         criterion: str = "bic",
         folds: int | None = None,
+        n_starts: int | None = None,
         rng: Seed = None,
         **options: UserValue,
     ) -> Selection[HiddenResults["HiddenMarkovChain"]]:
@@ -196,6 +201,8 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         criterion : {"bic", "aic", "log_score"}
         folds : int, optional
             Add the held-out log score per unit, from this many folds.
+        n_starts : int, optional
+            As in `fit`, for each number of states.
         rng : Generator or int, optional
         **options
             The model's own, such as `transitions`.
@@ -207,6 +214,9 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
         """
         if options.get("misclassified") is not None:
             raise ValueError("Under misclassified= the hidden states are the panel's own, so their number is given.")
+        if "n_hidden" in options:
+            raise ValueError("select chooses n_hidden. Give only max_hidden, the most that it should try.")
+        effort = Effort(reproducible(rng), n_starts=None if n_starts is None else whole_number(n_starts, "n_starts"))
         models = []
         notes = []
         for size in range(1, whole_number(max_hidden, "max_hidden") + 1):
@@ -215,11 +225,15 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
             except TooManyStatesError as error:
                 notes.append(f"The table stops at {size - 1}. {error}")
                 break
-        return select_states(models, criterion, folds, rng, notes)
+        return select_states(models, criterion, folds, effort, notes)
 
 
 def _terms(model: HiddenMarkovChain) -> set[str]:
     return {"Intercept"} if model.transitions is None else set(model.transitions.design.term_names)
+
+
+def _absorbing(model: ModelInterface) -> set[Label]:
+    return {model.panel.states[code] for code in np.flatnonzero(model.structure.absorbing)}
 
 
 def _pairs(model: ModelInterface, mask: Array) -> set[tuple[Label, Label]]:

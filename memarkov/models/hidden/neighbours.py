@@ -1,4 +1,7 @@
-"""Starts that differ from a solution in a few hidden states. Both are tables of expected counts."""
+"""Starts that differ from a solution in a few hidden states. Both are tables of expected counts.
+
+Only the first `n_free` hidden states are changed. The others are absorbing.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import combinations, permutations
@@ -9,7 +12,7 @@ from scipy import special
 from memarkov.aliases import Array
 from memarkov.models.hidden.slots import Tables
 
-Proposer = Callable[[Tables, np.random.Generator], list[Tables]]
+Proposer = Callable[[Tables, int, np.random.Generator], list[Tables]]
 
 # The most proposals of each kind.
 _MOST = 24
@@ -17,44 +20,42 @@ _MOST = 24
 _STRAY = 0.1
 
 
-def by_what_is_shown(uses: Tables, rng: np.random.Generator) -> list[Tables]:
+def by_what_is_shown(uses: Tables, n_free: int, rng: np.random.Generator) -> list[Tables]:
     """Counts in which the seen states are shared out in another way."""
-    return [*_transfers(uses, rng), *_replacements(uses, rng)]
+    return [*_transfers(uses, n_free, rng), *_replacements(uses, n_free, rng)]
 
 
-def by_how_they_move(uses: Tables, rng: np.random.Generator) -> list[Tables]:
+def by_how_they_move(uses: Tables, n_free: int, rng: np.random.Generator) -> list[Tables]:
     """Counts in which the two most alike hidden states are one, and another is two that show the same.
 
     EM cannot part two halves that are equal, so these differ in their moves from the start.
     """
-    n_hidden = len(uses.moves)
-    merges = [(lost, _merged(uses, lost, heir)) for heir, lost in combinations(range(n_hidden), 2)]
+    merges = [(lost, _merged(uses, lost, heir)) for heir, lost in combinations(range(n_free), 2)]
     lost, merged = max(merges, key=lambda merge: _complete_value(merge[1]))
-    sizes = merged.emissions.sum(axis=1)
+    sizes = merged.emissions[:n_free].sum(axis=1)
     sizes[lost] = -1
-    largest = np.argsort(-sizes)[: min(n_hidden - 1, _MOST // 2)]
+    largest = np.argsort(-sizes)[: min(n_free - 1, _MOST // 2)]
     return [part(_halved(merged, lost, split), split, lost) for split in largest for part in (_phases, _stayers)]
 
 
-def _transfers(uses: Tables, rng: np.random.Generator) -> Iterator[Tables]:
+def _transfers(uses: Tables, n_free: int, rng: np.random.Generator) -> Iterator[Tables]:
     """Counts in which a seen state has passed from a hidden one that also shows others, to any other."""
     owner = uses.emissions.argmax(axis=0)
     has_company = np.bincount(owner)[owner] > 1
-    pairs = np.argwhere(has_company & (np.arange(len(uses.moves))[:, None] != owner))
+    pairs = np.argwhere(has_company & (np.arange(n_free)[:, None] != owner))
     for hidden, seen in rng.permutation(pairs)[:_MOST]:
         emissions = uses.emissions.copy()
         emissions[[hidden, owner[seen]], seen] = emissions[[owner[seen], hidden], seen]
         yield uses._replace(emissions=emissions)
 
 
-def _replacements(uses: Tables, rng: np.random.Generator) -> Iterator[Tables]:
+def _replacements(uses: Tables, n_free: int, rng: np.random.Generator) -> Iterator[Tables]:
     """Counts in which one hidden state has given its place to half of another."""
-    n_hidden = len(uses.moves)
-    for lost, split in rng.permutation(list(permutations(range(n_hidden), 2)))[:_MOST]:
+    for lost, split in rng.permutation(list(permutations(range(n_free), 2)))[:_MOST]:
         # Those who were in the lost state go to one with which it trades.
-        traffic = np.sqrt(uses.moves[lost] + uses.moves[:, lost] + 1e-9)
+        traffic = np.sqrt(uses.moves[lost, :n_free] + uses.moves[:n_free, lost] + 1e-9)
         traffic[lost] = 0
-        heir = rng.choice(n_hidden, p=traffic / traffic.sum())
+        heir = rng.choice(n_free, p=traffic / traffic.sum())
         halves = _halved(_merged(uses, lost, heir), lost, split)
         halves.moves[[lost, split], [split, lost]] *= _STRAY
         leaning = rng.beta(0.5, 0.5, halves.emissions.shape[1])

@@ -71,10 +71,14 @@ class HiddenPopulation(Population):
             informed = np.atleast_2d(~is_open.any(axis=1))
         return Ensemble(np.ones(1), self.initial()[None], self.model.chain.masked(self.tables.moves)[None], informed)
 
+    def _warn_of_endings(self) -> None:
+        self.remarks += [Remark(note) for note in self.model.notes_on_endings()]
+
     def _hidden_occupancy(self, steps: int, start: Array | None) -> Array:
         return self.ensemble().starting_in(start).occupancy(steps)
 
     def occupancy(self, steps: int, start: Array | None) -> Array:
+        self._warn_of_endings()
         hidden = self._hidden_occupancy(steps, start)
         shown = hidden @ self.shows
         if self.model.conditional and not self.is_unveiled:
@@ -115,6 +119,7 @@ class HiddenPopulation(Population):
     def _at_last_visits(self, panel: Panel) -> tuple[Timeline, Array]:
         """The timeline up to the last visits, and each unit's hidden state there, (units, hidden)."""
         model = self.model
+        self._warn_of_endings()
         if panel is model.panel and model.exact_entry is None:
             likelihood = model.likelihood
         else:

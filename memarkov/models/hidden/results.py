@@ -193,8 +193,8 @@ class HiddenResults(PanelResults[HiddenT], kind="hidden chain"):
 
     @property
     def smallest_share(self) -> float:
-        """The share of the fitted steps that are expected to be in the rarest hidden state."""
-        return float(self._shares_of_steps().min())
+        """The share of the fitted steps that are expected to be in the rarest hidden state, or the rarest free one."""
+        return float(self._shares_of_steps()[: self.model.n_free or None].min())
 
     def _shares_of_steps(self) -> Array:
         likelihood = self.model.likelihood
@@ -211,8 +211,12 @@ class HiddenResults(PanelResults[HiddenT], kind="hidden chain"):
         return {term: np.searchsorted(self.layout.free, by_move[:, own].ravel()) for term, own in terms.items()}
 
     def _extra_facts(self) -> list[tuple[str, str]]:
-        kind = "free" if self.model.misclassified is None else "misclassified"
-        return [("Hidden states", f"{self.model.n_hidden}, {kind}")]
+        model = self.model
+        if model.misclassified is not None:
+            return [("Hidden states", f"{model.n_hidden}, misclassified")]
+        if model.n_free < model.n_hidden:
+            return [("Hidden states", f"{model.n_free} free, {model.n_hidden - model.n_free} absorbing")]
+        return [("Hidden states", f"{model.n_free}, free")]
 
     def _tables(self) -> list[tuple[str, pd.DataFrame]]:
         model = self.model
@@ -242,7 +246,7 @@ class HiddenResults(PanelResults[HiddenT], kind="hidden chain"):
 
     def _search_notes(self) -> list[str]:
         found = self.mle_retvals
-        if "starts" not in found or self.model.n_hidden == 1:
+        if "starts" not in found or self.model.n_free == 1:
             return []
         note = (
             f"The search began {found['starts'] + found['moves']} runs, and finished the {found['finished']} most "
@@ -253,16 +257,19 @@ class HiddenResults(PanelResults[HiddenT], kind="hidden chain"):
         return [note]
 
     def _notes_on_free_states(self) -> list[str]:
-        notes = []
-        is_empty = self._shares_of_steps() * self.model.panel.n_moves < 1e-3
+        model = self.model
+        notes = model.notes_on_endings()
+        absorbing = np.array(model.structure.names)[model.structure.absorbing]
+        notes += [f"Hidden state {h} is the absorbing state {name}." for h, name in enumerate(absorbing, model.n_free)]
+        is_empty = self._shares_of_steps()[: model.n_free] * model.panel.n_moves < 1e-3
         if is_empty.any():
             notes.append(f"Empty hidden state(s): {listing(np.flatnonzero(is_empty))}. Fewer states fit as well.")
-        emissions = self.model.slots.read(self.point).emissions
+        emissions = model.slots.read(self.point).emissions
         for g, h in combinations(np.flatnonzero(~is_empty), 2):
             if np.abs(emissions[g] - emissions[h]).max() < 1e-3:
                 notes.append(f"Hidden states {g} and {h} show the same, so only their moves can tell them apart.")
-        if self.converged and self._flat_direction is not None and self.model.transitions is None:
-            notes.append(f"These data do not identify {len(emissions)} hidden states. Fewer may fit as well.")
+        if self.converged and self._flat_direction is not None and model.transitions is None:
+            notes.append(f"These data do not identify {model.n_free} hidden states. Fewer may fit as well.")
         return notes
 
     def _notes_on_errors(self) -> list[str]:

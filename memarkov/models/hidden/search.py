@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import fractional_matrix_power
 from scipy.optimize import linear_sum_assignment
 
 from memarkov.aliases import Array
@@ -22,6 +23,9 @@ _SAMPLE_PER_PROBABILITY = 400
 _MOST_CLIMBS = 4
 # One that is this close to the leader's log-likelihood always gets a climb.
 _WITHIN_REACH = 1.0
+# The error in the root of a matrix, and the difference of two log-likelihoods that are one.
+_ROUNDING = 1e-10
+_TIE = 1e-6
 
 
 def basis_of(model: AnyHidden) -> Array:
@@ -78,7 +82,7 @@ class HiddenSearch:
     def _explorer(self) -> tuple[BatchedEM, Explorer]:
         model = self._model
         em = self._em(max(_SAMPLE, _SAMPLE_PER_PROBABILITY * int(packed(model.slots.allowed).sum())))
-        return em, Explorer(em, model.panel.counts.all_moves, model.misclassified is None, self._rng)
+        return em, Explorer(em, model.panel.counts.all_moves, model.n_free, self._rng)
 
     def explore_again(self) -> None:
         """After a climb from the estimate of which these data are a resample: a short search for a higher peak."""
@@ -131,10 +135,31 @@ def in_order(model: AnyHidden, x: Array) -> Array:
     """
     emissions = model.slots.read(x).emissions
     if model.misclassified is None:
-        source = np.argsort((emissions @ np.arange(emissions.shape[1])).round(8), kind="stable")
+        positions = (emissions @ np.arange(emissions.shape[1])).round(8)
+        positions[model.n_free :] = np.inf
+        source = np.argsort(positions, kind="stable")
     else:
         _, source = linear_sum_assignment(emissions.T, maximize=True)
     return model.slots.renumbered(x, source)
+
+
+def lasting(model: AnyHidden, weights: Array | None, x: Array) -> Array:
+    """`x`, or a point that fits as well and whose hidden states do not go round in cycles between the visits.
+
+    Where all visits are a multiple of g steps apart, the data see only the g-th power of the transition matrix. Its
+    roots then tie, and this takes the principal one if that is a transition matrix.
+    """
+    timeline = model.timeline
+    stride = int(np.gcd.reduce(timeline.panel.sequences.elapsed()[timeline.visits()]))
+    if stride < 2 or model.transitions is not None:
+        return x
+    tables = model.slots.read(x)
+    root = fractional_matrix_power(np.linalg.matrix_power(tables.moves, stride), 1 / stride)
+    if not np.isfinite(root).all() or np.allclose(root, tables.moves, atol=_ROUNDING):
+        return x
+    other = model.point_of(tables._replace(moves=np.where(root.real > _ROUNDING, root.real, 0)))
+    objective = model.objective_with(weights)
+    return other if objective.value(other) > objective.value(x) - _TIE else x
 
 
 def agreement(model: AnyHidden, weights: Array | None, x: Array, other: Array) -> Array:

@@ -1,18 +1,17 @@
 """The table over the number of hidden states."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import numpy as np
 import pandas as pd
 
 from memarkov.aliases import Array
-from memarkov.arguments import reproducible
 from memarkov.estimation.search import Effort
 from memarkov.models.hidden.base import AnyHidden, HiddenForm
 from memarkov.models.hidden.results import HiddenResults
 from memarkov.models.hidden.slots import Tables
-from memarkov.numerics.arrays import Seed
 from memarkov.report.alerts import progress
 from memarkov.selection.cross_validation import held_out_scores
 from memarkov.selection.outcome import Selection, check_criterion
@@ -23,7 +22,7 @@ FitT = TypeVar("FitT", bound=HiddenResults[AnyHidden])
 
 def with_extra_state(model: AnyHidden, smaller: AnyHidden, x: Array) -> Array:
     """A point of `model` with the likelihood that `x` has with one hidden state fewer: state 0 is cut in half."""
-    source = np.append(np.arange(smaller.n_hidden), 0)
+    source = np.append(0, np.arange(smaller.n_hidden))
     shares = np.where(source == 0, 0.5, 1)
     opening, moves, emissions = smaller.slots.read(x).renumbered(source)
     moves = moves * shares if model.transitions is None else moves + model.constant_log_odds(shares)
@@ -31,23 +30,22 @@ def with_extra_state(model: AnyHidden, smaller: AnyHidden, x: Array) -> Array:
 
 
 def select_states(
-    models: Sequence[HiddenForm[FitT]], criterion: str, folds: int | None, rng: Seed, notes: list[str]
+    models: Sequence[HiddenForm[FitT]], criterion: str, folds: int | None, effort: Effort, notes: list[str]
 ) -> Selection[FitT]:
     """Fit models of 1, 2, 3, ... hidden states, each no worse than the one before, and choose by a criterion."""
     panel = models[0].panel
     check_criterion(criterion, ("bic", "aic", "log_score"), panel)
     if criterion == "log_score":
         folds = folds or 5
-    generator = reproducible(rng)
     errors = read_error_model(panel, None, None)
-    seed_of_folds = int(generator.integers(1 << 31))
+    seed_of_folds = int(effort.rng.integers(1 << 31))
     fits: dict[int, FitT] = {}
     rows = {}
     for size, model in enumerate(progress(models, "Numbers of hidden states"), start=1):
         floors: tuple[Array, ...] = ()
         if size > 1:
             floors = (with_extra_state(model, fits[size - 1].model, fits[size - 1].point),)
-        fit = model.results_from(model.maximize(model.panel.weights, Effort(generator, floors=floors)), errors)
+        fit = model.results_from(model.maximize(model.panel.weights, replace(effort, floors=floors)), errors)
         fits[size] = fit
         rows[size] = {"llf": fit.llf, "df_model": fit.df_model, "aic": fit.aic, "bic": fit.bic_for()}
         rows[size] |= {"smallest_share": fit.smallest_share, "converged": fit.converged}
