@@ -17,10 +17,15 @@ class Dependence(Asking[ModelT]):
     def _origin_shares(self) -> Array:
         """The share (states,) of the observed moves that start from each state."""
         model = self.model
-        if model.recalled is not None:
-            return model.recalled.arrays["origin shares"]
-        totals = model.panel.counts.all_moves.sum(axis=1)
-        return np.asarray(totals / totals.sum())
+        if model.recalled is None:
+            totals = model.panel.counts.all_moves.sum(axis=1)
+            return np.asarray(totals / totals.sum())
+        if "origin shares" not in model.recalled.arrays:
+            raise ValueError(
+                "This weighs the origins by how often they were observed, and a matrix alone does not say. Fit a "
+                "MarkovChain to the counts, or take the contrasts that you want from transition_matrix()."
+            )
+        return model.recalled.arrays["origin shares"]
 
     def state_dependence(self, at: Scenario = None) -> pd.Series:
         """For each state j, P(j to j) less P(k to j), where k is another origin, drawn as often as it was observed.
@@ -45,7 +50,9 @@ class Dependence(Asking[ModelT]):
                     Remark("Only one state is ever left, so there is no other origin to compare.")
                 )
             # The weight of each origin (columns) for each state (rows).
-            weights = (1 - np.eye(len(rows))) * self._origin_shares() * is_origin
+            weights = (1 - np.eye(len(rows))) * is_origin
+            if is_origin.sum() > 2:
+                weights *= self._origin_shares()
             from_others = (weights * np.where(weights > 0, rows.T, 0)).sum(axis=1)
             return np.where(is_origin, rows.diagonal() - divide(from_others, weights.sum(axis=1), np.nan), np.nan)
 

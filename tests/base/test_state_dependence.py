@@ -1,5 +1,7 @@
 """Every model gives state dependence as it is defined, or says why it cannot."""
 
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import memarkov as mm
+from tests.models.brute_force import as_long
 from tests.models.latent_support import differing_units
 from tests.support import adjacent_pairs, long_panel
 from tests.test_contract import fitted
@@ -45,6 +48,9 @@ def test_classes_and_a_posterior():
     fit = fitted("finite")
     by_class = [np.trace(fit.transition_matrix(component=k)) - 1 for k in range(2)]
     assert_allclose(fit.state_dependence(), fit.shares @ by_class)
+    file = io.BytesIO()
+    fit.save(file, remove_data=True)
+    assert_allclose(mm.load(io.BytesIO(file.getvalue())).state_dependence(), fit.shares @ by_class)
     model = mm.RegressionTPM(long_panel(differing_units(2)), "z")
     posterior = model.fit_bayes().derive(lambda r: r.state_dependence()).summary_frame()
     assert_allclose(
@@ -63,6 +69,21 @@ def test_classes_and_a_posterior():
 )
 def test_it_says_what_it_assumes(build, note):
     assert note in build(long_panel(differing_units(3))).fit().state_dependence().attrs["notes"][0]
+
+
+@pytest.mark.parametrize("options", [{}, {"common": "z"}])
+def test_it_names_a_class_that_is_seldom_in_a_state(options):
+    rng = np.random.default_rng(0)
+    rows = rng.random((500, 12)) < np.repeat([0.01, 0.5], [300, 200])[:, None]
+    table = as_long(rows.astype(int), z=rng.integers(2, size=(500, 1)))
+    notes = mm.FiniteMarkovMixture(long_panel(table), 2, **options).fit().state_dependence().attrs["notes"]
+    assert "seldom seen: class 0 in 1." in notes[0]
+
+
+def test_a_given_matrix_has_it_only_where_the_origins_need_no_weights():
+    assert_allclose(mm.MarkovChain.from_matrix([[0.5, 0.5], [0.2, 0.8]]).state_dependence(), 0.3)
+    with pytest.raises(ValueError, match="a matrix alone"):
+        mm.MarkovChain.from_matrix(0.1 + 0.7 * np.eye(3)).state_dependence()
 
 
 def test_one_origin_has_none_to_compare():

@@ -30,6 +30,10 @@ from memarkov.population.remarks import UNITS_ALIKE, Remark
 from memarkov.population.walks import Cast, draw_within, rows_of, walk
 from memarkov.report.text import listing
 
+# A class is seldom seen in a state if it has less than this part of the moves from there that its size would give it.
+_RARE = 0.1
+_FOLLOWED_STEPS = 100
+
 
 class ClassSource(Source, Protocol):
     """What the population needs to know of a model with classes."""
@@ -148,8 +152,32 @@ class ClassPopulation(ChainPopulation):
         rows = self.matrix(1)
         if informed is not None:
             rows = self.where_all_informed(rows, informed, self.remarks)
+        if self.model.panel.has_data:
+            self.remarks += self.on_rare_origins(self._visits())
         self.remarks.append(alike_within(self.model.slots.n_classes))
         return rows
+
+    def _visits(self) -> Array:
+        """In proportion to the moves (classes, states) that each class is expected to make from each origin."""
+        shares = self.joint()
+        matrices = np.nan_to_num(self.matrices())
+        visits = np.zeros(shares.shape)
+        for _ in range(min(self.model.panel.max_length - 1, _FOLLOWED_STEPS)):
+            visits += shares
+            shares = np.einsum("ca,cab->cb", shares, matrices)
+        return visits
+
+    def on_rare_origins(self, visits: Array) -> list[Remark]:
+        """A remark on the classes that have far less than their share of an origin's `visits` (classes, states)."""
+        structure = self.model.structure
+        expected = np.outer(self.class_shares(), visits.sum(axis=0))
+        is_rare = (visits < _RARE * expected) & structure.known & ~structure.absorbing
+        if not is_rare.any():
+            return []
+        cases = listing(
+            f"class {member} in {structure.states[state]!r}" for member, state in np.argwhere(is_rare).tolist()
+        )
+        return [Remark(f"These values rest on what units would do where they are seldom seen: {cases}.")]
 
     def where_all_informed(self, rows: Array, informed: Array, remarks: list[Remark]) -> Array:
         """Mean `rows`, with NaN for each origin whose row some class is not `informed` of, and a remark on those."""

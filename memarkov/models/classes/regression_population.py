@@ -179,17 +179,20 @@ class ClassRegressionPopulation(MemberPopulation):
             self._found["posterior"] = np.nan_to_num(self._classes.posterior(self.model.panel))
         return self._found["posterior"]
 
+    def _visits(self) -> Array:
+        """The fitted moves (classes, states) that each class is expected to have made from each origin."""
+        if "visits" not in self._found:
+            origin = self.regression.likelihood.cases.origin
+            by_case = self.model.exposure_by_unit @ self._posterior()
+            self._found["visits"] = np.array([np.bincount(origin, own, self.n_states) for own in by_case.T])
+        return self._found["visits"]
+
     def informed(self) -> Array:
         """Whether each class has made moves from each origin, (classes, states). Without the data, all count."""
         if not self.model.panel.has_data:
             return np.ones((len(self._stack.x), self.n_states), dtype=bool)
-        if "informed" not in self._found:
-            origin = self.regression.likelihood.cases.origin
-            by_case = self.model.exposure_by_unit @ self._posterior()
-            n_moves = np.array([np.bincount(origin, own, self.n_states) for own in by_case.T])
-            has_no_choice = ~np.isin(np.arange(self.n_states), list(self.regression.equations))
-            self._found["informed"] = (n_moves > _NO_MOVES) | has_no_choice
-        return self._found["informed"]
+        has_no_choice = ~np.isin(np.arange(self.n_states), list(self.regression.equations))
+        return (self._visits() > _NO_MOVES) | has_no_choice
 
     def mean_row(self, origin: int, design: Array, risk: AtRisk, is_own: bool = False) -> Array:
         """Each class's row is averaged over the moves that its members made, and the classes by their shares."""
@@ -211,6 +214,8 @@ class ClassRegressionPopulation(MemberPopulation):
                 weights = (mix.by_kind(self.model.entries(risk)) @ mix.shares.T).T
             rows.append(row_sums_of(self._stack, origin, risk.designs[0], weights).sum(axis=0))
         known = self._classes.where_all_informed(np.array(rows), self.informed(), self.remarks)
+        if self.model.panel.has_data:
+            self.remarks += self._classes.on_rare_origins(self._visits())
         self.remarks += [alike_within(len(shares)), *map(Remark, self.model.loss_notes)]
         return known
 
