@@ -367,6 +367,34 @@ def test_what_is_refused(options, message):
         mm.HiddenMarkovChain(panel_of(table("free")), **options)
 
 
+def every_sequence(n_seen, length):
+    return mm.Panel.from_wide(np.array(list(product(range(n_seen), repeat=length))))
+
+
+@pytest.mark.parametrize(
+    ("n_seen", "length", "conditional", "most", "rank"),
+    [(3, 3, False, 3, 22), (2, 5, False, 4, 25), (2, 4, True, 2, 11), (4, 3, True, 4, 46)],
+)
+def test_states_that_only_seem_to_fit_in_the_sequences_are_refused(n_seen, length, conditional, most, rank):
+    panel = every_sequence(n_seen, length)
+    assert mm.HiddenMarkovChain(panel, most, conditional=conditional).n_hidden == most
+    with pytest.raises(ValueError, match=f"carry only {rank}"):
+        mm.HiddenMarkovChain(panel, most + 1, conditional=conditional)
+
+
+def test_the_rank_in_a_refusal_is_that_of_the_probabilities():
+    model = mm.HiddenMarkovChain(every_sequence(3, 5), 4)
+    noise = np.random.default_rng(0).uniform(0.2, 1, len(model.layout))
+    point = model.layout.series(model.layout.space.normalise(model.start() * noise)).to_numpy()
+    short = every_sequence(3, 3)
+    slopes = numeric_gradient(lambda params: np.asarray(model.fix(params).logpmf(short)), point)
+    assert len(point) == 23 and np.linalg.matrix_rank(slopes, 1e-6) == 22
+
+
+def test_more_parameters_than_observations_are_named():
+    assert "do not identify 4" in str(mm.HiddenMarkovChain(mm.Panel.from_wide(drawn(3, 5)), 4).fit().summary())
+
+
 def test_two_waves_are_too_few():
     panel = mm.Panel.from_wide(drawn(100, 2))
     for options in ({"n_hidden": 2}, {"misclassified": PAIRS}):

@@ -17,6 +17,7 @@ from memarkov.likelihood.emissions import error_pairs, read_misclassified
 from memarkov.likelihood.layout import LayoutBuilder
 from memarkov.likelihood.structure import Structure, declare_structure
 from memarkov.models.hidden.covariates import TransitionFormula
+from memarkov.models.hidden.dimension import n_determined, n_parameters
 from memarkov.models.hidden.likelihood import HiddenLikelihood
 from memarkov.models.hidden.slots import HiddenSlots, Tables
 from memarkov.numerics.arrays import safe_log
@@ -178,10 +179,13 @@ class HiddenForm(PanelModel[ResultsT]):
             length = self.timeline.panel.max_length
         # States that nobody is seen in add parameters, but those are simply zero.
         allowed = self.slots.allowed
-        tables = [allowed.opening, allowed.moves, allowed.emissions[:, self.structure.occurs]]
-        needed = sum(int(np.maximum(table.sum(axis=1) - 1, 0).sum()) for table in tables)
+        allowed = allowed._replace(emissions=allowed.emissions[:, self.structure.occurs])
+        needed = n_parameters(allowed)
         n_first = int(np.count_nonzero(self.panel.first_shares)) if self.conditional else n_seen
         available = n_first * n_seen ** min(length - 1, 64) - (n_first if self.conditional else 1)
+        if self.n_free > 1 and self.transitions is None and needed <= available:
+            # Units that are seen at different steps may together say as much as complete ones.
+            available = n_determined(allowed, self.n_free, self.timeline.panel.max_length, self.conditional)
         if self.misclassified is not None:
             if length < 3 and needed > available:
                 raise TooManyStatesError(

@@ -268,7 +268,10 @@ class HiddenResults(PanelResults[HiddenT], kind="hidden chain"):
         for g, h in combinations(np.flatnonzero(~is_empty), 2):
             if np.abs(emissions[g] - emissions[h]).max() < 1e-3:
                 notes.append(f"Hidden states {g} and {h} show the same, so only their moves can tell them apart.")
-        if self.converged and self._flat_direction is not None and model.transitions is None:
+        is_flat = self.converged and self._flat_direction is not None and model.transitions is None
+        # So few observations leave most probabilities on a boundary, which hides the flatness.
+        n_observations = model.panel.copies @ model.panel.sequences.n_observed()
+        if is_flat or self.df_model > n_observations:
             notes.append(f"These data do not identify {model.n_free} hidden states. Fewer may fit as well.")
         return notes
 

@@ -7,6 +7,7 @@ from scipy.linalg import fractional_matrix_power
 from scipy.optimize import linear_sum_assignment
 
 from memarkov.aliases import Array
+from memarkov.data.sequences import distinct
 from memarkov.estimation.search import Effort, Search
 from memarkov.likelihood.layout import ONE
 from memarkov.models.hidden.base import AnyHidden
@@ -114,7 +115,9 @@ class HiddenSearch:
         # EM cuts long sequences into parts, so its own values may rank these wrongly.
         values = np.array([self._objective.value(x) for x in solutions])
         unfinished = np.inf
-        for place in np.argsort(-values):
+        # Solutions of one value are one solution.
+        places, _ = distinct(-values.round(3))
+        for place in places:
             x = solutions[place]
             value = values[place]
             if value < values.max() - 3 * unfinished - _WITHIN_REACH and self._search.best.converged:
