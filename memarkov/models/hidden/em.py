@@ -39,6 +39,8 @@ class BatchedEM:
     ----------
     allowed : Tables
     is_sample : bool
+    n_steps : int
+        Those of the sample.
     scale : float
         The weight for which one sequence of the sample stands. Differences of log-likelihood grow with it.
     """
@@ -54,6 +56,7 @@ class BatchedEM:
         chance = _chances(weights, parts.n_steps, n_steps)
         kept = np.flatnonzero(rng.random(len(parts)) < chance)
         self.is_sample = len(kept) < np.count_nonzero(weights)
+        self.n_steps = int(parts.n_steps[kept].sum())
         self.weights = weights[kept] / chance[kept]
         self.scale = float(np.quantile(self.weights, 0.1)) if self.is_sample else 1.0
         kernel = EmittingKernel(TableKernel(slots.n_hidden, slots.n_hidden), sets)

@@ -18,7 +18,11 @@ _ROUNDS = (5, 5, 10)
 # If the leader then still gains this much in a round, there is another race, whose rounds are so many times as long.
 _SETTLED = 0.02
 _PATIENCE = 3
+# On little data there is also one if another solution is within this much of the leader.
+_RIVAL = 5.0
 _MOST_SETTLED = 6
+# On little data that race has more starts: until they, times the steps, times the hidden states, come to this.
+_CHEAP_RACE = 1_000_000
 # The starts of the first race, and the number of times that the leader may be improved.
 _STARTS_PER_STATE = (6, 18)
 _MISCLASSIFIED_STARTS = 8
@@ -75,12 +79,14 @@ class Explorer:
             n_starts = self._usual_starts()
         self.start(n_starts)
         self._improve()
-        if self._is_still_rising():
+        affordable = _CHEAP_RACE // (self._em.n_steps * self._n_hidden)
+        if self._is_still_rising() or (affordable >= n_starts and self._has_rival()):
             # On a flat likelihood a short race says little, and many peaks are nearly as high as the best.
             # Those may look like anything, so the starts of this race do too.
             self._settle()
-            self.starts += 2 * n_starts
-            self._race(self._rng.gamma(0.5, size=(2 * n_starts, self.points.shape[1])) + self._anchor(), _PATIENCE)
+            n_random = int(np.clip(affordable, 2 * n_starts, 8 * n_starts))
+            self.starts += n_random
+            self._race(self._rng.gamma(0.5, size=(n_random, self.points.shape[1])) + self._anchor(), _PATIENCE)
             self._settle()
 
     def _usual_starts(self) -> int:
@@ -98,6 +104,11 @@ class Explorer:
     def _is_still_rising(self) -> bool:
         _, (value,) = self._em.run(self.points[:1], _ROUNDS[0])
         return bool(value > self.values[0] + _SETTLED * self._em.scale)
+
+    def _has_rival(self) -> bool:
+        """Whether another solution is nearly as high as the leader."""
+        _, values, _ = self.solutions()
+        return len(values) > 1 and bool(values[1] > values[0] - _RIVAL * self._em.scale)
 
     def _settle(self) -> None:
         """Run the leaders much further."""
