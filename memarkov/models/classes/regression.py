@@ -129,6 +129,7 @@ class RegressionMixture(OnRegression, FiniteMarkovMixture):
 
     @cached_property
     def likelihood(self) -> RowLikelihood[Mixture[Component]]:  # type: ignore[override]
+        """The likelihood of the fitted units."""
         _, first, design, index = self._fitted_units
         return RowLikelihood(self._mixed(Transformed(self.solver.terms, self.solver.of_class), first, design), index)
 

@@ -157,6 +157,7 @@ class MixedModel(OnRegression, PanelModel[ResultsT]):
 
     @cached_property
     def likelihood(self) -> MixedLikelihood:
+        """The likelihood of the fitted units."""
         _, units = self._fitted_units
         return MixedLikelihood(self.solver.integral, self.solver.inverse, self.regression.initial_slots, units)
 
