@@ -52,7 +52,10 @@ def plot_effect(
     matplotlib.figure.Figure
     """
     if not isinstance(results, FormulaReports):
-        raise TypeError("plot_effect needs the results of a model with a formula for its moves, such as RegressionTPM.")
+        raise TypeError(
+            "plot_effect needs the results of RegressionTPM, MixedTPM or FiniteMarkovMixture(transitions=). For "
+            "another model with covariates, use plot_occupancy(scenarios=)."
+        )
     curve = results.effect_curve(covariate, origin=origin, values=values, at=at, alpha=alpha)
     states = results.model.panel.states
     grid = curve.estimate.index

@@ -8,13 +8,14 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from memarkov.aliases import Array, Label, Scenario, UserValue
-from memarkov.arguments import check_size, whole_number
+from memarkov.arguments import check_size, reproducible, whole_number
 from memarkov.base.interface import ModelInterface, Nesting
 from memarkov.base.model import model_named
 from memarkov.data.design.formulas import Design
 from memarkov.data.design.lessons import Lessons
 from memarkov.data.design.sources import column_names
 from memarkov.data.panel import Panel
+from memarkov.estimation.search import Effort
 from memarkov.likelihood.completions import walks
 from memarkov.likelihood.events import ChainEvents
 from memarkov.models.classes.membership import Membership
@@ -22,7 +23,7 @@ from memarkov.models.classes.mover_stayer import MoverStayer
 from memarkov.models.classes.population import ClassPopulation
 from memarkov.models.classes.results import MixtureResults
 from memarkov.models.classes.searched import MixtureObjective, SearchedMixture, agreement
-from memarkov.models.classes.select import select_classes
+from memarkov.models.classes.select import ClassSizes
 from memarkov.models.classes.slots import ClassRules
 from memarkov.models.latent.contrasts import Contrasts
 from memarkov.numerics.arrays import Seed
@@ -296,4 +297,4 @@ class FiniteMarkovMixture(SearchedMixture[MixtureResults["FiniteMarkovMixture"]]
             except TooManyClassesError as error:
                 notes.append(f"The table stops at {size - 1}. {error}")
                 break
-        return select_classes(models, criterion, folds, rng, notes)
+        return ClassSizes(models).select(criterion, folds, Effort(reproducible(rng)), notes)

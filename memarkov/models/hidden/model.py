@@ -18,7 +18,7 @@ from memarkov.models.hidden.moving import MovingPopulation
 from memarkov.models.hidden.population import HiddenPopulation
 from memarkov.models.hidden.results import HiddenResults
 from memarkov.models.hidden.search import HiddenSearch, agreement, basis_of, in_order, lasting
-from memarkov.models.hidden.select import select_states
+from memarkov.models.hidden.select import HiddenSizes
 from memarkov.models.regression_tpm import RegressionTPM
 from memarkov.numerics.arrays import Seed, dense
 from memarkov.numerics.covariance import Covariance, invert
@@ -225,7 +225,7 @@ class HiddenMarkovChain(HiddenForm[HiddenResults["HiddenMarkovChain"]]):
             except TooManyStatesError as error:
                 notes.append(f"The table stops at {size - 1}. {error}")
                 break
-        return select_states(models, criterion, folds, effort, notes)
+        return HiddenSizes(models).select(criterion, folds, effort, notes)
 
 
 def _terms(model: HiddenMarkovChain) -> set[str]:
