@@ -33,7 +33,9 @@ from memarkov.variance.draws import Draws
 from memarkov.variance.evidence import from_scores
 from memarkov.variance.flat import with_undetermined
 
-_MODELS_WITH_SETS = "Chains of every kind, RegressionTPM, MixedTPM, FiniteMarkovMixture and MoverStayer"
+_MODELS_WITH_SETS = (
+    "MarkovChain, RegressionTPM, MixedTPM, FiniteMarkovMixture, MoverStayer, HiddenMarkovChain and ContinuousTimeChain"
+)
 
 
 class Nesting(Enum):

@@ -58,6 +58,10 @@ def fits():
     yield "spells", mm.MarkovChain(spells).fit()
     visits = long_panel(frame.assign(t=frame["t"] + frame["z"] * frame["t"] ** 2 / 16), continuous=True)
     yield "visits", mm.ContinuousTimeChain(visits).fit()
+    larger = long_panel(long_frame(mixed_rows(80, 5)).assign(x=lambda table: table["x"].round(1)))
+    yield "unit_effects", mm.MixedTPM(larger, "x").fit()
+    yield "class_regressions", mm.FiniteMarkovMixture(larger, 2, common="x").fit()
+    yield "hidden", mm.HiddenMarkovChain(larger, 2, transitions="x").fit()
     yield "matrix", mm.MarkovChain.from_matrix([[90, 10]])
     yield "from_version_1", mm.load(FOLDER.parent / "format_1_formulas" / "operators.npz")
 
