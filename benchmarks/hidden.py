@@ -1,6 +1,6 @@
 """A hidden chain's speed beside hmmlearn's, and how often its search succeeds.
 
-python -m benchmarks.hidden speed [hmmlearn's steps]     # needs hmmlearn; fewer than 150 steps are scaled up
+python -m benchmarks.hidden speed [hmmlearn's steps]     # fewer than 150 steps are scaled up
 python -m benchmarks.hidden seeds FOLDER                 # a folder with mvad.csv and biofam.csv, from TraMineR
 python -m benchmarks.hidden shapes
 """
