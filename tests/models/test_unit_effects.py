@@ -284,6 +284,38 @@ def test_moves_that_follow_a_lost_one_are_counted_and_named():
     assert "overstated" in fit.state_dependence().attrs["notes"][0]
 
 
+def with_a_free_covariate_and_missed_waves():
+    """Units with no state dependence, a fifth of whose later rows are missing."""
+    table = differing_units(2, 3_000, length=8, stay=0.0)
+    rng = np.random.default_rng(0)
+    table = table.assign(x=rng.normal(size=len(table)))
+    return long_panel(table[(rng.random(len(table)) > 0.2) | (table["t"] == 0)])
+
+
+def test_a_loss_of_moves_that_would_invent_state_dependence_is_refused():
+    panel = with_a_free_covariate_and_missed_waves()
+    for model in (mm.MixedTPM(panel, "x"), mm.FiniteMarkovMixture(panel, 2, transitions="x")):
+        with pytest.raises(ValueError, match=r"follow one that is left out.*lack 'x'.*missing='previous'"):
+            model.fit()
+    assert mm.FiniteMarkovMixture(panel, 1, transitions="x").fit().converged
+
+
+def test_first_moves_that_classes_lose_to_a_lag_are_warned_of_and_not_refused():
+    table = differing_units(2, 3_000).eval("x = age * (id % 3) % 5")
+    with pytest.warns(UserWarning, match="which is overstated. You can cut"):
+        assert mm.FiniteMarkovMixture(long_panel(table), 2, transitions="lag(x, 2)").fit().converged
+
+
+@pytest.mark.parametrize(
+    ("options", "is_biased"),
+    [({"missing": "previous"}, False), ({"gaps": "truncate"}, False), ({"missing": "drop"}, True)],
+)
+def test_the_remedies_for_a_loss_of_moves_remove_its_bias(options, is_biased):
+    fit = mm.MixedTPM(with_a_free_covariate_and_missed_waves(), "x", **options).fit()
+    interval = fit.derive(lambda r: r.state_dependence()[1])
+    assert (interval.lower <= 0 <= interval.upper) != is_biased
+
+
 def test_a_formula_for_the_first_state_beside_gaps():
     table = table_of("binary")
     fit = mm.MixedTPM(long_panel(table), "z + age", initial="z").fit()

@@ -14,7 +14,7 @@ from memarkov.data.design.lessons import Lessons
 from memarkov.data.earlier_states import with_earlier_states
 from memarkov.data.panel import Panel
 from memarkov.estimation.search import Effort
-from memarkov.models.latent.losses import resumed_share
+from memarkov.models.latent.losses import MATERIAL_SHARE, check_resumed, resumed_moves
 from memarkov.models.regression.designs import AtRisk
 from memarkov.models.regression.likelihood import RegressionLikelihood
 from memarkov.models.regression.separation import SeparationNote, separation_note
@@ -33,8 +33,6 @@ _NEGLIGIBLE_VARIANCE = 0.03
 _ROUNDING = 1e-8
 # A whitened direction lies among the flat ones if this share of it does.
 _MOSTLY = 0.01
-# Where this share of the moves follow a lost one, state dependence is overstated by about 0.01 or more.
-_MATERIAL_SHARE = 0.1
 
 
 class OnRegression(ModelInterface):
@@ -96,10 +94,10 @@ class OnRegression(ModelInterface):
 
     def _learn_losses(self, counts_first: bool) -> None:
         """Find how many moves follow a lost one. A model that allows for that in a unit's first does not count it."""
-        regression = self.regression
 
         def find() -> Array:
-            return np.array(resumed_share(regression.likelihood, self.panel, self.structure.absorbing, counts_first))
+            _, share = resumed_moves(self.regression, counts_first)
+            return np.array(share)
 
         self._resumed_share = float(self.learn("resumed share", find))
 
@@ -114,16 +112,13 @@ class OnRegression(ModelInterface):
         ]
 
     def check_design(self) -> None:
-        """Refuse what the regression would, and warn of its separation and of a material loss of moves."""
+        """Refuse what the regression would, warn of its separation, and check a material loss of moves."""
         self.regression.check_design()
         if self.separation:
             warn(self.separation.text, PerfectSeparationWarning)
         is_chosen = self.options["missing"] == "drop" or self.options["gaps"] == "pairs"
-        if self._resumed_share > _MATERIAL_SHARE and not is_chosen:
-            warn(
-                f"{self.loss_notes[0]} Fill in the covariates, as missing='previous' does, or cut each unit's rows to "
-                "one unbroken run that has them. missing='drop' leaves the moves out all the same."
-            )
+        if self._resumed_share > MATERIAL_SHARE and not is_chosen:
+            check_resumed(self.regression, self.loss_notes[0])
 
     def lessons(self) -> Lessons:
         lessons = self.regression.lessons()

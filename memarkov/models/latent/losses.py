@@ -11,7 +11,16 @@ import numpy as np
 from memarkov.aliases import Array
 from memarkov.data.panel import Panel
 from memarkov.data.states import GAP
+from memarkov.models.regression.base import AnyRegression
 from memarkov.models.regression.likelihood import RegressionLikelihood
+from memarkov.report.alerts import warn
+from memarkov.report.text import listing
+
+# Where this share of the moves follow a lost one, state dependence is overstated by about a tenth of itself.
+MATERIAL_SHARE = 0.1
+# The bias grows with that share, and the error falls with the root of the number of moves. In simulation, the bias is
+# nearly two standard errors where the share times the number of those moves has this value.
+_BEYOND_CHANCE = 100
 
 
 class FittedMoves(NamedTuple):
@@ -66,11 +75,40 @@ def states_before_fitted_moves(likelihood: RegressionLikelihood, panel: Panel) -
     return states
 
 
-def resumed_share(likelihood: RegressionLikelihood, panel: Panel, absorbing: Array, counts_first: bool) -> float:
-    """The share of the fitted moves that follow a lost one. Unless `counts_first`, no unit's first is taken to."""
+def resumed_moves(regression: AnyRegression, counts_first: bool) -> tuple[float, float]:
+    """The number of the fitted moves that follow a lost one, and their share of all.
+
+    Unless `counts_first`, no unit's first is taken to follow one.
+    """
+    likelihood = regression.likelihood
     if not likelihood.transitions.left_out:
-        return 0.0
+        return 0.0, 0.0
     moves = FittedMoves.of(likelihood)
-    copies = panel.copies[moves.unit] * ~absorbing[moves.origin]
+    copies = regression.panel.copies[moves.unit] * ~regression.structure.absorbing[moves.origin]
     is_resumed = moves.follows_loss & (counts_first | ~moves.is_first)
-    return float(copies @ is_resumed / copies.sum())
+    number = float(copies @ is_resumed)
+    return number, number / copies.sum()
+
+
+def check_resumed(regression: AnyRegression, note: str) -> None:
+    """Refuse a loss of moves whose bias is material and beyond chance, and warn of a lesser one.
+
+    First moves that most units lose, as to a lag, are never refused.
+    """
+    likelihood = regression.likelihood
+    counts_first = not starts_late(likelihood, regression.panel)
+    number, share = resumed_moves(regression, counts_first)
+    unknown = likelihood.transitions.losses.unknown
+    sentences = [note]
+    if unknown:
+        sentences.append(f"The lost moves lack {listing(map(repr, unknown))}, in a blank cell or inside a gap.")
+    if unknown and regression.options["missing"] != "previous":
+        sentences.append("missing='previous' carries the last value forward, which suits a covariate with no trend.")
+    sentences.append(
+        "You can cut each unit's rows to one unbroken run that has the covariates, as gaps='truncate' does for missed "
+        "visits. missing='drop' leaves the moves out all the same."
+    )
+    message = " ".join(sentences)
+    if share > MATERIAL_SHARE and share * number > _BEYOND_CHANCE:
+        raise ValueError(message)
+    warn(message)
