@@ -205,6 +205,30 @@ def test_harmless_losses_are_left_out_and_counted(size, hazard, share):
         assert left_out == {"transitions with a missing covariate": frame.query("t > 0")["x"].isna().sum()}
 
 
+def union_with_missed_years(seed, always_recorded=()):
+    frame = mm.datasets.load_union().rename(columns={"nr": "id", "year": "t", "union": "y"})
+    is_seen = np.random.default_rng(seed).random(len(frame)) > 0.25
+    return frame[is_seen | frame["y"].isin(always_recorded)]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_waves_missed_at_random_are_no_selective_loss_where_units_differ(seed):
+    frame = union_with_missed_years(seed)
+    assert fit("married", frame).llf == pytest.approx(fit("married", frame, gaps="pairs").llf)
+
+
+def test_a_state_that_is_always_recorded_is_a_selective_loss_though_units_leave_it():
+    with pytest.raises(ValueError, match=r"not like the rest.*0 -> 1"):
+        fit("married", union_with_missed_years(0, always_recorded=[1]))
+
+
+def test_selective_blanks_are_refused_beside_waves_missed_at_random():
+    frame = union_with_missed_years(0)
+    joins = frame.groupby("id")["y"].diff().eq(1) & (frame["id"] % 2 == 0)
+    with pytest.raises(ValueError, match=r"not like the rest.*0 -> 1"):
+        fit("married", frame.assign(married=frame["married"].mask(joins)))
+
+
 def test_moves_lost_only_to_a_lag_before_entry_are_exempt():
     # Everybody's first move is unlike the later ones.
     rows = mixed_rows(2000, 4)

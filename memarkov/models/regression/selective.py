@@ -39,6 +39,8 @@ _NO_INFORMATION = 1e-6
 _EMPTIED = 1e-4
 # Gaps that are lost so many times as often as direct moves are lost for being gaps.
 _TIMES_AS_OFTEN = 3
+# Two fits of a probability that is 1 differ by less than this.
+_NO_GAIN = 1e-6
 
 
 class Means(Protocol):
@@ -63,15 +65,51 @@ def check_losses(model: AnyRegression) -> None:
         return
     unknown = transitions.losses.unknown
     whole, kept = _known_models(model)
-    subsets = subsets_of(whole.design, whole.likelihood.cases.columns)
     # An exact entry is never in a gap's middle, so to lose gaps is to lose survivors. That is no chance.
-    loses_survivors = not all(_is_constant(model, name) for name in unknown) and _loses_gaps_alone(whole, kept)
-    bias = worst_bias(whole, kept, MeanMoves(whole, subsets), MeanMoves(kept, subsets).exposure, loses_survivors)
+    loses_gaps = not all(_is_constant(model, name) for name in unknown) and _loses_gaps_alone(whole, kept)
+    bias = _bias_of_loss(whole, kept, loses_survivors=loses_gaps)
+    if bias and loses_gaps and _gaps_only_persist(whole, kept):
+        bias = _bias_of_loss(_on_direct_moves(whole), _on_direct_moves(kept), loses_survivors=False)
     if bias:
         raise ValueError(
             f"{n_lost:,} moves lack {listing(map(repr, unknown))}, in a blank cell or inside a gap, and they are not "
             f"like the rest: without them, {bias}. {_remedies(model, unknown[0])}"
         )
+
+
+def _bias_of_loss(whole: AnyRegression, kept: AnyRegression, loses_survivors: bool) -> str | None:
+    subsets = subsets_of(whole.design, whole.likelihood.cases.columns)
+    return worst_bias(whole, kept, MeanMoves(whole, subsets), MeanMoves(kept, subsets).exposure, loses_survivors)
+
+
+def _gaps_only_persist(whole: AnyRegression, kept: AnyRegression) -> bool:
+    """Whether the gaps raise the chance of staying in every state.
+
+    They do where units differ, since those end a gap where they began it more often than a chain predicts. The direct
+    moves are then still a fair sample. A state that is always recorded, such as death, shows otherwise: the gaps lower
+    the chance of staying in it, or leave that at 1.
+    """
+    n_direct, n_gaps = _sizes(kept.likelihood.transitions)
+    if n_direct <= n_gaps:
+        return False
+    means = MeanMoves(whole, [Subset()])
+    whole_x, kept_x = _estimates(whole, kept)
+    gains = means.values(whole_x) - means.values(kept_x)
+    stays_more = np.zeros(len(whole.panel.states), dtype=bool)
+    for (_, origin, destination), gain in zip(means.cells, gains, strict=True):
+        if origin == destination:
+            stays_more[origin] = gain > _NO_GAIN
+    return bool(stays_more[whole.structure.occurs].all())
+
+
+def _on_direct_moves(model: AnyRegression) -> AnyRegression:
+    return model.with_rules(replace(model.rules, sums_gaps=False))
+
+
+def _estimates(whole: AnyModel, kept: AnyModel) -> tuple[Array, Array]:
+    effort = Effort()
+    whole_x = whole.maximize(whole.panel.weights, effort).x
+    return whole_x, kept.maximize(kept.panel.weights, effort, whole_x).x
 
 
 def worst_bias(
@@ -90,9 +128,7 @@ def worst_bias(
     loses_survivors : bool
         Whether a change in the risk of an exact entry is known to be no chance.
     """
-    effort = Effort()
-    whole_x = whole.maximize(whole.panel.weights, effort).x
-    kept_x = kept.maximize(kept.panel.weights, effort, whole_x).x
+    whole_x, kept_x = _estimates(whole, kept)
     with_all = means.values(whole_x)
     without = means.values(kept_x)
 
