@@ -10,7 +10,7 @@ from memarkov.data.design.rows import select_rows
 from memarkov.data.design.transitions import MISSING_COVARIATE
 from memarkov.models.continuous.base import AnyRateModel
 from memarkov.models.regression.mean_moves import subsets_of
-from memarkov.models.regression.selective import known_terms, worst_bias
+from memarkov.models.regression.selective import Estimates, known_terms, worst_bias
 from memarkov.numerics.arrays import divide
 from memarkov.numerics.chains import reachable
 from memarkov.numerics.exponential import exponentials
@@ -35,7 +35,7 @@ def check_losses(model: AnyRateModel) -> None:
     if model.options["misclassified"]:
         # True moves are not counted, so a rate may reach zero by chance however much time is kept.
         exposure[:] = 0
-    bias = worst_bias(whole, kept, means, exposure)
+    bias = worst_bias(whole, kept, Estimates.of(whole, kept), means, exposure)
     if bias:
         raise ValueError(
             f"{n_lost:,} intervals are left out for a blank in {listing(map(repr, unknown))}, and they are not like "

@@ -7,7 +7,7 @@ Hausman's test.
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import special
@@ -54,6 +54,19 @@ class Means(Protocol):
     def slopes(self, x: Array, directions: Array) -> Array: ...
 
 
+class Estimates(NamedTuple):
+    """The coordinates of the known terms, fitted with and without the lost moves."""
+
+    whole: Array
+    kept: Array
+
+    @classmethod
+    def of(cls, whole: AnyModel, kept: AnyModel) -> "Estimates":
+        effort = Effort()
+        whole_x = whole.maximize(whole.panel.weights, effort).x
+        return cls(whole_x, kept.maximize(kept.panel.weights, effort, whole_x).x)
+
+
 def check_losses(model: AnyRegression) -> None:
     """Refuse a model whose estimates would be biased by the moves that it leaves out for want of a covariate."""
     transitions = model.likelihood.transitions
@@ -67,9 +80,12 @@ def check_losses(model: AnyRegression) -> None:
     whole, kept = _known_models(model)
     # An exact entry is never in a gap's middle, so to lose gaps is to lose survivors. That is no chance.
     loses_gaps = not all(_is_constant(model, name) for name in unknown) and _loses_gaps_alone(whole, kept)
-    bias = _bias_of_loss(whole, kept, loses_survivors=loses_gaps)
-    if bias and loses_gaps and _gaps_only_persist(whole, kept):
-        bias = _bias_of_loss(_on_direct_moves(whole), _on_direct_moves(kept), loses_survivors=False)
+    estimates = Estimates.of(whole, kept)
+    bias = _bias_of_loss(whole, kept, estimates, loses_survivors=loses_gaps)
+    if bias and loses_gaps and _gaps_only_persist(whole, kept, estimates):
+        whole = _on_direct_moves(whole)
+        kept = _on_direct_moves(kept)
+        bias = _bias_of_loss(whole, kept, Estimates.of(whole, kept), loses_survivors=False)
     if bias:
         raise ValueError(
             f"{n_lost:,} moves lack {listing(map(repr, unknown))}, in a blank cell or inside a gap, and they are not "
@@ -77,12 +93,13 @@ def check_losses(model: AnyRegression) -> None:
         )
 
 
-def _bias_of_loss(whole: AnyRegression, kept: AnyRegression, loses_survivors: bool) -> str | None:
+def _bias_of_loss(whole: AnyRegression, kept: AnyRegression, estimates: Estimates, loses_survivors: bool) -> str | None:
     subsets = subsets_of(whole.design, whole.likelihood.cases.columns)
-    return worst_bias(whole, kept, MeanMoves(whole, subsets), MeanMoves(kept, subsets).exposure, loses_survivors)
+    kept_exposure = MeanMoves(kept, subsets).exposure
+    return worst_bias(whole, kept, estimates, MeanMoves(whole, subsets), kept_exposure, loses_survivors)
 
 
-def _gaps_only_persist(whole: AnyRegression, kept: AnyRegression) -> bool:
+def _gaps_only_persist(whole: AnyRegression, kept: AnyRegression, estimates: Estimates) -> bool:
     """Whether the gaps raise the chance of staying in every state.
 
     They do where units differ, since those end a gap where they began it more often than a chain predicts. The direct
@@ -93,8 +110,7 @@ def _gaps_only_persist(whole: AnyRegression, kept: AnyRegression) -> bool:
     if n_direct <= n_gaps:
         return False
     means = MeanMoves(whole, [Subset()])
-    whole_x, kept_x = _estimates(whole, kept)
-    gains = means.values(whole_x) - means.values(kept_x)
+    gains = means.values(estimates.whole) - means.values(estimates.kept)
     stays_more = np.zeros(len(whole.panel.states), dtype=bool)
     for (_, origin, destination), gain in zip(means.cells, gains, strict=True):
         if origin == destination:
@@ -106,14 +122,13 @@ def _on_direct_moves(model: AnyRegression) -> AnyRegression:
     return model.with_rules(replace(model.rules, sums_gaps=False))
 
 
-def _estimates(whole: AnyModel, kept: AnyModel) -> tuple[Array, Array]:
-    effort = Effort()
-    whole_x = whole.maximize(whole.panel.weights, effort).x
-    return whole_x, kept.maximize(kept.panel.weights, effort, whole_x).x
-
-
 def worst_bias(
-    whole: AnyModel, kept: AnyModel, means: Means, kept_exposure: Array, loses_survivors: bool = False
+    whole: AnyModel,
+    kept: AnyModel,
+    estimates: Estimates,
+    means: Means,
+    kept_exposure: Array,
+    loses_survivors: bool = False,
 ) -> str | None:
     """A clause on the mean that a loss of moves changes most, or None if none changes materially and beyond chance.
 
@@ -121,6 +136,7 @@ def worst_bias(
     ----------
     whole, kept : models
         Those of the known terms, with and without the lost moves. They have the same coordinates.
+    estimates : Estimates
     means : Means
         Over the moves of `whole`.
     kept_exposure : array (cells,)
@@ -128,11 +144,10 @@ def worst_bias(
     loses_survivors : bool
         Whether a change in the risk of an exact entry is known to be no chance.
     """
-    whole_x, kept_x = _estimates(whole, kept)
-    with_all = means.values(whole_x)
-    without = means.values(kept_x)
+    with_all = means.values(estimates.whole)
+    without = means.values(estimates.kept)
 
-    chances = _chance_of_change(whole, kept, whole_x, means)
+    chances = _chance_of_change(whole, kept, estimates.whole, means)
     # A few moves are too few for that test, but none of them may be kept where nearly all others are.
     lost_share = (1 - divide(kept_exposure, means.exposure)).clip(0, 1)
     is_emptied = without < _EMPTIED * with_all
